@@ -1,0 +1,1 @@
+"""From labels and images to WebDataset shards. Never imports torch or `trainer`."""

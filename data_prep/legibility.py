@@ -1,0 +1,34 @@
+"""How easy a crop is to read, in numbers that do not depend on any model."""
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+
+from data_prep.images import to_pixels
+from data_prep.records import Rect
+
+COLUMNS = ("size_px", "sharpness", "exposure", "contrast", "truncated")
+_SIDE = 128
+_EDGE = 0.005
+_INFRARED_CHROMA = 3
+
+
+def measure(frame: Image.Image, rect: Rect | None) -> dict[str, float | bool]:
+    left, top, right, bottom = region = to_pixels(rect or (0, 0, 1, 1), frame.size)
+    patch = frame.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR, box=region, reducing_gap=2.0)
+    grey = np.asarray(patch.convert("L"), dtype=np.float32) / 255
+    contrast = float(grey.std())
+    return {
+        "size_px": ((right - left) * (bottom - top)) ** 0.5,
+        # Relative to contrast, so that a dim but crisp animal does not count as blurred.
+        "sharpness": float(ndimage.laplace(grey).std()) / max(contrast, 1e-3),
+        "exposure": float(grey.mean()),
+        "contrast": contrast,
+        "truncated": rect is not None and min(*rect[:2], 1 - rect[0] - rect[2], 1 - rect[1] - rect[3]) < _EDGE,
+    }
+
+
+def is_infrared(frame: Image.Image) -> bool:
+    """Traps switch to colourless infrared in the dark. A percentile lets a coloured logo in the banner pass."""
+    pixels = np.asarray(frame.resize((32, 32), Image.Resampling.NEAREST))
+    return bool(np.percentile(np.ptp(pixels, axis=2), 90) <= _INFRARED_CHROMA)

@@ -1,0 +1,36 @@
+"""How long work reports to the user: one logger, and bars with the time left."""
+
+import logging
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from tqdm import tqdm
+
+log = logging.getLogger("fieldtune")
+
+
+def progress(
+    description: str | None,
+    items: Iterable[Any] | None = None,
+    *,
+    total: int | None = None,
+    unit: str = "image",
+    done: int = 0,
+) -> "tqdm[Any]":
+    """Without a description, nothing is shown."""
+    # In a job's log file every refresh stays, so refresh seldom there.
+    interval = 0.2 if sys.stderr.isatty() else 15.0
+    return tqdm(
+        items,  # type: ignore[arg-type]
+        desc=description,
+        disable=description is None,
+        total=total,
+        unit=unit,
+        initial=done,
+        delay=1.0,
+        mininterval=interval,
+        maxinterval=max(interval, 10.0),
+        smoothing=0.05,
+        dynamic_ncols=True,
+    )

@@ -1,0 +1,184 @@
+"""Divide a corpus into train, val and test.
+
+Frames of one camera share a background, so a model tested on a site it was trained on looks far better than it
+will in use. Field frames are therefore divided by site, and clean photos by observation.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from data_prep.errors import UserError, name_some
+from data_prep.records import Record
+from data_prep.storage import fingerprint
+from data_prep.tables import read_table
+
+SPLITS = ("train", "val", "test")
+_COST_OF_ABSENCE = np.array([100.0, 1.0, 10.0])
+"""A class matters most in train, then in test. Each cost outweighs any imbalance in the shares."""
+_SEARCH_BUDGET = 2000
+_PASSES = 4
+
+
+@dataclass(frozen=True)
+class SplitPlan:
+    seed: int = 0
+    val: float = 0.15
+    test: float = 0.25
+    by: Literal["site", "random"] = "site"
+    val_sites: Sequence[str] = ()
+    test_sites: Sequence[str] = ()
+    earlier: Mapping[str, str] = field(default_factory=dict)
+    """Sites that an earlier split placed. They do not move."""
+
+    @property
+    def shares(self) -> NDArray[np.float64]:
+        return np.array([1 - self.val - self.test, self.val, self.test])
+
+
+@dataclass(frozen=True)
+class Split:
+    of_record: list[str]
+    of_site: dict[str, str]
+    """Empty for a random split."""
+    uncovered: dict[str, list[str]]
+    """For each split, the field classes that it has no image of."""
+
+
+def split_records(records: Sequence[Record], plan: SplitPlan) -> Split:
+    frames = [record for record in records if record.domain == "field"]
+    photos = [record for record in records if record.domain == "clean"]
+    of_site: dict[str, str] = {}
+    if plan.by == "site":
+        of_site = _split_sites(frames, plan)
+        of_name = {frame.name: of_site[str(frame.site)] for frame in frames}
+    else:
+        bursts = [f"{frame.source}/{frame.site}/{frame.sequence or frame.file}" for frame in frames]
+        of_name = _split_groups(frames, bursts, plan)
+    of_name |= _split_groups(photos, [photo.observation or photo.name for photo in photos], plan)
+
+    present: dict[str, set[str]] = {name: set() for name in SPLITS}
+    for frame in frames:
+        if len(frame.labels) == 1:
+            present[of_name[frame.name]].add(frame.labels[0])
+    classes = set().union(*present.values())
+    uncovered = {name: sorted(classes - present[name]) for name in SPLITS}
+    return Split([of_name[record.name] for record in records], of_site, uncovered)
+
+
+def read_split(path: Path) -> dict[str, str]:
+    of_site: dict[str, str] = {}
+    for line, row in read_table(path, ["site", "split"]).iterrows():
+        name = row["split"].lower()
+        if name not in SPLITS:
+            raise UserError(f"{path}, line {line}: '{row['split']}' is not a split. Use train, val or test.")
+        if of_site.setdefault(row["site"], name) != name:
+            raise UserError(f"{path}, line {line}: site '{row['site']}' is in two splits. Keep one row.")
+    return of_site
+
+
+def _split_sites(frames: Sequence[Record], plan: SplitPlan) -> dict[str, str]:
+    if siteless := [frame.file for frame in frames if frame.site is None]:
+        raise UserError(
+            f"{len(siteless)} of {len(frames)} field images have no site ({name_some(siteless, 2)}), so accuracy at "
+            "unseen sites cannot be measured. Give each image a `location` in its COCO file, or take the site from its "
+            "path with the source's `site_pattern` (such as '*/{site}/*'), or accept an optimistic score with "
+            "--set data.split.by=random."
+        )
+    sites = sorted({str(frame.site) for frame in frames})
+    fixed = _fixed_sites(sites, plan)
+    counts = _count_by_site(frames, sites)
+    # A split whose sites were named takes no others.
+    is_open = np.array([True, not plan.val_sites, not plan.test_sites])
+    start = np.array([SPLITS.index(fixed[site]) if site in fixed else -1 for site in sites])
+
+    rng = np.random.default_rng(plan.seed)
+    restarts = max(1, min(20, _SEARCH_BUDGET // len(sites)))
+    tries = [_search(counts, start, is_open, plan.shares, rng) for _ in range(restarts)]
+    _, best = min(tries, key=lambda found: found[0])
+    if empty := [name for number, name in enumerate(SPLITS) if number not in best]:
+        raise UserError(
+            f"With {len(sites)} site(s) and this data.split, none is left for {' or '.join(empty)}: each split needs a "
+            "site of its own. Add sites, name fewer of them, or accept an optimistic score with "
+            "--set data.split.by=random."
+        )
+    return dict(sorted((fixed | {site: SPLITS[number] for site, number in zip(sites, best, strict=True)}).items()))
+
+
+def _fixed_sites(sites: Sequence[str], plan: SplitPlan) -> dict[str, str]:
+    fixed = dict(plan.earlier)
+    for name, named in (("val", plan.val_sites), ("test", plan.test_sites)):
+        if unknown := sorted(set(named) - set(sites)):
+            raise UserError(
+                f"data.split.{name}_sites names {name_some(unknown)}, but the sites with images are "
+                f"{name_some(sites, 20)}. Correct the names, and quote those with leading zeros."
+            )
+        for site in named:
+            if fixed.setdefault(site, name) != name:
+                raise UserError(f"data.split puts site '{site}' in both {fixed[site]} and {name}. Keep it in one.")
+    return fixed
+
+
+def _count_by_site(frames: Sequence[Record], sites: Sequence[str]) -> NDArray[np.float64]:
+    """Sites by classes, and a last column for all frames."""
+    seen = Counter((str(frame.site), frame.labels[0]) for frame in frames if len(frame.labels) == 1)
+    row = {site: number for number, site in enumerate(sites)}
+    column = {label: number for number, label in enumerate(sorted({label for _, label in seen}))}
+    counts = np.zeros((len(sites), len(column) + 1))
+    for (site, label), images in seen.items():
+        counts[row[site], column[label]] = images
+    for site, images in Counter(str(frame.site) for frame in frames).items():
+        counts[row[site], -1] = images
+    return counts
+
+
+def _search(
+    counts: NDArray[np.float64],
+    start: NDArray[np.int64],
+    is_open: NDArray[np.bool_],
+    shares: NDArray[np.float64],
+    rng: np.random.Generator,
+) -> tuple[float, NDArray[np.int64]]:
+    """Deal the free sites at random, then move them one at a time while that improves coverage and shares."""
+    free = np.flatnonzero(start < 0)
+    place = start.copy()
+    place[free] = rng.choice(len(SPLITS), size=len(free), p=shares * is_open / (shares * is_open).sum())
+    totals = np.stack([counts[place == number].sum(axis=0) for number in range(len(SPLITS))])
+    whole = counts.sum(axis=0)
+
+    def cost(tallies: NDArray[np.float64]) -> float:
+        off = (tallies / whole - shares[:, None]) ** 2
+        absent = tallies == 0
+        unusable = 1e6 * absent[:, -1].sum()
+        return float(unusable + _COST_OF_ABSENCE @ absent.sum(axis=1) + (off.mean() + off[:, -1].mean()) / 2)
+
+    lowest = cost(totals)
+    for _ in range(_PASSES):
+        for site in rng.permutation(free):
+            for target in np.flatnonzero(is_open):
+                moved = totals.copy()
+                moved[place[site]] -= counts[site]
+                moved[target] += counts[site]
+                if (new := cost(moved)) < lowest:
+                    lowest, totals, place[site] = new, moved, target
+    return lowest, place
+
+
+def _split_groups(records: Sequence[Record], groups: Sequence[str], plan: SplitPlan) -> dict[str, str]:
+    """Divide each class's groups by the plan's shares. A class with too few keeps train first, then test."""
+    by_label = defaultdict(list)
+    for group, labels in {group: record.labels for record, group in zip(records, groups, strict=True)}.items():
+        by_label[labels].append(group)
+    of_group: dict[str, str] = {}
+    for members in by_label.values():
+        members.sort(key=lambda group: fingerprint(plan.seed, group))
+        test = min(max(1, round(plan.test * len(members))), len(members) - 1)
+        val = min(max(1, round(plan.val * len(members))), len(members) - test - 1)
+        for position, group in enumerate(members):
+            of_group[group] = "test" if position < test else "val" if position < test + val else "train"
+    return {record.name: of_group[group] for record, group in zip(records, groups, strict=True)}

@@ -1,0 +1,99 @@
+"""Files that are either whole or absent, and fingerprints of what they were made from."""
+
+import hashlib
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from data_prep.errors import UserError
+
+
+def fingerprint(*parts: Any) -> str:
+    """A short, stable hash of JSON-like values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:20]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:20]
+
+
+@contextmanager
+def atomic(target: Path) -> Iterator[Path]:
+    """Yield a sibling path to write a file or a folder at. It becomes `target` only if the block ends well."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        yield partial
+        if partial.is_dir():
+            remove(target)
+        else:
+            with partial.open("rb+") as written:
+                os.fsync(written.fileno())
+        partial.replace(target)
+    finally:
+        remove(partial)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def remove_partials(folder: Path) -> None:
+    """Delete what a killed process left half-written. The caller must be the folder's only writer."""
+    for partial in folder.glob(".*.partial"):
+        remove(partial)
+
+
+def write_text(target: Path, text: str) -> None:
+    with atomic(target) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def write_json(target: Path, content: Any) -> None:
+    write_text(target, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def read_text(path: Path) -> str:
+    """Read a user's text file, in the encodings that editors and spreadsheets save."""
+    try:
+        raw = path.read_bytes()
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from error
+    try:
+        return raw.decode(json.detect_encoding(raw))
+    except UnicodeDecodeError:
+        return raw.decode("cp1252", errors="replace")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise UserError(
+            f"{path} is not valid JSON: {error.msg} at line {error.lineno}, column {error.colno}. "
+            "If the file was cut short, copy or export it again."
+        ) from error
+    except RecursionError as error:
+        raise UserError(f"{path} is nested more deeply than any real file. Check that it is the right one.") from error
+
+
+def check_format_version(path: Path, found: object, newest: int) -> None:
+    if not isinstance(found, int):
+        raise UserError(f"{path} has no format_version, so fieldtune did not write it. Check the path.")
+    if found > newest:
+        raise UserError(f"{path} has format_version {found}; this release reads up to {newest}. Upgrade fieldtune.")
+
+
+def read_versioned_json(path: Path, newest: int) -> dict[str, Any]:
+    content = read_json(path)
+    check_format_version(path, content.get("format_version") if isinstance(content, dict) else None, newest)
+    return dict(content)

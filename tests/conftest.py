@@ -1,0 +1,105 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from hypothesis import settings
+
+import fieldtune
+from data_prep.taxonomy import read_taxonomy
+from tests import builders
+from trainer.cli.main import main
+
+settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).parent.parent
+SHARED = ROOT.parent / "shared"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_accounts(tmp_path_factory):
+    """Whoever runs the tests, they find no W&B login and download nothing."""
+    home = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("WANDB_") and name != "WANDB_ERROR_REPORTING"]:
+            patch.delenv(name)
+        for name in ("NETRC", "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
+            patch.setenv(name, str(home / name))
+        patch.setenv("HF_HUB_OFFLINE", "1")
+        yield
+
+
+@pytest.fixture(scope="session")
+def formats():
+    if not (SHARED / "formats").is_dir():
+        pytest.skip("the folder of real exports is not beside the checkout")
+    return SHARED / "formats"
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    return builders.write_corpus(tmp_path_factory.mktemp("corpus"))
+
+
+@pytest.fixture(scope="session")
+def tiny_clip(tmp_path_factory, corpus):
+    return builders.write_tiny_clip(tmp_path_factory.mktemp("clip"), read_taxonomy(corpus / "taxonomy.csv"))
+
+
+@pytest.fixture(scope="session")
+def tiny_vit(tmp_path_factory):
+    """No text tower, and dropout, so that resuming has randomness to get right."""
+    arguments = {"img_size": 32, "patch_size": 8, "embed_dim": 24, "depth": 3, "num_heads": 2, "proj_drop_rate": 0.1}
+    return builders.write_timm(tmp_path_factory.mktemp("vit"), "vit_tiny_patch16_224", **arguments)
+
+
+@pytest.fixture(scope="session")
+def recipe(corpus, tiny_clip):
+    content = {
+        "name": "tiny",
+        "data": {
+            "field": [{"path": "labels.json", "images": "images"}],
+            "clean": [{"path": "photos"}],
+            "taxonomy": "taxonomy.csv",
+        },
+        "model": {"backbone": tiny_clip},
+        "train": {"max_steps": 6, "batch_size": 16},
+        "wandb": {"mode": "disabled"},
+        "machine": {"accelerator": "cpu", "precision": "fp32", "micro_batch": 16},
+    }
+    return builders.put(corpus / "recipe.yaml", yaml.safe_dump(content))
+
+
+@pytest.fixture
+def own_recipe(recipe, tmp_path):
+    """The recipe beside a copy of its corpus, for tests that change the data."""
+    return shutil.copytree(recipe.parent, tmp_path / "corpus") / recipe.name
+
+
+@pytest.fixture(scope="session")
+def finished_run(recipe, tmp_path_factory):
+    out = tmp_path_factory.mktemp("finished") / "run"
+    overrides = {"train.max_steps": 150, "train.lr": 3e-3, "wandb.mode": "auto"}
+    fieldtune.run(recipe, overrides=overrides, out=out)
+    return out
+
+
+@pytest.fixture
+def command(capsys):
+    """Run `fieldtune` in this process. Gives the exit status, standard output and standard error."""
+
+    def call(*arguments):
+        capsys.readouterr()
+        return main([str(argument) for argument in arguments]), *capsys.readouterr()
+
+    return call
+
+
+def new_process(*arguments, **options):
+    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr
+    return done

@@ -1,0 +1,182 @@
+import copy
+import shutil
+
+import numpy as np
+import open_clip
+import pytest
+import torch
+import transformers
+
+from data_prep.errors import UserError
+from data_prep.taxonomy import read_taxonomy, taxonomic_name
+from tests import builders
+from tests.conftest import new_process
+from trainer.models.classifier import Classifier, Encoder, Head
+from trainer.models.heads import probe_head, zero_shot_head
+from trainer.models.loading import load_pretrained
+from trainer.models.saved import SavedModel, load_model, save_model
+from trainer.models.tuning import Tuning
+from trainer.recipe import ModelSection
+
+TOKENS = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2, "intermediate_size": 32}
+PATCHES = TOKENS | {"image_size": 32, "patch_size": 8}
+WORDS = TOKENS | {"vocab_size": 56, "bos_token_id": 0, "eos_token_id": 1}
+OTHERS = {
+    "timm resnet": lambda folder: builders.write_timm(folder, "test_resnet"),
+    "timm convnext": lambda folder: builders.write_timm(folder, "test_convnext"),
+    "timm efficientnet": lambda folder: builders.write_timm(folder, "test_efficientnet"),
+    "timm eva, one block": lambda folder: builders.write_timm(
+        folder, "eva02_tiny_patch14_224", img_size=32, patch_size=8, embed_dim=32, depth=2, num_heads=2
+    ),
+    "dinov2": lambda folder: builders.write_transformers(folder, transformers.Dinov2Config(**PATCHES)),
+    "vit": lambda folder: builders.write_transformers(folder, transformers.ViTConfig(**PATCHES)),
+    "resnet": lambda folder: builders.write_transformers(
+        folder, transformers.ResNetConfig(embedding_size=8, hidden_sizes=[16, 16, 32], depths=[1, 1, 1])
+    ),
+    "swin, one block": lambda folder: builders.write_transformers(
+        folder, transformers.SwinConfig(image_size=32, embed_dim=8, depths=[1, 1], num_heads=[1, 2], window_size=4)
+    ),
+    "clip": lambda folder: builders.write_transformers(
+        folder, transformers.CLIPConfig(text_config=WORDS, vision_config=PATCHES, projection_dim=8)
+    ),
+}
+PIXELS = torch.randint(0, 256, (3, 32, 32, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+
+
+@pytest.fixture(scope="module", params=["tiny_clip", "tiny_vit", *OTHERS])
+def backbone_name(request, tmp_path_factory):
+    if request.param in OTHERS:
+        return OTHERS[request.param](tmp_path_factory.mktemp("undivided" if "one block" in request.param else "model"))
+    return request.getfixturevalue(request.param)
+
+
+def classifier(name, size=None):
+    pretrained = load_pretrained(name, size)
+    encoder = Encoder(pretrained.backbone, pretrained.preprocessing)
+    width = encoder(torch.zeros(1, size or 32, size or 32, 3, dtype=torch.uint8)).shape[1]
+    weight = torch.randn(2, width, generator=torch.Generator().manual_seed(0))
+    return Classifier(encoder, Head(["b", "a"], weight, torch.zeros(2))).eval()
+
+
+def take_steps(model):
+    optimizer = torch.optim.Adam([parameter for parameter in model.parameters() if parameter.requires_grad], lr=0.01)
+    for _ in range(2):
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(model(PIXELS), torch.tensor([0, 1, 0])).backward()
+        optimizer.step()
+
+
+def test_every_backbone_can_be_entered_at_any_block(backbone_name):
+    encoder = classifier(backbone_name).encoder
+    blocks = len(encoder.backbone.blocks())
+    assert (blocks == 1) == ("undivided" in backbone_name)
+    for block in range(blocks):
+        torch.testing.assert_close(encoder(encoder.hidden_before(PIXELS, block), block), encoder(PIXELS))
+
+
+def test_every_backbone_merges_its_adapters_and_survives_saving(backbone_name, tmp_path):
+    model = classifier(backbone_name)
+    untuned, names = model(PIXELS), set(model.state_dict())
+    tuning = Tuning(model, ModelSection(backbone=backbone_name, tune="lora"), seed=0)
+    torch.testing.assert_close(model(PIXELS), untuned)
+    take_steps(model)
+    adapted = model(PIXELS)
+    tuning.finish()
+    assert set(model.state_dict()) == names
+    torch.testing.assert_close(model(PIXELS), adapted)
+
+    save_model(SavedModel(model, backbone_name, {"a": {"genus": "Vulpes"}}, True), tmp_path / "model")
+    loaded = load_model(tmp_path / "model")
+    assert (loaded.classifier.head.classes, loaded.taxonomy["a"]) == (["b", "a"], {"genus": "Vulpes"})
+    torch.testing.assert_close(loaded.classifier(PIXELS), adapted)
+
+    tuning.blend(0.0)
+    torch.testing.assert_close(model(PIXELS), untuned)
+
+
+def test_every_backbone_takes_another_input_size(backbone_name, tmp_path):
+    model = classifier(backbone_name, size=64)
+    save_model(SavedModel(model, backbone_name, {}, True), tmp_path / "model")
+    larger = PIXELS.repeat(1, 2, 2, 1)
+    torch.testing.assert_close(load_model(tmp_path / "model").classifier(larger), model(larger))
+
+
+def changed_by(name, **settings):
+    model = classifier(name)
+    before = copy.deepcopy(model.encoder.backbone.net.state_dict())
+    tuning = Tuning(model, ModelSection(backbone=name, **settings), seed=0)
+    take_steps(model)
+    tuning.finish()
+    changes = {key: value - before[key] for key, value in model.encoder.backbone.net.state_dict().items()}
+    return {key: change for key, change in changes.items() if change.any()}
+
+
+def test_lora_reaches_q_k_and_v_in_open_clips_fused_weight(tiny_clip):
+    changes = changed_by(tiny_clip, tune="lora", lora_rank=2)
+    for block in range(3):
+        fused = changes[f"transformer.resblocks.{block}.attn.in_proj_weight"]
+        assert all(part.abs().max() > 1e-4 for part in fused.chunk(3))
+        assert torch.linalg.matrix_rank(fused, atol=1e-5) == 2
+
+
+def test_last_blocks_changes_only_those_and_full_changes_everything(tiny_vit):
+    assert {key[:8] for key in changed_by(tiny_vit, tune="last-blocks", blocks=2)} == {"blocks.1", "blocks.2"}
+    assert {"patch_embed.proj.weight", "blocks.0.attn.qkv.weight", "norm.bias"} <= set(
+        changed_by(tiny_vit, tune="full")
+    )
+
+
+def test_zero_shot_logits_are_open_clips_own_and_better_than_chance(tiny_clip, corpus):
+    taxonomy = read_taxonomy(corpus / "taxonomy.csv")
+    rng = np.random.default_rng(7)
+    photos = [builders.clean_photo(label, rng) for label in builders.CLASSES * 10]
+    pretrained = load_pretrained(tiny_clip)
+    head = zero_shot_head(pretrained.text, builders.CLASSES, taxonomy)
+    ours = Classifier(Encoder(pretrained.backbone, pretrained.preprocessing), head)(torch.from_numpy(np.stack(photos)))
+
+    name = tiny_clip.removeprefix("open_clip:")
+    clip, _, preprocess = open_clip.create_model_and_transforms(name)
+    prompts = [taxonomic_name(label, taxonomy[label]) for label in builders.CLASSES]
+    tokenizer = open_clip.get_tokenizer(name)
+    weights = open_clip.build_zero_shot_classifier(clip.eval(), tokenizer, prompts, open_clip.OPENAI_IMAGENET_TEMPLATES)
+    features = clip.encode_image(torch.stack([preprocess(photo) for photo in photos]), normalize=True)
+    torch.testing.assert_close(ours, clip.logit_scale.exp() * features @ weights, atol=1e-4, rtol=1e-4)
+    assert (ours.argmax(dim=1) == torch.arange(30) % 3).float().mean() > 0.9
+
+
+def test_a_transformers_clip_scores_as_its_own_forward_pass_does(tmp_path):
+    pretrained = load_pretrained(OTHERS["clip"](tmp_path))
+    texts, images = ["a fox.", "a blue jay."], torch.randn(2, 3, 32, 32)
+    tokens = transformers.AutoTokenizer.from_pretrained(tmp_path)(texts, padding=True, return_tensors="pt")
+    theirs = transformers.AutoModel.from_pretrained(tmp_path)(pixel_values=images, **tokens).logits_per_image
+    unit = torch.nn.functional.normalize
+    ours = pretrained.text.logit_scale * unit(pretrained.backbone(images)) @ unit(pretrained.text.embed(texts)).T
+    torch.testing.assert_close(ours, theirs)
+
+
+def test_a_quick_gelu_model_reloads_in_a_new_process_with_nothing_else(tiny_clip, tmp_path):
+    source = shutil.copytree(tiny_clip.partition("local-dir:")[2], tmp_path / "source")
+    model = classifier(f"open_clip:local-dir:{source}")
+    save_model(SavedModel(model, f"open_clip:local-dir:{source}", {}, True), tmp_path / "model")
+    shutil.rmtree(source)
+    torch.save(PIXELS, tmp_path / "pixels.pt")
+    script = (
+        "import pathlib, torch; from trainer.models.saved import load_model;"
+        "model = load_model(pathlib.Path('model')).classifier; print(model.encoder.preprocessing);"
+        "torch.save(model(torch.load('pixels.pt')), 'logits.pt')"
+    )
+    assert "std=(0.2, 0.3, 0.4), interpolation='bilinear'" in new_process("-c", script, cwd=tmp_path).stdout
+    torch.testing.assert_close(torch.load(tmp_path / "logits.pt"), model(PIXELS))
+
+
+def test_missing_weights_are_an_error_not_a_random_model(tmp_path):
+    builders.put(tmp_path / "open_clip_config.json", builders.CLIP_CONFIG)
+    with pytest.raises(UserError, match="Cannot load the backbone"):
+        load_pretrained(f"open_clip:local-dir:{tmp_path}")
+
+
+@pytest.mark.parametrize("classes", [["a", "b"], ["a", "b", "c"]])
+def test_the_probe_gives_a_rare_class_its_due(classes):
+    numbers = torch.tensor([0] * 200 + list(range(1, len(classes))) * 4)
+    head = probe_head(torch.eye(3)[numbers], [classes[number] for number in numbers])
+    assert head.probabilities(torch.eye(3)[: len(classes)]).diagonal().min() > 0.85

@@ -1,0 +1,85 @@
+import pytest
+from pydantic import BaseModel
+
+import fieldtune
+from data_prep.errors import UserError
+from tests.builders import put
+from tests.conftest import ROOT
+from trainer.defaults import with_defaults
+from trainer.recipe import Recipe, SourceSection
+from trainer.recipe_files import load_recipe, parse_assignments
+
+MINIMAL = "name: x\ndata:\n  field: [{path: labels.json}]\nmodel: {backbone: 'timm:local-dir:net'}\n"
+
+
+def load(tmp_path, *assignments, text=MINIMAL):
+    return load_recipe(put(tmp_path / "folder/recipe.yaml", text), parse_assignments(list(assignments)))[0]
+
+
+def test_paths_start_from_the_recipe_and_overrides_from_the_working_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    recipe = load(tmp_path, "data.field.0.images=frames", "data.clean=[{path: photos}]")
+    assert recipe.data.field[0].path == tmp_path / "folder/labels.json"
+    assert recipe.model.backbone == f"timm:local-dir:{tmp_path / 'folder/net'}"
+    assert (recipe.data.field[0].images, recipe.data.clean[0].path) == (tmp_path / "frames", tmp_path / "photos")
+
+
+def test_values_mean_what_people_write(tmp_path):
+    recipe = load(tmp_path, "data.split.test_sites=[010, NO, 1.10]", "train.lr=1e-4", "name=2024-01-01")
+    assert (recipe.data.split.test_sites, recipe.train.lr, recipe.name) == (("010", "NO", "1.10"), 1e-4, "2024-01-01")
+
+
+@pytest.mark.parametrize(
+    ("assignment", "message"),
+    [
+        ("train.epoch=3", "train: unknown key 'epoch'. Did you mean 'epochs'"),
+        ("data.field.0.imgs=x", "Did you mean 'images'"),
+        ("model.tune=lroa", "model.tune: .*'lora'.*not 'lroa'"),
+        ("model.backbone=resnet18", "must start with"),
+        ("model.backbone=", "model.backbone: this key is required"),
+        ("train.epochs=0", "greater than 0"),
+        ("train.lr=nan", "train.lr"),
+        ("data.split.test=0.9", "nothing to train on"),
+        ("train.labels=clean", "needs clean photos"),
+        ("name=../elsewhere", "cannot name the run's folder"),
+        ("data.store=s3://bucket", "only local paths"),
+        ("data.field.3.path=x", "leads nowhere"),
+        ("train.epochs", "not an assignment"),
+        ("data.clean=[{", "not valid YAML"),
+    ],
+)
+def test_mistakes_name_the_key_and_the_remedy(tmp_path, assignment, message):
+    with pytest.raises(UserError, match=message):
+        load(tmp_path, assignment)
+
+
+def test_a_repeated_key_is_not_silently_dropped(tmp_path):
+    with pytest.raises(UserError, match=r"line 5.*'data' appears twice"):
+        load(tmp_path, text=MINIMAL + "data: {}\n")
+
+
+def test_defaults_suit_the_device_and_yield_to_the_recipe(tmp_path):
+    cpu, gpu = (with_defaults(load(tmp_path), on_cpu) for on_cpu in (True, False))
+    assert (cpu.model.tune, cpu.train.views > 0) == ("last-blocks", True)
+    assert (gpu.model.tune, gpu.train.views) == ("lora", 0)
+    chosen = with_defaults(load(tmp_path, "model.tune=full", "train.epochs=7"), on_cpu=True)
+    assert (chosen.train.epochs, chosen.train.views) == (7, 0)
+
+
+def test_built_in_recipes_are_listed_printed_and_valid(command):
+    listing = command("recipes")[1]
+    assert {"demo", "bioclip2-lora"} <= set(fieldtune.recipes())
+    for name, text in fieldtune.recipes().items():
+        assert name in listing and command("recipes", name)[1] == text
+        assert load_recipe(name)[0].name == name
+    assert "Did you mean 'demo'" in command("run", "dmeo")[2]
+
+
+def test_every_key_is_documented():
+    def keys(section, prefix):
+        for name, field in section.model_fields.items():
+            is_section = isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel)
+            yield from keys(field.annotation, f"{prefix}{name}.") if is_section else [prefix + name]
+
+    manual = (ROOT / "docs/recipes.md").read_text()
+    assert [key for key in [*keys(Recipe, ""), *keys(SourceSection, "")] if f"`{key}`" not in manual] == []

@@ -1,0 +1,146 @@
+import json
+
+import pytest
+
+import fieldtune
+from data_prep.detections import match_paths, read_detections, with_detections
+from data_prep.errors import UserError
+from data_prep.records import Box, Record, ranked
+from data_prep.sources import Source, read_labels
+from tests.builders import blotches, coco, put
+
+
+def read(tmp_path, content):
+    return read_labels(Source(put(tmp_path / "labels.json", content)))[1]
+
+
+def test_coco_boxes_are_in_the_stated_size_and_joined_by_id(tmp_path):
+    content = coco(
+        [
+            {"file_name": "cam\\a.jpg", "location": 0, "animals": ["Empty"]},
+            {"file_name": "b.jpg", "location": 7.0, "animals": [("fox", {"bbox": [32, 12, 64, 12]}), "jay"]},
+            {"file_name": "c.jpg", "animals": [("fox", {"sequence_level_annotation": True})], "date_captured": "then"},
+            {"file_name": "d.jpg", "animals": [("fox", {"bbox_relative": [0.5, 0.5, 0.25, 0.25]})]},
+            {"file_name": "e.jpg", "animals": ["unknown"]},
+        ]
+    )
+    content["annotations"].reverse()
+    a, b, c, d, e = read(tmp_path, content)
+    assert (a.file, a.site, a.labels) == ("cam/a.jpg", "0", ("blank",))
+    assert (b.site, b.labels, b.boxes) == ("7", ("fox", "jay"), (Box((0.5, 0.25, 0.5, 0.25), "fox"),))
+    assert (c.site, c.label_level, c.time) == (None, "sequence", "then")
+    assert d.boxes[0].rect == (0.5, 0.5, 0.25, 0.25)
+    assert e.labels == ()
+
+
+def test_a_box_without_a_stated_size_uses_the_files(tmp_path):
+    put(tmp_path / "images" / "a.jpg", blotches(0, (200, 100)))
+    content = coco([{"file_name": "a.jpg", "width": None, "animals": [("fox", {"bbox": [100, 50, 50, 25]})]}])
+    assert read(tmp_path, content)[0].boxes[0].rect == (0.5, 0.5, 0.25, 0.25)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('{"images": [', "not valid JSON.*line 1"),
+        ("[]", "not COCO Camera Traps"),
+        ({"images": []}, "lists no images"),
+        ({"images": [{"id": 1}]}, "entry 1 of 'images' has no 'file_name'"),
+        ({"images": [{"id": 1, "file_name": "a"}, {"id": 1, "file_name": "b"}]}, "two images"),
+        ({"images": [], "detection_categories": {}}, "`detections`"),
+        (coco([{"file_name": "a", "animals": ["fox"]}]) | {"categories": []}, "category_id 0"),
+        (coco([{"file_name": "a", "animals": [("fox", {"bbox": [1, 2]})]}]), "four numbers"),
+    ],
+)
+def test_bad_coco_is_explained(tmp_path, content, message):
+    with pytest.raises(UserError, match=message):
+        read(tmp_path, content)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_json_in_any_usual_encoding(tmp_path, encoding):
+    text = json.dumps(coco([{"file_name": "a.jpg", "animals": ["élan"]}]), ensure_ascii=False)
+    assert read(tmp_path, text.encode(encoding))[0].labels == ("élan",)
+
+
+def test_inspect_merges_spellings_and_counts_images_once(tmp_path, command):
+    frames = [
+        {"file_name": "a.jpg", "location": "x", "animals": ["Red Fox", "Red Fox"]},
+        {"file_name": "a.jpg", "location": "x", "animals": ["Red Fox"]},
+        {"file_name": "b.jpg", "location": "y", "animals": ["red_fox", "jay"]},
+    ]
+    _, output, _ = command("inspect", put(tmp_path / "labels.json", coco(frames)), "--json")
+    expected = {"format": "coco", "images": 2, "sites": 2, "classes": {"Red Fox": 2, "jay": 1}}
+    assert expected.items() <= json.loads(output).items()
+
+
+def test_inspect_a_folder_per_label(corpus, command):
+    assert fieldtune.inspect(corpus / "photos")["classes"] == {"fox": 16, "frog": 16, "jay": 16}
+    assert "frog" in command("inspect", corpus / "photos")[1]
+
+
+def detection(category, confidence, x=0.1):
+    return {"category": category, "conf": confidence, "bbox": [x, 0.1, 0.2, 0.2]}
+
+
+def test_detections_join_by_image_never_by_position(tmp_path):
+    content = {
+        "detection_categories": {"7": "animal", "1": "person"},
+        "images": [
+            {"file": "D:\\traps\\two.jpg", "detections": [detection("7", 0.5), detection("7", 0.9, x=0.6)]},
+            {"file": "D:\\traps\\person.jpg", "detections": [detection("1", 0.8)]},
+            {"file": "D:\\traps\\failed.jpg", "failure": "cannot read"},
+            {"file": "D:\\traps\\none.jpg", "detections": [detection("7", 0.05)]},
+        ],
+    }
+    records = [Record(f"{name}.jpg", tmp_path) for name in ("none", "absent", "failed", "person", "two")]
+    none, absent, failed, person, two = with_detections(records, put(tmp_path / "md.json", content))
+    assert (none.detector_answer, none.detector_confidence) == ("blank", 0.95)
+    assert (absent, failed) == (records[1], records[2])
+    assert (person.detector_answer, person.shows_person, person.boxes) == ("person", True, ())
+    assert [box.rect[0] for box in ranked(two.boxes)] == [0.6, 0.1]
+
+
+def test_detections_for_other_images_are_refused(tmp_path):
+    path = put(tmp_path / "md.json", {"images": [{"file": "other.jpg", "detections": []}]})
+    with pytest.raises(UserError, match="None of the paths"):
+        with_detections([Record("a.jpg", tmp_path)], path)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "pairs"),
+    [
+        (["a/1.jpg", "b/1.jpg"], ["/x/b/1.jpg", "/x/a/1.jpg"], {"a/1.jpg": "/x/a/1.jpg", "b/1.jpg": "/x/b/1.jpg"}),
+        (["x/a/1.jpg"], ["a/1.jpg"], {"x/a/1.jpg": "a/1.jpg"}),
+        (["a/1.jpg"], ["b/1.jpg"], {}),
+        (["1.jpg"], ["a/1.jpg", "b/1.jpg"], {}),
+        (["a/1.jpg", "b/1.jpg"], ["1.jpg"], {}),
+    ],
+)
+def test_paths_pair_only_when_there_is_no_doubt(ours, theirs, pairs):
+    assert match_paths(ours, theirs) == pairs
+
+
+def test_without_confidences_the_largest_box_answers():
+    small, large = Box((0, 0, 0.1, 0.1), "fox"), Box((0.5, 0.5, 0.3, 0.3), "jay")
+    assert ranked([small, large]) == [large, small]
+
+
+def test_real_coco_files(formats):
+    cct = fieldtune.inspect(formats / "coco_camera_traps/cct20_cis_val_annotations.json")
+    assert (cct["images"], cct["sites"], cct["boxes"], cct["sequences"]) == (3484, 10, 1763, 1421)
+    assert (len(cct["classes"]), cct["classes"]["blank"]) == (15, 995)
+    ena = fieldtune.inspect(formats / "coco_camera_traps/ena24_quarter.json")
+    assert (ena["images"], ena["sites"], ena["classes"]["Human"]) == (2419, 0, 219)
+    assert ena["images_with_several_classes"] == 147
+
+
+def test_real_megadetector_files(formats):
+    folder = formats / "megadetector"
+    v4 = read_detections(folder / "mdv4_ena24_quarter_format1.0.json")
+    assert len(v4) == 2200
+    assert min(box.confidence for found in v4.values() for box in found.boxes) >= 0.8
+    v5 = read_detections(folder / "mdv5a_speciesnet_with_failure_format1.5.json").values()
+    assert len(v5) == 14
+    assert sum(not found.boxes and not found.answer for found in v5) == 1
+    assert any(found.boxes for found in read_detections(folder / "animl_export_format3.0.json").values())

@@ -1,0 +1,226 @@
+import json
+import math
+import multiprocessing
+import os
+import signal
+from dataclasses import replace
+
+import numpy as np
+import open_clip
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import fieldtune
+from data_prep.images import Preprocessing
+from data_prep.shards import Shards
+from trainer.defaults import with_defaults
+from trainer.machine import Machine
+from trainer.models.classifier import Classifier, Encoder, Head
+from trainer.models.open_clip_backbone import OpenClipBackbone
+from trainer.models.tuning import Tuning
+from trainer.recipe import MachineSection, TrainSection
+from trainer.recipe_files import load_recipe
+from trainer.reporting.tracking import Tracker
+from trainer.training.feeds import PixelFeed, loader
+from trainer.training.loop import fit
+from trainer.training.module import balanced_softmax_loss, lr_factor
+from trainer.training.order import SampleOrder
+
+CPU = Machine.detect(MachineSection(accelerator="cpu", precision="fp32"))
+
+
+def trained_weights(run):
+    return torch.load(run / "last.ckpt", weights_only=True)["weights"]
+
+
+def history(run):
+    return json.loads((run / "training.json").read_text())["history"]
+
+
+def assert_identical(first, second):
+    torch.testing.assert_close(trained_weights(first), trained_weights(second), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize(("tune", "lr"), [("lora", 1e-2), ("last-blocks", 3e-3), ("full", 1e-3)])
+def test_tuning_beats_the_probe_on_a_constructed_shift(recipe, tmp_path, tune, lr):
+    probe = fieldtune.run(recipe, overrides={"model.tune": "probe"}, out=tmp_path / "probe")
+    overrides = {"model.tune": tune, "train.lr": lr, "train.max_steps": 150}
+    tuned = fieldtune.run(recipe, overrides=overrides, out=tmp_path / tune)
+    assert tuned["selected"] not in ("untuned", "probe")
+    assert tuned["tuned"]["field"]["value"] > probe["tuned"]["field"]["value"] + 0.2
+    assert tuned["baseline"] == probe["baseline"]
+
+
+def test_harmful_tuning_does_not_ship(recipe, tiny_vit, tmp_path, monkeypatch):
+    monkeypatch.setattr(Tuning, "finish", wrecking(Tuning.finish))
+    results = fieldtune.run(recipe, overrides={"model.backbone": tiny_vit}, out=tmp_path / "wrecked")
+    probe = fieldtune.run(recipe, overrides={"model.backbone": tiny_vit, "model.tune": "probe"}, out=tmp_path / "probe")
+    assert results["baseline_kind"] == "clean-probe"
+    assert (results["selected"], results["tuned"]) == (probe["selected"], probe["tuned"])
+
+
+def wrecking(finish):
+    def wreck(tuning):
+        finish(tuning)
+        tuning._tuned = [weight + 100 for weight in tuning._tuned]
+
+    return wreck
+
+
+@pytest.fixture
+def signal_at(monkeypatch):
+    """Send this process a signal, once, as a step is logged."""
+
+    def arrange(step, number=signal.SIGTERM):
+        pending = [number]
+
+        def log(_, point):
+            if point["step"] == step and pending:
+                os.kill(os.getpid(), pending.pop())
+
+        monkeypatch.setattr(Tracker, "log", log)
+
+    return arrange
+
+
+@pytest.mark.parametrize(("tune", "number"), [("lora", signal.SIGTERM), ("last-blocks", signal.SIGINT)])
+def test_a_stopped_run_resumes_to_the_same_weights(recipe, tiny_vit, tmp_path, command, signal_at, tune, number):
+    keys = [f"model.backbone={tiny_vit}", f"model.tune={tune}", "train.max_steps=16", "machine.micro_batch=8"]
+    train = ["train", recipe, *[f"--set={key}" for key in keys], "--out"]
+    assert command(*train, tmp_path / "whole")[0] == 0
+    signal_at(5, number)
+    assert command(*train, tmp_path / "stopped")[0] == 143
+    assert not (tmp_path / "stopped/model").exists()
+
+    status, _, errors = command(*train, tmp_path / "stopped", "--set=train.lr=0.1")
+    assert status == 2 and "train.lr" in errors and "unfinished" in errors
+    status, _, errors = command("train", tmp_path / "stopped", "--set=machine.workers=2")
+    assert status == 0 and "Resuming from step 5 of 16" in errors
+    assert_identical(tmp_path / "whole", tmp_path / "stopped")
+    assert history(tmp_path / "whole") == history(tmp_path / "stopped")
+
+
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(recipe, tmp_path, command, signal_at):
+    train = ["train", recipe, "--set=train.checkpoint_every_steps=2", "--out"]
+    command(*train, tmp_path / "whole")
+    signal_at(4)
+    command(*train, tmp_path / "cut")
+    newest = tmp_path / "cut/last.ckpt"
+    newest.write_bytes(newest.read_bytes()[: newest.stat().st_size // 2])
+    errors = command(*train, tmp_path / "cut")[2]
+    assert "damaged" in errors and "Resuming from step 2" in errors
+    assert_identical(tmp_path / "whole", tmp_path / "cut")
+
+
+def test_the_micro_batch_does_not_change_the_result(recipe, tmp_path):
+    for size in (16, 5):
+        fieldtune.train(recipe, overrides={"machine.micro_batch": size, "train.views": 0}, out=tmp_path / str(size))
+    losses = [[point["train/loss"] for point in history(tmp_path / name)] for name in ("16", "5")]
+    assert losses[0] == pytest.approx(losses[1], rel=1e-3)
+
+
+def test_cached_views_run_the_frozen_layers_once_per_view(recipe, tmp_path, monkeypatch):
+    seen, stem = [], OpenClipBackbone.stem
+    monkeypatch.setattr(OpenClipBackbone, "stem", lambda self, images: seen.append(len(images)) or stem(self, images))
+    fieldtune.train(recipe, overrides={"train.max_steps": 80, "train.views": 2}, out=tmp_path)
+    taught = json.loads((tmp_path / "training.json").read_text())["training_samples"]
+    assert sum(seen) == 3 * taught + len(Shards(tmp_path / "data").samples("val").query("domain == 'field'"))
+
+
+@pytest.mark.parametrize(
+    ("overrides", "is_spoiled"),
+    [({"train.labels": "clean"}, lambda site: True), ({}, lambda site: site in ("000", "001", "002"))],
+    ids=["clean labels only", "test sites"],
+)
+def test_labels_that_may_not_be_used_change_no_weight(own_recipe, tmp_path, overrides, is_spoiled):
+    overrides = overrides | {"data.split": {"test_sites": ["000", "001", "002"], "val_sites": ["003", "004"]}}
+    fieldtune.train(own_recipe, overrides=overrides, out=tmp_path / "true")
+    path = own_recipe.parent / "labels.json"
+    content = json.loads(path.read_text())
+    rng = np.random.default_rng(0)
+    for annotation in content["annotations"]:
+        if is_spoiled(content["images"][annotation["image_id"]]["location"]):
+            annotation["category_id"] = int(rng.integers(3))
+    path.write_text(json.dumps(content))
+    fieldtune.train(own_recipe, overrides=overrides, out=tmp_path / "spoiled")
+    assert_identical(tmp_path / "true", tmp_path / "spoiled")
+    first, second = ((tmp_path / name / "model/model.safetensors").read_bytes() for name in ("true", "spoiled"))
+    assert first == second
+
+
+def test_training_can_start_from_an_earlier_model(recipe, finished_run, tmp_path):
+    earlier = fieldtune.evaluate(finished_run)
+    results = fieldtune.run(recipe, overrides={"train.init_from": finished_run, "model.tune": "probe"}, out=tmp_path)
+    assert results["baseline"] == earlier["baseline"]
+    assert results["field_gain"]["value"] > 0.3
+
+
+@pytest.mark.parametrize("start_method", ["fork", "spawn"])
+def test_augmentations_all_differ_and_repeat_under_the_same_seed(finished_run, start_method):
+    shards = Shards(finished_run / "data")
+    copies = pd.concat([shards.samples("train").query("domain == 'clean'")[:1]] * 8).assign(key=list("abcdefgh"))
+    items = [(position, epoch) for epoch in range(2) for position in range(8)]
+
+    def views(seed, workers):
+        feed = PixelFeed(shards, copies, Preprocessing(32, (), ()), TrainSection(seed=seed))
+        batches = loader(feed, items, 4, replace(CPU, loader_workers=workers))
+        if workers:
+            batches.multiprocessing_context = multiprocessing.get_context(start_method)
+        return torch.cat(list(batches))
+
+    drawn = views(seed=0, workers=2)
+    assert len(drawn.unique(dim=0)) == 16
+    assert torch.equal(drawn, views(seed=0, workers=0))
+    assert not torch.equal(drawn, views(seed=1, workers=0))
+
+
+@given(st.lists(st.integers(0, 40), min_size=1, max_size=60), st.integers(0, 150))
+def test_each_epoch_has_every_sample_and_the_stream_resumes_anywhere(shards, start):
+    order = SampleOrder([str(shard) for shard in shards], seed=3)
+    assert sorted(order.epoch(2)) == list(range(len(shards)))
+    assert list(order.stream(start, 150)) == list(order.stream(0, 150))[start:]
+
+
+def test_reads_stay_within_a_window_of_shards():
+    shard = np.repeat(np.arange(64), 10)
+    order = SampleOrder(shard.astype(str), seed=0)
+    assert len(set(shard[order.epoch(0)[:160]])) == 16
+    assert set(shard[order.epoch(0)[:160]]) != set(shard[order.epoch(1)[:160]])
+
+
+def test_balanced_softmax_leaves_the_long_tail_out_of_the_logits():
+    logits = torch.zeros(2, requires_grad=True)
+    targets = torch.tensor([0] * 9 + [1])
+    balanced_softmax_loss(logits.expand(10, 2), targets, torch.tensor([9.0, 1.0])).backward()
+    torch.testing.assert_close(logits.grad, torch.zeros(2))
+
+
+def test_the_rate_warms_up_then_follows_a_cosine(finished_run):
+    assert [lr_factor(step, 100, 0.1) for step in (0, 9, 55, 99)] == pytest.approx([0.1, 1, 0.5, 0], abs=1e-3)
+    rates = [point["train/lr"] for point in history(finished_run)]
+    assert rates == pytest.approx([3e-3 * lr_factor(step, 150, 0.1) for step in range(150)])
+
+
+def test_one_real_step_of_the_bioclip_recipe_on_a_random_vit_l14(finished_run, tmp_path):
+    recipe = with_defaults(load_recipe("bioclip2-lora", {"train.max_steps": 1, "train.batch_size": 1})[0], on_cpu=False)
+    published = open_clip.get_model_config("ViT-L-14")
+    backbone = OpenClipBackbone.build({key: published[key] for key in ("embed_dim", "vision_cfg")})
+    assert sum(parameter.numel() for parameter in backbone.parameters()) > 300e6
+    preprocessing = Preprocessing(224, open_clip.OPENAI_DATASET_MEAN, open_clip.OPENAI_DATASET_STD)
+    model = Classifier(
+        Encoder(backbone, preprocessing), Head(["fox", "frog", "jay"], torch.eye(3, 768), torch.zeros(3))
+    )
+    Tuning(model, recipe.model, seed=0)
+    shards = Shards(finished_run / "data")
+    rows = shards.samples("train")
+    feed = PixelFeed(shards, rows, preprocessing, recipe.train)
+    checkpoints = (tmp_path / "last.ckpt", tmp_path / "older.ckpt")
+    (point,) = fit(model, feed, rows, recipe.train, CPU, checkpoints, validate=lambda: 0.0, report=lambda _: None)
+    assert math.isfinite(point["train/loss"])
+    fused = [up for name, up in trained_weights(tmp_path).items() if name.endswith("in_proj_weight.0.up")]
+    assert [tuple(up.shape) for up in fused] == [(3 * 1024, 8)] * 24
+    assert all(part.any() for up in fused for part in up.chunk(3))
+    assert checkpoints[0].stat().st_size < 50e6

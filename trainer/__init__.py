@@ -1,0 +1,10 @@
+"""From shards to a model, its scores and its report. The public API is the `fieldtune` module."""
+
+import os
+
+# These libraries call home unless told otherwise before they are imported.
+os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("HF_HUB_DISABLE_UPDATE_CHECK", "1")
+os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
+os.environ.setdefault("WANDB_ERROR_REPORTING", "false")

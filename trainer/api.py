@@ -1,0 +1,114 @@
+"""What the commands do, as functions. Heavy imports wait until a function is called."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from data_prep.errors import UserError
+from trainer.builtin import builtin_recipes
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from trainer.pipeline import Pipeline
+    from trainer.recipe import Recipe
+    from trainer.run_folder import RunFolder
+
+Location = str | Path
+Overrides = Mapping[str, Any] | None
+
+
+def run(recipe: Location, *, overrides: Overrides = None, out: Location | None = None) -> dict[str, Any]:
+    """Prepare, train, evaluate and report, skipping what is up to date. Returns what results.json holds.
+
+    `recipe` is a file, a built-in name or a run's folder. `overrides` maps dotted keys to values, as `--set` does.
+    """
+    with open_pipeline(recipe, overrides, out) as pipeline:
+        pipeline.train()
+        return pipeline.evaluate()
+
+
+def prepare(recipe: Location, *, overrides: Overrides = None, out: Location | None = None) -> Path:
+    """Split the data and write its shards. Returns their folder."""
+    with open_pipeline(recipe, overrides, out) as pipeline:
+        return pipeline.prepare().folder
+
+
+def train(recipe: Location, *, overrides: Overrides = None, out: Location | None = None) -> Path:
+    """Train, or resume, preparing the data first if need be. Returns the shipped model's folder."""
+    with open_pipeline(recipe, overrides, out) as pipeline:
+        pipeline.train()
+        return pipeline.run.model
+
+
+def evaluate(recipe: Location, *, overrides: Overrides = None, out: Location | None = None) -> dict[str, Any]:
+    """Score a trained run on its test split, and write its report. Returns what results.json holds."""
+    with open_pipeline(recipe, overrides, out) as pipeline:
+        return pipeline.evaluate()
+
+
+def predict(
+    model: Location,
+    images: Location,
+    *,
+    detections: Location | None = None,
+    detection_threshold: float | None = None,
+    out: Location | None = None,
+) -> "pd.DataFrame":
+    """Classify every image under a folder. Returns one row per image, and writes them to the CSV file `out`."""
+    if out is not None:  # checked before hours of work, not after
+        if Path(out).suffix.lower() != ".csv" or Path(out).is_dir():
+            raise UserError(
+                f"Predictions are written as CSV, and {out} is not a .csv file. Give a name like answers.csv."
+            )
+        Path(out).parent.mkdir(parents=True, exist_ok=True)
+    from data_prep.tables import write_table
+    from trainer.deploy.predict import predict_folder
+
+    table = predict_folder(Path(model), Path(images), Path(detections) if detections else None, detection_threshold)
+    if out is not None:
+        write_table(Path(out), table)
+    return table
+
+
+def score(
+    predictions: Location, *, baseline: Location | None = None, min_images: int = 10, min_sites: int = 3
+) -> dict[str, Any]:
+    """Score any model's predictions table, in the form of results.json."""
+    from trainer.evaluation.scores import score_tables
+    from trainer.evaluation.tables import read_predictions
+
+    if min(min_images, min_sites) < 1:
+        raise UserError("A class needs at least 1 image at 1 site to be scored. Raise min_images and min_sites.")
+    before = read_predictions(Path(baseline)) if baseline else None
+    return score_tables(read_predictions(Path(predictions)), before, min_images, min_sites)
+
+
+def inspect(labels: Location) -> dict[str, Any]:
+    """Describe a labels file or folder. The images need not be there."""
+    from data_prep.inspection import inspect_labels
+
+    return inspect_labels(Path(labels))
+
+
+def recipes() -> dict[str, str]:
+    """The text of each built-in recipe, by name."""
+    return {name: path.read_text(encoding="utf-8") for name, path in builtin_recipes().items()}
+
+
+def locate_run(recipe: Location, overrides: Overrides, out: Location | None) -> tuple["Recipe", "RunFolder"]:
+    from trainer.recipe_files import load_recipe, local_path
+    from trainer.run_folder import RunFolder
+
+    loaded, own_folder = load_recipe(recipe, overrides)
+    return loaded, RunFolder(local_path(out or own_folder or Path("checkpoints", loaded.name), Path.cwd()))
+
+
+@contextmanager
+def open_pipeline(recipe: Location, overrides: Overrides, out: Location | None) -> Iterator["Pipeline"]:
+    loaded, folder = locate_run(recipe, overrides, out)
+    from trainer.pipeline import Pipeline
+
+    with folder.claimed(), closing(Pipeline(loaded, folder)) as pipeline:
+        yield pipeline

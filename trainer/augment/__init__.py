@@ -1,0 +1,1 @@
+"""Augmentation that makes training images look like trap frames."""

@@ -1,0 +1,1 @@
+"""The `fieldtune` command."""

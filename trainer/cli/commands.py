@@ -1,0 +1,92 @@
+"""Thin commands. Each docstring is its help, and heavy imports wait so that `--help` is quick."""
+
+import json
+from argparse import Namespace
+from typing import Any
+
+from data_prep.errors import UserError, did_you_mean
+from trainer import api
+from trainer.reporting.text import describe_labels, describe_results
+
+
+def run(options: Namespace) -> None:
+    """prepare, train, evaluate and report; resumes, and skips what is up to date"""
+    if options.dry_run:
+        recipe, folder = api.locate_run(*_recipe(options))
+        from trainer.forecast import forecast
+
+        print(forecast(recipe, folder))
+    else:
+        _through_to_report(options, train_first=True)
+
+
+def prepare(options: Namespace) -> None:
+    """split the data by site and write WebDataset shards"""
+    with api.open_pipeline(*_recipe(options)) as pipeline:
+        print(f"Shards: {pipeline.prepare().folder}")
+
+
+def train(options: Namespace) -> None:
+    """train or resume, and choose the model that ships"""
+    with api.open_pipeline(*_recipe(options)) as pipeline:
+        pipeline.train()
+    print(f"Model: {pipeline.run.model}")
+
+
+def evaluate(options: Namespace) -> None:
+    """score a trained run at its test sites, and write the report"""
+    _through_to_report(options, train_first=False)
+
+
+def predict(options: Namespace) -> None:
+    """name the animal in each image of a folder"""
+    table = api.predict(
+        options.model,
+        options.images,
+        detections=options.detections,
+        detection_threshold=options.detection_threshold,
+        out=options.out,
+    )
+    print(f"Wrote {len(table)} rows to {options.out}")
+
+
+def score(options: Namespace) -> None:
+    """score any model's predictions table"""
+    results = api.score(
+        options.predictions, baseline=options.baseline, min_images=options.min_images, min_sites=options.min_sites
+    )
+    print(json.dumps(results, indent=2) if options.json else describe_results(results))
+
+
+def inspect(options: Namespace) -> None:
+    """describe a labels file or folder"""
+    summary = api.inspect(options.labels)
+    print(json.dumps(summary, indent=2) if options.json else describe_labels(summary))
+
+
+def recipes(options: Namespace) -> None:
+    """list the built-in recipes, or print one"""
+    texts = api.recipes()
+    if options.name is None:
+        for name, text in texts.items():
+            print(f"{name:<16}{text.splitlines()[0].removeprefix('# ')}")
+    elif options.name in texts:
+        print(texts[options.name], end="")
+    else:
+        raise UserError(f"There is no built-in recipe '{options.name}'. {did_you_mean(options.name, texts)}")
+
+
+def _through_to_report(options: Namespace, train_first: bool) -> None:
+    with api.open_pipeline(*_recipe(options)) as pipeline:
+        if train_first:
+            pipeline.train()
+        results = pipeline.evaluate()
+    if not pipeline.did_work:
+        print(f"Nothing to do: {pipeline.run.root} is up to date.")
+    print(f"\n{describe_results(results)}\n\nModel:  {pipeline.run.model}\nReport: {pipeline.run.report}")
+
+
+def _recipe(options: Namespace) -> tuple[str, dict[str, Any], str | None]:
+    from trainer.recipe_files import parse_assignments
+
+    return options.recipe, parse_assignments(options.set), options.out

@@ -1,0 +1,1 @@
+"""Predictions tables in, numbers out. Never imports torch."""

@@ -1,0 +1,121 @@
+"""The predictions table: one row per image. Every model, ours or not, is scored from one."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from data_prep import legibility
+from data_prep.errors import UserError
+from data_prep.labels import SEPARATOR, common_spellings, parse_label
+from data_prep.records import frame_labels
+from data_prep.tables import read_table
+
+REQUIRED = ("file", "domain", "site", "label", "prediction")
+_CARRIED = ("sequence", "observation", "time", "night", "boxed", "box_origin", *legibility.COLUMNS)
+
+
+def answers(samples: pd.DataFrame, probabilities: NDArray[np.float32], classes: Sequence[str]) -> pd.DataFrame:
+    """Each sample's `prediction` and `confidence`. Where a detector ran and found no animal, its answer stands."""
+    by_detector = samples["detector_answer"] != ""
+    return pd.DataFrame(
+        {
+            "prediction": samples["detector_answer"].where(
+                by_detector, np.array(classes)[probabilities.argmax(axis=1)]
+            ),
+            "confidence": samples["detector_confidence"].where(by_detector, probabilities.max(axis=1)),
+        }
+    )
+
+
+def predictions_table(
+    samples: pd.DataFrame, probabilities: NDArray[np.float32], classes: Sequence[str]
+) -> pd.DataFrame:
+    """`samples` are rows of a shards' index. Box 0 answers for its image."""
+    table = pd.concat(
+        [
+            samples[["source", "file", "domain", "site"]].assign(label=samples["image_label"]),
+            answers(samples, probabilities, classes),
+            samples[list(_CARRIED)],
+        ],
+        axis=1,
+    )
+    return table[samples["box_number"] == 0].sort_values(["source", "file"]).reset_index(drop=True)
+
+
+def has_one_label(labels: pd.Series) -> pd.Series:
+    return (labels != "") & ~labels.str.contains(SEPARATOR, regex=False)
+
+
+def read_predictions(path: Path) -> pd.DataFrame:
+    table = read_table(path, REQUIRED)
+    if table.empty:
+        raise UserError(f"{path} has a header but no rows. Give a table with one row per image.")
+    table["domain"] = table["domain"].str.lower()
+    if len(wrong := table[~table["domain"].isin(["clean", "field"])]):
+        raise UserError(
+            f"{path}, line {wrong.index[0]}: the domain is '{wrong['domain'].iloc[0]}'. Use clean or field."
+        )
+    if len(repeats := table[table.duplicated(_key_columns([table]))]):
+        raise UserError(
+            f"{path}, line {repeats.index[0]}: '{repeats['file'].iloc[0]}' already has a row. Keep one row per image, "
+            "or tell same-named images apart with a `source` column."
+        )
+    if "boxed" in table:
+        table["boxed"] = table["boxed"].str.lower().isin(["true", "1", "1.0", "yes", "t", "y"])
+    return table
+
+
+def paired(tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    """The tables with their rows in one order and their labels in one spelling. They must hold the same images."""
+    keys = _key_columns(list(tables.values()))
+    spelled = _same_spellings(tables)
+    ordered = {name: table.sort_values(keys).reset_index(drop=True) for name, table in spelled.items()}
+    (first_name, first), *others = ordered.items()
+    compared = [*keys, "site", "label"]
+    for name, table in others:
+        if not table[compared].equals(first[compared]):
+            both = first[compared].merge(table[compared], how="outer", indicator=True)
+            odd = both.loc[both["_merge"] != "both", "file"]
+            example = f", such as '{odd.iloc[0]}'" if len(odd) else ""
+            raise UserError(
+                f"The {first_name} and {name} tables differ in their images, sites or labels{example}. "
+                "Score both models on the same test set; leave `prediction` empty where a model gave no answer."
+            )
+    return ordered
+
+
+def independent_units(table: pd.DataFrame) -> pd.Series:
+    """What an interval counts as one piece of evidence: a field site, or a clean observation.
+    Where those are not known, a burst, or else the image."""
+    blank = pd.Series("", index=table.index, dtype="str")
+    is_field = table["domain"] == "field"
+    unit = table["site"].where(is_field, table.get("observation", blank))
+    for fallback in (table.get("sequence", blank).where(is_field, ""), table["file"]):
+        unit = unit.where((unit != "") | (fallback == ""), table.get("source", blank) + "/" + fallback)
+    return table["domain"] + "/" + unit
+
+
+def _key_columns(tables: list[pd.DataFrame]) -> list[str]:
+    return ["domain", "source", "file"] if all("source" in table for table in tables) else ["domain", "file"]
+
+
+def _same_spellings(tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    def names(cell: str) -> list[str]:
+        return [name for part in cell.split(SEPARATOR) if (name := parse_label(part))]
+
+    columns = ("label", "prediction")
+    cells = {column: {cell for table in tables.values() for cell in table[column].unique()} for column in columns}
+    true, given = ([name for cell in cells[column] for name in names(cell)] for column in columns)
+    # Repeating the labels makes their spelling win over a model's.
+    spelling = common_spellings(true * (len(given) + 1) + given)
+    tidy = {
+        cell: SEPARATOR.join(frame_labels(spelling[name] for name in names(cell)))
+        for cell in cells["label"] | cells["prediction"]
+    }
+    return {
+        name: table.assign(**{column: table[column].map(tidy).astype("str") for column in columns})
+        for name, table in tables.items()
+    }

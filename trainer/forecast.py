@@ -1,0 +1,119 @@
+"""`run --dry-run`: the split, the disk needed and the time, measured on a few images. It leaves nothing behind."""
+
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+from data_prep.images import UnreadableImageError
+from data_prep.records import Record
+from data_prep.samples import make_samples
+from data_prep.splits import SPLITS
+from trainer.defaults import resolve
+from trainer.machine import Machine
+from trainer.models.classifier import Classifier, Encoder, Head
+from trainer.models.loading import load_pretrained
+from trainer.models.tuning import Tuning, frozen_blocks
+from trainer.preparation import DataPlan, plan_data, preparation_workers, warn_of_uncovered
+from trainer.recipe import Recipe
+from trainer.run_folder import RunFolder
+from trainer.training.module import total_steps
+from trainer.training.stage import BLENDS
+
+_RECORDS_TRIED = 24
+_TAR_OVERHEAD = 2560
+"""Bytes per sample: two headers, the metadata and padding."""
+
+
+def forecast(recipe: Recipe, run: RunFolder) -> str:
+    with tempfile.TemporaryDirectory() as scratch:
+        plan = plan_data(recipe, run, RunFolder(Path(scratch)))
+        shard_bytes, shard_seconds = _cost_of_sharding(plan.corpus.records)
+    recipe, _ = resolve(recipe, run.stored())
+    warn_of_uncovered(plan.split.uncovered)
+    samples: Counter[str] = Counter()
+    for record, split in zip(plan.corpus.records, plan.split.of_record, strict=True):
+        if split != "train" or recipe.train.labels == "all" or record.domain == "clean":
+            samples[split] += max(len(record.boxes), 1)
+    model_bytes, cache_bytes, seconds = _cost_of_training(recipe, samples)
+    seconds += shard_seconds / preparation_workers(recipe)
+    return "\n".join(
+        [
+            *_split_table(plan),
+            f"{len(plan.corpus.skipped)} images would be skipped, and any more that turn out to be damaged.",
+            "",
+            f"Tuning: {recipe.model.tune}, on {Machine.detect(recipe.machine).device.type}",
+            f"Disk:   about {shard_bytes / 1e6:,.0f} MB of shards, {model_bytes / 1e6:,.0f} MB of models and "
+            f"checkpoints, and {cache_bytes / 1e6:,.0f} MB of cache while training",
+            f"Time:   about {max(seconds / 60, 1):,.0f} min for a whole run, from timing one batch here",
+        ]
+    )
+
+
+def _split_table(plan: DataPlan) -> list[str]:
+    lines = [f"{'split':<8}{'sites':>7}{'field images':>14}{'clean photos':>14}"]
+    for name in SPLITS:
+        records = [
+            record for record, split in zip(plan.corpus.records, plan.split.of_record, strict=True) if split == name
+        ]
+        domains = Counter(record.domain for record in records)
+        sites = len({record.site for record in records if record.domain == "field"} - {None})
+        lines.append(f"{name:<8}{sites:>7}{domains['field']:>14}{domains['clean']:>14}")
+    return lines
+
+
+def _cost_of_sharding(records: list[Record]) -> tuple[float, float]:
+    tried = records[:: max(len(records) // _RECORDS_TRIED, 1)]
+    size, start = 0, time.perf_counter()
+    for record in tried:
+        try:
+            size += sum(len(sample.jpeg) + _TAR_OVERHEAD for sample in make_samples(record))
+        except UnreadableImageError:
+            continue
+    scale = len(records) / len(tried)
+    return size * scale, (time.perf_counter() - start) * scale
+
+
+def _cost_of_training(recipe: Recipe, samples: Counter[str]) -> tuple[float, float, float]:
+    """Bytes of models, bytes of cache, and seconds."""
+    machine, settings = Machine.detect(recipe.machine), recipe.train
+    pretrained = load_pretrained(recipe.model.backbone, recipe.model.size)
+    encoder = Encoder(pretrained.backbone, pretrained.preprocessing).to(machine.device)
+    side = pretrained.preprocessing.size
+    pixels = torch.zeros(machine.micro_batch, side, side, 3, dtype=torch.uint8, device=machine.device)
+
+    def per_sample(work: Callable[[], torch.Tensor]) -> float:
+        work().sum().item()  # the first call also sets kernels up
+        start = time.perf_counter()
+        work().sum().item()
+        return (time.perf_counter() - start) / len(pixels)
+
+    seconds = 2 * samples["test"] * per_sample(lambda: encoder(pixels))
+    model_bytes = 2 * 4 * sum(parameter.numel() for parameter in encoder.parameters())
+    with machine.autocast():
+        whole = per_sample(lambda: encoder(pixels))
+        seconds += (samples["train"] + samples["val"]) * whole
+        if recipe.model.tune == "probe":
+            return model_bytes, 0, seconds
+        block = frozen_blocks(encoder.backbone, recipe.model) if settings.views else None
+        inputs = pixels if block is None else encoder.hidden_before(pixels, block)
+        rest = per_sample(lambda: encoder(inputs, block))
+        model = Classifier(encoder, Head(["any"], encoder(inputs, block)[:1], torch.zeros(1)))
+    Tuning(model.to(machine.device), recipe.model, seed=0)
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+
+    def step() -> torch.Tensor:
+        with machine.autocast():
+            loss = model(inputs, block).sum()
+        loss.backward()
+        return loss
+
+    views = (settings.views or 0) * samples["train"]
+    seconds += views * (whole - rest) + len(BLENDS) * 3 * samples["val"] * rest
+    seconds += total_steps(settings, samples["train"]) * (settings.batch_size or 1) * per_sample(step)
+    cache_bytes = 0 if block is None else (views + samples["train"] + samples["val"]) * inputs[0].numel() * 2
+    # Two checkpoints, each with AdamW's two moments beside the weights.
+    return model_bytes + 2 * 3 * 4 * sum(parameter.numel() for parameter in trained), cache_bytes, seconds

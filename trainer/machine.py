@@ -1,0 +1,51 @@
+"""What the recipe's `machine` section comes to on this computer."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+
+from data_prep.cores import usable_cores
+from data_prep.errors import UserError
+from trainer.recipe import MachineSection
+
+
+@dataclass(frozen=True)
+class Machine:
+    device: torch.device
+    bf16: bool
+    """For training only. Scores and predictions are always computed in fp32, so that they repeat elsewhere."""
+    loader_workers: int
+    micro_batch: int
+
+    @classmethod
+    def detect(cls, wanted: MachineSection | None = None) -> Self:
+        wanted = wanted or MachineSection()
+        available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+        kind = wanted.accelerator
+        if kind == "auto":
+            # Apple's GPU is taken only on request: it is too slow for the defaults that suit CUDA.
+            kind = "cuda" if available["cuda"] else "cpu"
+        if not available[kind]:
+            raise UserError(f"torch finds no {kind} device here. Check the driver, or --set machine.accelerator=cpu.")
+        # On a CPU, loader processes would only take cores from the model.
+        workers = 0 if kind == "cpu" else usable_cores()
+        return cls(
+            device=torch.device(kind),
+            bf16=_has_fast_bf16(kind) if wanted.precision == "auto" else wanted.precision == "bf16",
+            loader_workers=workers if wanted.workers is None else wanted.workers,
+            micro_batch=wanted.micro_batch or (32 if kind == "cuda" else 8),
+        )
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
+
+    def micro_batch_for(self, batch_size: int) -> int:
+        """The largest that divides the batch evenly."""
+        return max(size for size in range(1, self.micro_batch + 1) if batch_size % size == 0)
+
+
+def _has_fast_bf16(kind: str) -> bool:
+    if kind == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return kind == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()

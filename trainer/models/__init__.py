@@ -1,0 +1,1 @@
+"""Backbones behind one protocol, the classifier on top, and what tuning does to them."""

@@ -1,0 +1,90 @@
+"""The protocol that every backbone follows, whichever library it comes from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from huggingface_hub import try_to_load_from_cache
+from torch import Tensor, nn
+
+from data_prep.images import Preprocessing
+
+
+class Backbone(nn.Module, ABC):
+    """An image encoder seen as `pool(blocks(stem(x)))`, so that frozen leading blocks can be run once and cached.
+
+    An architecture that cannot be taken apart like this is a single block.
+    """
+
+    def __init__(self, net: Any, config: dict[str, Any]) -> None:
+        super().__init__()
+        self.net = net
+        self.config = config
+        """Plain JSON that, with the weights, is all that `restore` needs."""
+
+    @classmethod
+    @abstractmethod
+    def pretrained(cls, name: str, size: int | None) -> "Pretrained": ...
+
+    @classmethod
+    @abstractmethod
+    def restore(cls, config: dict[str, Any], weights: dict[str, Tensor]) -> Self:
+        """Rebuild it without the network."""
+
+    @abstractmethod
+    def stem(self, images: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def blocks(self) -> Sequence[nn.Module]: ...
+
+    @abstractmethod
+    def pool(self, hidden: Tensor) -> Tensor: ...
+
+    def weights(self) -> dict[str, Tensor]:
+        return dict(self.net.state_dict())
+
+    def run_blocks(self, hidden: Tensor, start: int = 0, stop: int | None = None) -> Tensor:
+        return run_in_turn(self.blocks()[start:stop], hidden)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.pool(self.run_blocks(self.stem(images)))
+
+
+@dataclass(frozen=True)
+class TextTower:
+    embed: Callable[[list[str]], Tensor]
+    logit_scale: float
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    backbone: Backbone
+    preprocessing: Preprocessing
+    revision: str | None = None
+    """Its commit on the Hugging Face Hub."""
+    text: TextTower | None = None
+
+
+def run_in_turn(modules: Iterable[nn.Module], hidden: Tensor) -> Tensor:
+    for module in modules:
+        hidden = module(hidden)
+    return hidden
+
+
+def agree(staged: Callable[[Tensor], Tensor], native: Callable[[Tensor], Tensor], size: int) -> bool:
+    """Whether running a network's parts in turn gives what its own forward pass gives."""
+    images = torch.randn(1, 3, size, size, generator=torch.Generator().manual_seed(0))
+    with torch.no_grad():
+        expected = native(images)
+        try:
+            found = staged(images)
+            return found.shape == expected.shape and torch.allclose(found, expected, atol=1e-4, rtol=1e-4)
+        except (AttributeError, IndexError, NotImplementedError, RuntimeError, TypeError, ValueError):
+            return False
+
+
+def hub_revision(repository: str | None, file: str) -> str | None:
+    cached = try_to_load_from_cache(repository, file) if repository else None
+    return cached.replace("\\", "/").split("/")[-2] if isinstance(cached, str) else None

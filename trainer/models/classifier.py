@@ -1,0 +1,64 @@
+"""A backbone, its preprocessing and a linear head: pixels in, logits out."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from data_prep.images import Preprocessing
+from trainer.models.backbone import Backbone
+
+FEATURE_NORM = 10.0
+"""Every backbone's features are scaled to this length, so that one penalty and one learning rate suit all heads."""
+
+
+class Encoder(nn.Module):
+    """Turns a batch of `model_view`s, or of cached hidden states, into features."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, backbone: Backbone, preprocessing: Preprocessing) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.preprocessing = preprocessing
+        self.register_buffer("mean", torch.tensor(preprocessing.mean).view(-1, 1, 1) * 255, persistent=False)
+        self.register_buffer("std", torch.tensor(preprocessing.std).view(-1, 1, 1) * 255, persistent=False)
+
+    def hidden_before(self, pixels: Tensor, block: int) -> Tensor:
+        images = (pixels.permute(0, 3, 1, 2) - self.mean) / self.std
+        return self.backbone.run_blocks(self.backbone.stem(images), stop=block)
+
+    def forward(self, inputs: Tensor, from_block: int | None = None) -> Tensor:
+        """`inputs` are uint8 pixels or, with `from_block`, what `hidden_before` gave for that block."""
+        hidden = self.hidden_before(inputs, 0) if from_block is None else inputs.float()
+        pooled = self.backbone.pool(self.backbone.run_blocks(hidden, start=from_block or 0))
+        return functional.normalize(pooled.float(), dim=1) * FEATURE_NORM
+
+
+class Head(nn.Module):
+    def __init__(self, classes: Sequence[str], weight: Tensor, bias: Tensor) -> None:
+        super().__init__()
+        self.classes = list(classes)
+        self.weight = nn.Parameter(weight.float().clone())
+        self.bias = nn.Parameter(bias.float().clone())
+
+    def forward(self, features: Tensor) -> Tensor:
+        # Close logits would tie in bf16.
+        with torch.autocast(features.device.type, enabled=False):
+            return functional.linear(features, self.weight, self.bias)
+
+    @torch.no_grad()
+    def probabilities(self, features: Tensor) -> Tensor:
+        return self(features.to(self.weight.device)).softmax(dim=1).cpu()
+
+
+class Classifier(nn.Module):
+    def __init__(self, encoder: Encoder, head: Head) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.head = head
+
+    def forward(self, inputs: Tensor, from_block: int | None = None) -> Tensor:
+        return self.head(self.encoder(inputs, from_block))

@@ -1,0 +1,55 @@
+"""Find the library that a backbone's name asks for, and load it."""
+
+import hashlib
+
+import torch
+
+from data_prep.errors import UserError
+from trainer.models.backbone import Backbone, Pretrained
+
+
+def backbone_class(name: str) -> type[Backbone]:
+    """Each library takes seconds to import, so only the one that is named is."""
+    family = name.partition(":")[0]
+    if family == "timm":
+        from trainer.models.timm_backbone import TimmBackbone
+
+        return TimmBackbone
+    if family == "open_clip":
+        from trainer.models.open_clip_backbone import OpenClipBackbone
+
+        return OpenClipBackbone
+    try:
+        from trainer.models.transformers_backbone import TransformersBackbone
+    except ModuleNotFoundError as error:
+        raise UserError(
+            f"{name} needs the transformers extra. Run `pip install '.[transformers]'` in fieldtune's checkout, "
+            "or `pip install transformers`."
+        ) from error
+    return TransformersBackbone
+
+
+def load_pretrained(name: str, size: int | None = None) -> Pretrained:
+    loader = backbone_class(name)
+    try:
+        # Unused layers that a checkpoint lacks are drawn at random, and would change the weights' digest.
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(0)
+            pretrained = loader.pretrained(name.partition(":")[2], size)
+    except UserError:
+        raise
+    except Exception as error:  # each library, and the Hub beneath it, raises kinds of its own
+        cause = " ".join(str(error).split())[:300].rstrip(".")
+        raise UserError(
+            f"Cannot load the backbone {name}: {cause}. Check its name{', model.size' if size else ''} and the "
+            "connection to huggingface.co, or download it elsewhere and name it as LIBRARY:local-dir:FOLDER."
+        ) from error
+    pretrained.backbone.eval().requires_grad_(False)
+    return pretrained
+
+
+def weights_digest(backbone: Backbone) -> str:
+    digest = hashlib.sha256()
+    for tensor in backbone.state_dict().values():
+        digest.update(tensor.cpu().contiguous().numpy().data)
+    return digest.hexdigest()[:20]

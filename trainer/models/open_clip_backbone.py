@@ -1,0 +1,81 @@
+"""`open_clip:NAME`, where NAME is `hf-hub:org/name`, `local-dir:folder` or `ARCHITECTURE/TAG`.
+
+BioCLIP (Stevens et al. 2024, arXiv 2311.18803) and BioCLIP 2 (arXiv 2505.23883) come in this format.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import open_clip
+from open_clip.transformer import VisionTransformer
+from torch import Tensor, nn
+
+from data_prep.errors import UserError
+from data_prep.images import Preprocessing
+from trainer.models.backbone import Backbone, Pretrained, TextTower, hub_revision
+
+_TOKEN_TEXT_TOWER = {"context_length": 1, "vocab_size": 1, "width": 8, "heads": 1, "layers": 1}
+"""open_clip builds an image tower only as part of a CLIP, so a restored one gets the smallest text tower to discard."""
+
+
+class OpenClipBackbone(Backbone):
+    @classmethod
+    def pretrained(cls, name: str, size: int | None) -> Pretrained:
+        architecture, tag = _architecture_and_tag(name)
+        quick_gelu = bool(tag and open_clip.get_pretrained_cfg(architecture, tag).get("quick_gelu"))
+        # Without require_pretrained, missing weights give a random model and only a warning.
+        clip = open_clip.create_model(
+            architecture, tag, require_pretrained=True, force_image_size=size, force_quick_gelu=quick_gelu
+        ).eval()
+        published = open_clip.get_model_config(architecture)
+        described = open_clip.get_model_preprocess_cfg(clip)
+        side = described["size"] if isinstance(described["size"], int) else described["size"][0]
+        config = {
+            "embed_dim": published["embed_dim"],
+            "vision_cfg": published["vision_cfg"] | {"image_size": side},
+            "quick_gelu": quick_gelu or published.get("quick_gelu", False),
+        }
+        tokenizer = open_clip.get_tokenizer(architecture)
+        backbone = cls(clip.visual, config)
+        clip.visual = None  # so that the two towers can be moved and freed apart
+        return Pretrained(
+            backbone,
+            Preprocessing(side, tuple(described["mean"]), tuple(described["std"]), described["interpolation"]),
+            hub_revision(name.removeprefix("hf-hub:"), "open_clip_config.json") if name.startswith("hf-hub:") else None,
+            TextTower(lambda texts: clip.encode_text(tokenizer(texts)), clip.logit_scale.exp().item()),
+        )
+
+    @classmethod
+    def build(cls, config: dict[str, Any]) -> Self:
+        """With random weights."""
+        return cls(open_clip.CLIP(**config, text_cfg=_TOKEN_TEXT_TOWER).visual, config)
+
+    @classmethod
+    def restore(cls, config: dict[str, Any], weights: dict[str, Tensor]) -> Self:
+        backbone = cls.build(config)
+        backbone.net.load_state_dict(weights)
+        return backbone
+
+    def stem(self, images: Tensor) -> Tensor:
+        return self.net._embeds(images) if isinstance(self.net, VisionTransformer) else images
+
+    def blocks(self) -> Sequence[nn.Module]:
+        return list(self.net.transformer.resblocks) if isinstance(self.net, VisionTransformer) else [self.net]
+
+    def pool(self, hidden: Tensor) -> Tensor:
+        if not isinstance(self.net, VisionTransformer):
+            return hidden
+        pooled, _ = self.net._pool(hidden)
+        return pooled if self.net.proj is None else pooled @ self.net.proj
+
+
+def _architecture_and_tag(name: str) -> tuple[str, str | None]:
+    if name.startswith(("hf-hub:", "local-dir:")):
+        return name, None
+    architecture, _, tag = name.partition("/")
+    if not tag:
+        raise UserError(
+            f"open_clip:{name} does not say which weights to load. Write open_clip:hf-hub:ORG/NAME, "
+            "open_clip:local-dir:FOLDER or open_clip:ARCHITECTURE/TAG."
+        )
+    return architecture, tag

@@ -1,0 +1,70 @@
+"""The saved model: `model.safetensors` and `model.json`. It loads in a new process with nothing else at hand."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+
+from data_prep.errors import UserError
+from data_prep.images import Preprocessing
+from data_prep.labels import label_key
+from data_prep.storage import atomic, read_versioned_json, write_json
+from data_prep.taxonomy import Taxon
+from trainer.models.classifier import Classifier, Encoder, Head
+from trainer.models.loading import backbone_class
+
+FORMAT_VERSION = 1
+WEIGHTS, DESCRIPTION = "model.safetensors", "model.json"
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    classifier: Classifier
+    backbone_name: str
+    taxonomy: Mapping[str, Taxon]
+    trained_on_crops: bool
+
+
+def save_model(model: SavedModel, folder: Path) -> None:
+    encoder, head = model.classifier.encoder, model.classifier.head
+    tensors = {f"backbone.{name}": tensor for name, tensor in encoder.backbone.weights().items()}
+    tensors |= {f"head.{name}": tensor for name, tensor in head.state_dict().items()}
+    description = {
+        "format_version": FORMAT_VERSION,
+        "classes": head.classes,
+        "taxonomy": {label: model.taxonomy.get(label_key(label), {}) for label in head.classes},
+        "preprocessing": asdict(encoder.preprocessing),
+        "trained_on_crops": model.trained_on_crops,
+        "backbone": {"name": model.backbone_name, "config": encoder.backbone.config},
+    }
+    with atomic(folder) as partial:
+        write_json(partial / DESCRIPTION, description)
+        save_file({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}, partial / WEIGHTS)
+
+
+def load_model(where: Path) -> SavedModel:
+    """`where` is a model's folder, or a run's."""
+    folder = next((folder for folder in (where, where / "model") if (folder / DESCRIPTION).is_file()), None)
+    if folder is None:
+        raise UserError(f"{where} holds no finished model. Give a run's folder, once `fieldtune run` has trained it.")
+    description = read_versioned_json(folder / DESCRIPTION, FORMAT_VERSION)
+    try:
+        tensors = load_file(folder / WEIGHTS)
+        name = description["backbone"]["name"]
+        head = Head(description["classes"], tensors.pop("head.weight"), tensors.pop("head.bias"))
+        weights = {key.removeprefix("backbone."): tensor for key, tensor in tensors.items()}
+        backbone = backbone_class(name).restore(description["backbone"]["config"], weights)
+    except (OSError, SafetensorError, KeyError, RuntimeError) as error:
+        raise UserError(
+            f"The model in {folder} is damaged ({str(error)[:200]}). Copy both of its files again."
+        ) from error
+    stored = description["preprocessing"]
+    preprocessing = Preprocessing(**stored | {"mean": tuple(stored["mean"]), "std": tuple(stored["std"])})
+    return SavedModel(
+        Classifier(Encoder(backbone, preprocessing), head).eval().requires_grad_(False),
+        name,
+        {label_key(label): taxon for label, taxon in description["taxonomy"].items()},
+        description["trained_on_crops"],
+    )

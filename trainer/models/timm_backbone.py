@@ -1,0 +1,83 @@
+"""`timm:NAME`, where NAME is a timm model, `hf-hub:org/name` or `local-dir:folder`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import timm
+import torch
+from timm.models import VisionTransformer, load_model_config_from_hf, parse_model_name
+from torch import Tensor, nn
+
+from data_prep.images import LARGEST_INPUT, Preprocessing
+from data_prep.storage import read_json
+from trainer.models.backbone import Backbone, Pretrained, agree, hub_revision, run_in_turn
+
+
+class TimmBackbone(Backbone):
+    @classmethod
+    def pretrained(cls, name: str, size: int | None) -> Pretrained:
+        net = timm.create_model(name, pretrained=True, num_classes=0).eval()
+        described = net.pretrained_cfg
+        native = described["input_size"][-1]
+        size = size or min(native, LARGEST_INPUT)
+        if size != native and described.get("fixed_input_size"):
+            net = timm.create_model(name, pretrained=True, num_classes=0, img_size=size).eval()
+        arguments = _published_arguments(name) | {"num_classes": 0}
+        if described.get("fixed_input_size"):
+            arguments["img_size"] = size
+        backbone = cls(net, {"architecture": described["architecture"], "arguments": arguments, "staged": True})
+        backbone.config["staged"] = isinstance(net, VisionTransformer) or agree(backbone, net, size)
+        preprocessing = Preprocessing(
+            size, tuple(described["mean"]), tuple(described["std"]), described["interpolation"]
+        )
+        return Pretrained(backbone, preprocessing, hub_revision(described.get("hf_hub_id"), "model.safetensors"))
+
+    @classmethod
+    def restore(cls, config: dict[str, Any], weights: dict[str, Tensor]) -> Self:
+        net = timm.create_model(config["architecture"], **config["arguments"])
+        net.load_state_dict(weights)
+        return cls(net, config)
+
+    def stem(self, images: Tensor) -> Tensor:
+        net = self.net
+        if isinstance(net, VisionTransformer):
+            return net.norm_pre(net.patch_drop(net._pos_embed(net.patch_embed(images))))
+        return run_in_turn(self._parts()[0], images)
+
+    def blocks(self) -> Sequence[nn.Module]:
+        return list(self.net.blocks) if isinstance(self.net, VisionTransformer) else self._parts()[1]
+
+    def pool(self, hidden: Tensor) -> Tensor:
+        net = self.net
+        if not isinstance(net, VisionTransformer):
+            return run_in_turn(self._parts()[2], hidden)
+        tokens = net.norm(hidden)
+        return torch.cat([net.forward_head(tokens), tokens[:, net.num_prefix_tokens :].mean(dim=1)], dim=1)
+
+    def _parts(self) -> tuple[list[nn.Module], list[nn.Module], list[nn.Module]]:
+        """Most timm models run their children in order, and keep their blocks in containers with these names."""
+        children = dict(self.net.named_children())
+        names = ("blocks", "stages", "layers", "layer1", "layer2", "layer3", "layer4", "s1", "s2", "s3", "s4")
+        places = [place for place, name in enumerate(children) if name in names]
+        if not places or not self.config["staged"]:
+            return [], [self.net], []
+        modules = list(children.values())
+        blocks = [block for container in modules[places[0] : places[-1] + 1] for block in _unpacked(container)]
+        return modules[: places[0]], blocks, modules[places[-1] + 1 :]
+
+
+def _unpacked(module: nn.Module) -> list[nn.Module]:
+    if type(module) in (nn.Sequential, nn.ModuleList):
+        return [block for child in module.children() for block in _unpacked(child)]
+    return [module]
+
+
+def _published_arguments(name: str) -> dict[str, Any]:
+    """A published config may change the architecture's depth, width and so on."""
+    place, identifier = parse_model_name(name)
+    if place == "hf-hub":
+        return dict(load_model_config_from_hf(identifier)[2])
+    if place == "local-dir":
+        return dict(read_json(Path(identifier) / "config.json").get("model_args", {}))
+    return {}

@@ -1,0 +1,154 @@
+"""`transformers:NAME`, where NAME is `org/name` on the Hugging Face Hub or `local-dir:folder`."""
+
+import inspect
+import json
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+import transformers
+from safetensors.torch import load
+from torch import Tensor, nn
+
+from data_prep.errors import UserError, name_some
+from data_prep.images import LARGEST_INPUT, Preprocessing
+from trainer.models.backbone import Backbone, Pretrained, TextTower, agree, hub_revision
+
+# It reports, at length, the classifier that we leave out on purpose. Missing weights are checked below.
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
+
+_INTERPOLATIONS: dict[int, Any] = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
+
+
+class TransformersBackbone(Backbone):
+    @classmethod
+    def pretrained(cls, name: str, size: int | None) -> Pretrained:
+        where = name.removeprefix("local-dir:")
+        if where != name and not Path(where).is_dir():
+            raise FileNotFoundError(f"{where} is not a folder")
+        net, loading = transformers.AutoModel.from_pretrained(where, dtype=torch.float32, output_loading_info=True)
+        if missing := sorted(key for key in loading["missing_keys"] if "pooler" not in key and "mask_token" not in key):
+            raise UserError(f"{where} has no weights for {name_some(missing, 3)}. Choose a complete checkpoint.")
+        is_clip = net.config.model_type == "clip"
+        if net.main_input_name != "pixel_values" and not is_clip:
+            raise UserError(
+                f"{where} is a '{net.config.model_type}' model. Choose an image encoder or a CLIP; "
+                "other image-text models load through open_clip:."
+            )
+        preprocessing = _preprocessing(transformers.AutoImageProcessor.from_pretrained(where), size)
+        text = _text_tower(net, where) if is_clip else None
+        if is_clip:
+            net = _image_tower(net)
+        described = json.loads(net.config.to_json_string(use_diff=False))
+        described.pop("_name_or_path", None)
+        backbone = cls(net.eval(), {"class": type(net).__name__, "config": described, "staged": True})
+        backbone.config["staged"] = agree(
+            lambda images: backbone._tokens(backbone.run_blocks(backbone.stem(images))),
+            backbone._native,
+            preprocessing.size,
+        )
+        return Pretrained(
+            backbone, preprocessing, None if Path(where).is_dir() else hub_revision(where, "config.json"), text
+        )
+
+    @classmethod
+    def restore(cls, config: dict[str, Any], weights: dict[str, Tensor]) -> Self:
+        kind = getattr(transformers, config["class"])
+        described = kind.config_class.from_dict(config["config"])
+        net, loading = kind.from_pretrained(None, config=described, state_dict=weights, output_loading_info=True)
+        if loading["missing_keys"]:
+            raise RuntimeError(f"no weights for {name_some(sorted(loading['missing_keys']), 3)}")
+        return cls(net, config)
+
+    def weights(self) -> dict[str, Tensor]:
+        """Under their published names. transformers renames its modules between releases, but always reads those."""
+        with tempfile.TemporaryDirectory() as folder:
+            self.net.save_pretrained(folder)
+            files = sorted(Path(folder).glob("*.safetensors"))
+            return {name: tensor for file in files for name, tensor in load(file.read_bytes()).items()}
+
+    def stem(self, images: Tensor) -> Tensor:
+        if not self.config["staged"]:
+            return images
+        encoder = self._encoder
+        hidden = _at_any_size(encoder.embedder if hasattr(encoder, "embedder") else encoder.embeddings, images)
+        return encoder.pre_layrnorm(hidden) if self._is_clip else hidden
+
+    def blocks(self) -> Sequence[nn.Module]:
+        if not self.config["staged"]:
+            return [self._encoder]
+        return next((list(module) for module in self._encoder.modules() if isinstance(module, nn.ModuleList)), [])
+
+    def run_blocks(self, hidden: Tensor, start: int = 0, stop: int | None = None) -> Tensor:
+        for block in self.blocks()[start:stop]:
+            if not self.config["staged"]:
+                hidden = self._native(hidden)
+            else:
+                hidden = block(hidden, None) if self._is_clip else block(hidden)
+        return hidden
+
+    def pool(self, hidden: Tensor) -> Tensor:
+        tokens = self._tokens(hidden)
+        if self._is_clip:
+            return self.net.visual_projection(self._encoder.post_layernorm(tokens[:, 0]))
+        if tokens.ndim == 4:
+            return tokens.mean(dim=(2, 3))
+        if not hasattr(getattr(self.net, "embeddings", None), "cls_token"):
+            return tokens.mean(dim=1)
+        first_patch = 1 + getattr(self.net.config, "num_register_tokens", 0)
+        return torch.cat([tokens[:, 0], tokens[:, first_patch:].mean(dim=1)], dim=1)
+
+    @property
+    def _is_clip(self) -> bool:
+        return hasattr(self.net, "visual_projection")
+
+    @property
+    def _encoder(self) -> Any:
+        return self.net.vision_model if self._is_clip else self.net
+
+    def _tokens(self, hidden: Tensor) -> Tensor:
+        needs_norm = self.config["staged"] and hidden.ndim == 3 and hasattr(self.net, "layernorm")
+        return self.net.layernorm(hidden) if needs_norm else hidden
+
+    def _native(self, images: Tensor) -> Tensor:
+        return _at_any_size(self._encoder, images).last_hidden_state
+
+
+def _at_any_size(module: nn.Module, images: Tensor) -> Any:
+    parameters = inspect.signature(module.forward).parameters
+    return module(images, interpolate_pos_encoding=True) if "interpolate_pos_encoding" in parameters else module(images)
+
+
+def _preprocessing(processor: Any, size: int | None) -> Preprocessing:
+    described = processor.to_dict()
+    sides = described["crop_size"] if described.get("do_center_crop") else described["size"]
+    normalises = described.get("do_normalize", True)
+    return Preprocessing(
+        size or min(sides.get("height") or sides["shortest_edge"], LARGEST_INPUT),
+        tuple(described["image_mean"]) if normalises else (0.0, 0.0, 0.0),
+        tuple(described["image_std"]) if normalises else (1.0, 1.0, 1.0),
+        _INTERPOLATIONS.get(described.get("resample"), "bicubic"),
+    )
+
+
+def _image_tower(clip: Any) -> Any:
+    described = clip.config.vision_config
+    described.projection_dim = clip.config.projection_dim
+    tower = transformers.CLIPVisionModelWithProjection(described)
+    tower.vision_model.load_state_dict(clip.vision_model.state_dict())
+    tower.visual_projection.load_state_dict(clip.visual_projection.state_dict())
+    return tower
+
+
+def _text_tower(clip: Any, where: str) -> TextTower:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(where)
+    longest = clip.config.text_config.max_position_embeddings
+
+    def embed(texts: list[str]) -> Tensor:
+        tokens = tokenizer(texts, padding=True, truncation=True, max_length=longest, return_tensors="pt")
+        return clip.text_projection(clip.text_model(tokens["input_ids"], tokens["attention_mask"]).pooler_output)
+
+    return TextTower(embed, clip.logit_scale.exp().item())

@@ -1,0 +1,212 @@
+"""The stages in order. Each is skipped if the fingerprint of its inputs is the one that it last finished with.
+
+torch is imported only by the stages that run, so a finished run answers in seconds.
+"""
+
+import uuid
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from data_prep.errors import UserError
+from data_prep.progress import log
+from data_prep.sharding import write_shards
+from data_prep.shards import SPLIT, Shards
+from data_prep.storage import file_digest, fingerprint, read_versioned_json, remove, write_json
+from data_prep.taxonomy import read_taxonomy
+from trainer.defaults import resolve
+from trainer.evaluation import scores
+from trainer.evaluation.tables import read_predictions
+from trainer.preparation import plan_data, preparation_workers, warn_of_uncovered
+from trainer.recipe import Recipe
+from trainer.reporting.caveats import caveats
+from trainer.reporting.tracking import Tracker
+from trainer.run_folder import FORMAT_VERSION, Provenance, RunFolder
+
+if TYPE_CHECKING:
+    from trainer.models.backbone import Pretrained
+
+
+class Pipeline:
+    """Use it inside `RunFolder.claimed`, and close it."""
+
+    def __init__(self, recipe: Recipe, run: RunFolder) -> None:
+        self.run = run
+        self.did_work = False
+        self._stored = run.stored()
+        self._taxonomy = read_taxonomy(recipe.data.taxonomy) if recipe.data.taxonomy else {}
+        self._plan = plan_data(recipe, run)
+        self._recipe, defaults = resolve(recipe, self._stored)
+        self._training_id = self._fingerprint_training()
+        shards = str(recipe.data.store / self._plan.fingerprint) if recipe.data.store else run.data.name
+        self._shards_folder = run.root / shards
+
+        self._provenance = Provenance(self._plan.fingerprint, shards, defaults, self._training_id)
+        if self._stored and not self._changed:
+            # The same training goes on, under the backbone, versions and W&B run that it began with.
+            wandb_id = self._stored[1].wandb_id if self._stored[0].wandb == recipe.wandb else None
+            self._provenance = replace(self._stored[1], shards=shards, defaults=defaults, wandb_id=wandb_id)
+        self._tracker: Tracker | None = None
+
+    def close(self) -> None:
+        if self._tracker:
+            self._tracker.finish()
+
+    def prepare(self) -> Shards:
+        stored = self.run.stored()
+        has_data = Shards.holds(self._shards_folder, self._plan.fingerprint)
+        if has_data and stored and stored[1].data_fingerprint == self._plan.fingerprint:
+            return Shards(self._shards_folder)
+        self._make_way()
+        self.did_work = True
+        shards = write_shards(
+            self._plan.corpus, self._plan.split, self._shards_folder, preparation_workers(self._recipe)
+        )
+        self._record()
+        sizes = ", ".join(f"{len(shards.samples(split))} {split}" for split in ("train", "val", "test"))
+        log.info("Prepared %s samples in %s.", sizes, shards.folder)
+        warn_of_uncovered(shards.manifest["uncovered"])
+        if shards.manifest["skipped"]:
+            log.warning(
+                "%d images were skipped; %s says why.", shards.manifest["skipped"], shards.folder / "skipped.csv"
+            )
+        return shards
+
+    def train(self) -> None:
+        if self._is_trained:
+            self.prepare()
+            return
+        self._refuse_to_abandon_checkpoint()
+        # Before anything is moved or written, so that a mistyped name costs nothing.
+        pretrained = self._load_backbone()
+        self._make_way()
+        shards = self.prepare()
+        self.did_work = True
+        from trainer.training.stage import TrainingStage
+
+        self.run.begin_training()
+        stage = TrainingStage(self._recipe, pretrained, shards, self._taxonomy, self.run)
+        outcome = stage.run(self._open_tracker(history=[]).log)
+        write_json(self.run.training, {"format_version": FORMAT_VERSION} | outcome)
+        remove(self.run.activations)
+        log.info("Shipped the '%s' candidate to %s.", outcome["selected"], self.run.model)
+
+    def evaluate(self) -> dict[str, Any]:
+        run, recipe = self.run, self._recipe
+        if not self._is_trained:
+            cause = f"{self._changed} since the model was trained" if run.model.exists() else "There is no model yet"
+            raise UserError(f"{cause} in {run.root}. Use `fieldtune run`, which trains first.")
+        shards = self.prepare()
+        if not run.is_done("predict", self._training_id, run.table("baseline"), run.table("tuned")):
+            from trainer.deploy.testing import write_test_predictions
+            from trainer.machine import Machine
+
+            remove(run.results)
+            write_test_predictions(run, shards, Machine.detect(recipe.machine))
+            run.mark_done("predict", self._training_id)
+
+        report_id = fingerprint(self._training_id, recipe.model_dump(include={"name", "evaluate", "wandb"}))
+        if run.is_done("report", report_id, run.results, run.report):
+            self._record()
+            return read_versioned_json(run.results, scores.FORMAT_VERSION)
+        self.did_work = True
+        results = self._report(shards)
+        run.mark_done("report", report_id)
+        return results
+
+    def _report(self, shards: Shards) -> dict[str, Any]:
+        from trainer.reporting.report import write_report
+
+        run, recipe = self.run, self._recipe
+        training = read_versioned_json(run.training, FORMAT_VERSION)
+        history = training.pop("history")
+        tuned, baseline = read_predictions(run.table("tuned")), read_predictions(run.table("baseline"))
+        results = scores.score_tables(tuned, baseline, **recipe.evaluate.model_dump())
+        results |= {key: value for key, value in training.items() if key != "format_version"}
+        results |= {"name": recipe.name, "split_by": recipe.data.split.by}
+        results["caveats"] = caveats(recipe, shards.manifest, results)
+        write_json(run.results, results)
+        write_report(run.report, recipe, results, history, tuned, shards)
+        self._open_tracker(history).summarise(results)
+        return results
+
+    @property
+    def _is_trained(self) -> bool:
+        stored = self.run.stored()
+        return (
+            stored is not None
+            and stored[1].training_fingerprint == self._training_id
+            and self.run.has_finished_training
+        )
+
+    @cached_property
+    def _changed(self) -> str | None:
+        """What makes this training differ from the one that the folder holds."""
+        if not self._stored or self._stored[1].training_fingerprint == self._training_id:
+            return None
+        before, after = self._stored[0].training_keys(), self._recipe.training_keys()
+        changes = [f"{key} ({before[key]} to {after[key]})" for key in after if before[key] != after[key]]
+        if self._stored[1].data_fingerprint != self._plan.fingerprint:
+            changes.insert(0, "the data or its split")
+        return f"Something changed: {', '.join(changes) or 'the taxonomy, or the model in train.init_from'}"
+
+    def _fingerprint_training(self) -> str:
+        keys = self._recipe.training_keys()
+        if where := self._recipe.train.init_from:
+            weights = next(
+                (file for folder in (where, where / "model") if (file := folder / "model.safetensors").exists()), None
+            )
+            if weights is None:
+                raise UserError(f"train.init_from: {where} holds no finished model. Give an earlier run's folder.")
+            if weights.parent == self.run.model:
+                raise UserError("train.init_from is this run itself. Give the new run its own name or --out.")
+            keys["train.init_from"] = file_digest(weights)
+        return fingerprint(self._plan.fingerprint, self._taxonomy, keys)
+
+    def _refuse_to_abandon_checkpoint(self) -> None:
+        unfinished = [path for path in self.run.checkpoints if path.exists() and not self.run.model.exists()]
+        if self._changed and unfinished:
+            raise UserError(
+                f"{self._changed}; but {self.run.root} holds unfinished training. Undo the change to resume it, "
+                f"use another --out, or delete {' and '.join(path.name for path in unfinished)} to start again."
+            )
+
+    def _make_way(self) -> None:
+        self._refuse_to_abandon_checkpoint()
+        if self.run.model.exists() and not self._is_trained:
+            split = self.run.root / (self._stored[1].shards if self._stored else self._provenance.shards) / SPLIT
+            if self._changed or not self._stored or self.run.training.exists():
+                self.run.set_aside(self._changed or "Part of the finished run is missing", split)
+
+    def _load_backbone(self) -> "Pretrained":
+        from trainer.models.loading import load_pretrained, weights_digest
+        from trainer.models.tuning import frozen_blocks
+
+        model = self._recipe.model
+        log.info("Loading %s (tune: %s).", model.backbone, model.tune)
+        pretrained = load_pretrained(model.backbone, model.size)
+        frozen_blocks(pretrained.backbone, model)  # raises if it cannot be tuned this way
+        digest = weights_digest(pretrained.backbone)
+        if self._provenance.backbone_digest not in (None, digest) and self.run.checkpoints[0].exists():
+            raise UserError(
+                f"The weights of {model.backbone} are not those that this run's checkpoint was trained from "
+                f"(revision {self._provenance.backbone_revision}). Restore them, or start again with another --out."
+            )
+        self._provenance = replace(self._provenance, backbone_revision=pretrained.revision, backbone_digest=digest)
+        return pretrained
+
+    def _open_tracker(self, history: list[dict[str, float]]) -> Tracker:
+        """A W&B run that is new is given the curves so far."""
+        if self._tracker is None:
+            is_new = self._provenance.wandb_id is None
+            wandb_id = self._provenance.wandb_id or uuid.uuid4().hex[:12]
+            self._provenance = replace(self._provenance, wandb_id=wandb_id)
+            self._record()
+            self._tracker = Tracker(self._recipe, wandb_id, self.run.root)
+            for point in history if is_new else []:
+                self._tracker.log(point)
+        return self._tracker
+
+    def _record(self) -> None:
+        if self.run.stored() != (self._recipe, self._provenance):
+            self.run.store(self._recipe, self._provenance)

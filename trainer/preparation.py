@@ -1,0 +1,61 @@
+"""From a recipe's `data` section to a corpus and its split."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from data_prep.cores import usable_cores
+from data_prep.corpus import Corpus, load_corpus
+from data_prep.errors import name_some
+from data_prep.progress import log
+from data_prep.sharding import data_fingerprint
+from data_prep.shards import SPLIT
+from data_prep.sources import Source
+from data_prep.splits import Split, SplitPlan, read_split, split_records
+from data_prep.synthetic import draw_corpus
+from trainer.recipe import SYNTHETIC_SOURCES, Recipe, SourceSection
+from trainer.run_folder import RunFolder
+
+
+@dataclass(frozen=True)
+class DataPlan:
+    corpus: Corpus
+    split: Split
+    fingerprint: str
+
+
+def plan_data(recipe: Recipe, run: RunFolder, scratch: RunFolder | None = None) -> DataPlan:
+    """Read, check and split the sources. What this writes goes to `scratch` if one is given."""
+    home = scratch or run
+    if recipe.is_synthetic and not home.synthetic.exists():
+        draw_corpus(home.synthetic)
+    field, clean = (
+        [_source(item, home.synthetic) for item in items] for items in (recipe.data.field, recipe.data.clean)
+    )
+    corpus = load_corpus(field, clean, home.digests, preparation_workers(recipe))
+    settings = recipe.data.split.model_dump(exclude={"earlier"})
+    split = split_records(corpus.records, SplitPlan(**settings, earlier=_earlier_split(recipe, run)))
+    return DataPlan(corpus, split, data_fingerprint(corpus, split))
+
+
+def preparation_workers(recipe: Recipe) -> int:
+    return usable_cores() if recipe.machine.workers is None else max(recipe.machine.workers, 1)
+
+
+def warn_of_uncovered(uncovered: dict[str, list[str]]) -> None:
+    for split, classes in uncovered.items():
+        if classes:
+            log.warning("The %s split has no field image of %s: too few sites have any.", split, name_some(classes, 20))
+
+
+def _source(section: SourceSection, synthetic: Path) -> Source:
+    drawn = SYNTHETIC_SOURCES.get(str(section.path))
+    return Source(**section.model_dump() | {"path": synthetic / drawn if drawn else section.path})
+
+
+def _earlier_split(recipe: Recipe, run: RunFolder) -> dict[str, str]:
+    """A run keeps its sites where they are while `data.split` stays the same, so new data never moves a test site."""
+    earlier = {}
+    if (stored := run.stored()) and stored[0].data.split == recipe.data.split:
+        own = run.root / stored[1].shards / SPLIT
+        earlier = read_split(own) if own.exists() else {}
+    return earlier | (read_split(recipe.data.split.earlier) if recipe.data.split.earlier else {})

@@ -1,0 +1,196 @@
+"""The one typed recipe. Validating it has no side effects. docs/recipes.md describes each key."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from data_prep.errors import did_you_mean
+
+BACKBONE_FAMILIES = ("open_clip", "timm", "transformers")
+SYNTHETIC_SOURCES = {"synthetic:field": "field/labels.json", "synthetic:clean": "clean"}
+"""Source paths that stand for the demo's corpus, and where in it they lead."""
+
+Share = Annotated[float, Field(gt=0, lt=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Tune = Literal["probe", "lora", "last-blocks", "full"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False, str_strip_whitespace=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys_only(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        for key in given:
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key '{key}'. {did_you_mean(str(key), cls.model_fields)}")
+        return {key: value for key, value in given.items() if value is not None}
+
+
+class SourceSection(Section):
+    path: Path
+    format: str | None = None
+    images: Path | None = None
+    detections: Path | None = None
+    detection_threshold: Annotated[float, Field(ge=0, le=1)] | None = None
+    site_pattern: str | None = None
+
+    @field_validator("site_pattern")
+    @classmethod
+    def _has_one_site(cls, pattern: str) -> str:
+        if pattern.count("{site}") != 1:
+            raise ValueError("it needs {site} exactly once, as in '*/{site}/*'")
+        return pattern
+
+
+class SplitSection(Section):
+    seed: Seed = 0
+    val: Share = 0.15
+    test: Share = 0.25
+    by: Literal["site", "random"] = "site"
+    val_sites: tuple[str, ...] = ()
+    test_sites: tuple[str, ...] = ()
+    earlier: Path | None = None
+
+    @model_validator(mode="after")
+    def _is_possible(self) -> Self:
+        if self.val + self.test >= 1:
+            raise ValueError("val and test leave nothing to train on. Make them add up to less than 1")
+        if self.by == "random" and (self.val_sites or self.test_sites or self.earlier):
+            raise ValueError("a random split ignores sites. Remove `by: random`, or val_sites, test_sites and earlier")
+        return self
+
+
+class DataSection(Section):
+    field: tuple[SourceSection, ...]
+    clean: tuple[SourceSection, ...] = ()
+    taxonomy: Path | None = None
+    store: Path | None = None
+    split: SplitSection = SplitSection()
+
+    @field_validator("field", "clean", mode="before")
+    @classmethod
+    def _as_list_of_sources(cls, given: Any) -> Any:
+        sources = given if isinstance(given, list | tuple) else [given]
+        return [{"path": source} if isinstance(source, str | Path) else source for source in sources]
+
+    @model_validator(mode="after")
+    def _has_field_data(self) -> Self:
+        if not self.field:
+            raise ValueError("`field` is empty. List at least one source, such as {path: labels.json, images: images}")
+        return self
+
+
+class ModelSection(Section):
+    backbone: str
+    tune: Tune | None = None
+    blocks: PositiveInt | None = None
+    lora_rank: PositiveInt = 8
+    size: Annotated[int, Field(ge=16, le=1024)] | None = None
+
+    @field_validator("backbone")
+    @classmethod
+    def _names_its_library(cls, backbone: str) -> str:
+        family, _, name = backbone.partition(":")
+        if family not in BACKBONE_FAMILIES or not name:
+            raise ValueError(
+                f"'{backbone}' must start with open_clip:, timm: or transformers:, as in timm:resnet18.a1_in1k"
+            )
+        return backbone
+
+
+class TrainSection(Section):
+    labels: Literal["all", "clean"] = "all"
+    seed: Seed = 0
+    epochs: PositiveInt | None = None
+    max_steps: PositiveInt | None = None
+    batch_size: PositiveInt | None = None
+    lr: Annotated[float, Field(gt=0)] | None = None
+    weight_decay: Annotated[float, Field(ge=0)] = 0.05
+    warmup: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    augment: Literal["field", "framing", "none"] = "field"
+    views: NonNegativeInt | None = None
+    init_from: Path | None = None
+    checkpoint_every_steps: PositiveInt | None = None
+
+
+class EvaluateSection(Section):
+    min_images: PositiveInt = 10
+    min_sites: PositiveInt = 3
+
+
+class WandbSection(Section):
+    project: str = "fieldtune"
+    entity: str | None = None
+    group: str | None = None
+    mode: Literal["auto", "online", "offline", "disabled"] = "auto"
+
+
+class MachineSection(Section):
+    """Whatever may change when a run resumes. None of it makes a stage run again."""
+
+    accelerator: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    workers: NonNegativeInt | None = None
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    micro_batch: PositiveInt | None = None
+    cache: Path | None = None
+
+
+class Recipe(Section):
+    name: str
+    data: DataSection
+    model: ModelSection
+    train: TrainSection = TrainSection()
+    evaluate: EvaluateSection = EvaluateSection()
+    wandb: WandbSection = WandbSection()
+    machine: MachineSection = MachineSection()
+
+    @field_validator("name")
+    @classmethod
+    def _can_name_a_folder(cls, name: str) -> str:
+        if not name.strip(".") or any(character in name for character in '/\\:*?"<>|'):
+            raise ValueError(f"'{name}' cannot name the run's folder. Use letters, digits, spaces, dots and dashes")
+        return name
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.train.labels == "clean" and not self.data.clean:
+            raise ValueError("`train.labels: clean` needs clean photos. Add data.clean, or use `all`")
+        if self.train.views and self.model.tune == "full":
+            raise ValueError("train.views caches frozen layers, and `tune: full` has none. Remove train.views")
+        return self
+
+    @property
+    def is_synthetic(self) -> bool:
+        return any(str(source.path) in SYNTHETIC_SOURCES for source in (*self.data.field, *self.data.clean))
+
+    def training_keys(self) -> dict[str, Any]:
+        """The keys that decide the weights, as `section.key`."""
+        sections = self.model_dump(mode="json", include={"model", "train"})
+        keys = {f"{name}.{key}": value for name, section in sections.items() for key, value in section.items()}
+        del keys["train.checkpoint_every_steps"]
+        return keys
+
+    def given_training_keys(self) -> list[str]:
+        given = {f"model.{key}" for key in self.model.model_fields_set}
+        given |= {f"train.{key}" for key in self.train.model_fields_set}
+        return sorted(given & self.training_keys().keys())
+
+    def with_keys(self, keys: Mapping[str, Any]) -> "Recipe":
+        content = self.model_dump()
+        for dotted, value in keys.items():
+            section, key = dotted.split(".")
+            content[section][key] = value
+        return Recipe.model_validate(content)

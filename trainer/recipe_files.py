@@ -1,0 +1,161 @@
+"""Load a recipe from a file, a built-in name or a run's folder, and apply overrides to it."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from data_prep.errors import UserError, did_you_mean
+from data_prep.storage import check_format_version, read_text
+from trainer.builtin import builtin_recipes
+from trainer.recipe import SYNTHETIC_SOURCES, Recipe
+
+RECIPE_FILE = "recipe.yaml"
+FORMAT_VERSION = 1
+_PATH_KEYS = {"path", "images", "detections", "taxonomy", "store", "earlier", "init_from", "cache", "field", "clean"}
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Leaves values as text for the recipe's types to read. YAML would take site 010 for 8, and site NO for false."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = []
+        for key, _ in node.value:
+            if key.value in seen:
+                raise yaml.MarkedYAMLError(problem=f"the key '{key.value}' appears twice", problem_mark=key.start_mark)
+            seen.append(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def load_recipe(where: str | Path, overrides: Mapping[str, Any] | None = None) -> tuple[Recipe, Path | None]:
+    """The recipe, with absolute paths; and the run's folder, if that is what `where` is."""
+    path, base = _locate(str(where))
+    content = parse_yaml(read_text(path), str(path))
+    if not isinstance(content, dict):
+        raise UserError(f"{path} is not a recipe. It needs name, data and model; `fieldtune recipes demo` shows one.")
+    run_folder = None
+    if "provenance" in content:
+        content, run_folder = _as_first_given(path), base
+    content = _anchored(content, base)
+    for dotted, value in (overrides or {}).items():
+        _override(content, dotted, value)
+    # The file's paths are absolute by now, so this reaches only those of the overrides.
+    return validate(_anchored(content, Path.cwd()), str(where)), run_folder
+
+
+def read_stored(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A run's recipe.yaml: the recipe's own keys, and the provenance."""
+    text = read_text(path)
+    parse_yaml(text, str(path))  # for its error messages; we wrote this file, so YAML's own types are right
+    content = yaml.safe_load(text)
+    version = content.pop("format_version", None) if isinstance(content, dict) else None
+    check_format_version(path, version, FORMAT_VERSION)
+    return content, content.pop("provenance")
+
+
+def parse_assignments(assignments: list[str]) -> dict[str, Any]:
+    overrides = {}
+    for assignment in assignments:
+        dotted, equals, text = assignment.partition("=")
+        if not equals or not dotted.strip():
+            raise UserError(f"--set {assignment} is not an assignment. Write it like --set train.epochs=3.")
+        overrides[dotted.strip()] = parse_yaml(text, f"--set {dotted}")
+    return overrides
+
+
+def parse_yaml(text: str, origin: str) -> Any:
+    try:
+        return yaml.load(text, _TextLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f", line {mark.line + 1}" if mark else ""
+        raise UserError(
+            f"{origin}{place} is not valid YAML: {getattr(error, 'problem', error)}. "
+            "Indent with spaces, and put single quotes around values that hold punctuation."
+        ) from error
+
+
+def validate(content: Any, origin: str) -> Recipe:
+    try:
+        return Recipe.model_validate(content)
+    except ValidationError as error:
+        problems = "".join(f"\n  {_describe(problem)}" for problem in error.errors())
+        raise UserError(f"The recipe {origin} needs correcting:{problems}") from error
+
+
+def local_path(text: str | Path, base: Path) -> Path:
+    if "://" in str(text):
+        raise UserError(f"{text} is a URL, and only local paths are supported. Copy or mount it, and give that path.")
+    return Path(os.path.normpath(base / Path(text).expanduser()))
+
+
+def _locate(where: str) -> tuple[Path, Path]:
+    """The file, and the folder that its relative paths start from."""
+    path = local_path(where, Path.cwd())
+    for candidate in (path, path / RECIPE_FILE):
+        if candidate.is_file():
+            return candidate, candidate.parent
+    builtins = builtin_recipes()
+    if where in builtins:
+        return builtins[where], Path.cwd()
+    raise UserError(
+        f"'{where}' is not a recipe file, a run's folder or a built-in recipe. {did_you_mean(where, builtins)}"
+    )
+
+
+def _as_first_given(path: Path) -> dict[str, Any]:
+    """Without the defaults that were filled in, so that an override of `tune`, say, brings its own."""
+    content, provenance = read_stored(path)
+    for dotted, value in provenance["defaults"].items():
+        section, key = dotted.split(".")
+        if content[section].get(key) == value:
+            content[section].pop(key, None)
+    return content
+
+
+def _override(content: dict[str, Any], dotted: str, value: Any) -> None:
+    node: Any = content
+    *parents, last = dotted.split(".")
+    try:
+        for part in parents:
+            if isinstance(node, dict) and node.get(part) is None:
+                node[part] = {}
+            node = node[int(part) if isinstance(node, list) else part]
+        node[int(last) if isinstance(node, list) else last] = value
+    except (IndexError, TypeError, ValueError) as error:
+        raise UserError(
+            f"--set {dotted} leads nowhere in the recipe. Items of a list go by number, as in data.field.0.path."
+        ) from error
+
+
+def _anchored(node: Any, base: Path, key: str = "", depth: int = 0) -> Any:
+    if depth > 4:  # deeper than any key; validation says what is wrong
+        return node
+    if isinstance(node, Mapping):
+        return {name: _anchored(value, base, name, depth + 1) for name, value in node.items()}
+    if isinstance(node, list | tuple):
+        return [_anchored(item, base, key, depth + 1) for item in node]
+    if key in _PATH_KEYS and isinstance(node, str | Path) and node not in SYNTHETIC_SOURCES:
+        return str(local_path(str(node).replace("\\", "/"), base))
+    if key == "backbone" and isinstance(node, str):
+        head, marker, folder = node.partition("local-dir:")
+        return f"{head}{marker}{local_path(folder, base)}" if marker else node
+    return node
+
+
+def _describe(problem: Mapping[str, Any]) -> str:
+    key = ".".join(map(str, problem["loc"])) or "top level"
+    if problem["type"] == "missing":
+        return f"{key}: this key is required."
+    if problem["type"] == "value_error":
+        return f"{key}: {str(problem['ctx']['error']).rstrip('.')}" + ("" if problem["msg"].endswith("?") else ".")
+    expected = {"model_type": "it should hold keys and values", "tuple_type": "it should be a list, as in [a, b]"}
+    return f"{key}: {expected.get(problem['type'], problem['msg'])}, not {problem['input']!r:.80}."

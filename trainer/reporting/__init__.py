@@ -1,0 +1,1 @@
+"""Results for people: the terminal, the HTML report and W&B."""

@@ -1,0 +1,37 @@
+"""What a reader must know before believing a run's figures."""
+
+from typing import Any
+
+from data_prep.errors import name_some
+from trainer.recipe import Recipe
+
+_FEW_SITES = 10
+
+
+def caveats(recipe: Recipe, manifest: dict[str, Any], results: dict[str, Any]) -> list[str]:
+    notes = []
+    if recipe.is_synthetic:
+        notes.append("The images are synthetic. This run shows that the tools work; its accuracy means nothing.")
+    if recipe.data.split.by == "random":
+        notes.append(
+            "The split is random, not by site. The test frames share cameras with the training frames, "
+            "so these figures overstate accuracy at a new site."
+        )
+    elif (sites := results["counts"]["field_sites"]) < _FEW_SITES:
+        notes.append(f"With only {sites} test site(s), the intervals are likely to be too narrow.")
+    if results["baseline_kind"] == "field-probe":
+        notes.append(
+            "With neither clean photos nor a text tower, the baseline is a probe that has seen the field labels. "
+            "The gain is only what tuning adds to that."
+        )
+    if results["baseline_kind"] == "zero-shot" and recipe.data.clean:
+        notes.append(
+            "Clean photos from iNaturalist may be in the backbone's pretraining data, as they are for BioCLIP. "
+            "That widens the gap."
+        )
+    for split, classes in manifest["uncovered"].items():
+        if classes:
+            notes.append(f"The {split} split has no field image of {name_some(classes, 20)}.")
+    if manifest["skipped"]:
+        notes.append(f"{manifest['skipped']} listed images were not used; skipped.csv, beside the shards, says why.")
+    return notes

@@ -1,0 +1,84 @@
+"""`report.html`: one page that needs no other file and no network."""
+
+import base64
+import io
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
+
+from data_prep.images import Preprocessing, model_view
+from data_prep.shards import Shards
+from data_prep.storage import write_text
+from trainer.evaluation.tables import has_one_label
+from trainer.recipe import Recipe
+from trainer.reporting import plots, text
+
+_MISTAKES = 18
+_CLASSES_IN_MATRIX = 25
+_OTHER = "(other)"
+_THUMBNAIL = Preprocessing(size=192, mean=(), std=())
+
+
+def write_report(
+    target: Path,
+    recipe: Recipe,
+    results: dict[str, Any],
+    history: list[dict[str, float]],
+    tuned: pd.DataFrame,
+    shards: Shards,
+) -> None:
+    pages = Environment(loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined)
+    pages.filters.update(percent=text.percent, bounds=text.bounds, data_uri=_data_uri)
+    frames = tuned[(tuned["domain"] == "field") & has_one_label(tuned["label"])]
+    page = pages.get_template("report.html.jinja").render(
+        recipe=recipe,
+        results=results,
+        text=text,
+        gap_plot=plots.gap_plot(results),
+        curves_plot=plots.curves_plot(history),
+        confusion=_confusion(frames),
+        mistakes=_mistakes(frames, shards),
+        splits=_splits(shards),
+    )
+    write_text(target, page)
+
+
+def _confusion(frames: pd.DataFrame) -> dict[str, Any]:
+    """The commonest classes by name, so that the matrix stays legible, and every other answer in one column."""
+    labels = sorted(frames["label"].value_counts().index[:_CLASSES_IN_MATRIX])
+    shown = frames[frames["label"].isin(labels)]
+    extra = [name for name in shown["prediction"].value_counts().index if name not in labels][:3]
+    answers = shown["prediction"].where(shown["prediction"].isin(labels + extra), _OTHER)
+    columns = labels + extra + [_OTHER] * bool((answers == _OTHER).any())
+    counts = pd.crosstab(shown["label"], answers).reindex(index=labels, columns=columns, fill_value=0)
+    return {"columns": columns, "rows": dict(zip(labels, counts.to_numpy().tolist(), strict=True))}
+
+
+def _mistakes(frames: pd.DataFrame, shards: Shards) -> list[dict[str, Any]]:
+    wrong = frames[frames["prediction"] != frames["label"]].astype({"confidence": float})
+    samples = shards.samples("test").query("box_number == 0")
+    worst = wrong.nlargest(_MISTAKES, "confidence")[["source", "file", "prediction", "confidence"]].merge(samples)
+    crops = shards.crops(worst)
+    mistakes = worst.to_dict("records")
+    for position, mistake in enumerate(mistakes):
+        picture = io.BytesIO()
+        Image.fromarray(model_view(crops[position], _THUMBNAIL)).save(picture, "JPEG", quality=85)
+        mistake["picture"] = picture.getvalue()
+    return mistakes
+
+
+def _splits(shards: Shards) -> dict[str, dict[str, int]]:
+    counts = {}
+    for split in ("train", "val", "test"):
+        images = shards.samples(split).query("box_number == 0")
+        frames = images[images["domain"] == "field"]
+        sites = len(set(frames["site"]) - {""})
+        counts[split] = {"sites": sites, "frames": len(frames), "photos": len(images) - len(frames)}
+    return counts
+
+
+def _data_uri(content: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

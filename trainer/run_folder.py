@@ -1,0 +1,144 @@
+"""A run's folder: where each thing is, which stages are up to date, and how a finished model is kept safe."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from data_prep.errors import UserError
+from data_prep.progress import log
+from data_prep.storage import read_versioned_json, remove_partials, write_json, write_text
+from trainer import recipe_files
+from trainer.recipe import Recipe
+
+FORMAT_VERSION = 1
+_LIBRARIES = ("fieldtune", "torch", "lightning", "timm", "open_clip_torch", "transformers", "albumentations", "pillow")
+
+
+@dataclass(frozen=True)
+class Provenance:
+    data_fingerprint: str
+    shards: str
+    """Relative to the run's folder, or absolute in a store."""
+    defaults: dict[str, Any] = field(default_factory=dict)
+    """The keys of `model` and `train` that the recipe left out, and what they came to."""
+    training_fingerprint: str | None = None
+    backbone_revision: str | None = None
+    backbone_digest: str | None = None
+    wandb_id: str | None = None
+    versions: dict[str, str] = field(default_factory=lambda: _versions())
+
+
+class RunFolder:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.recipe = root / recipe_files.RECIPE_FILE
+        self.data = root / "data"
+        self.synthetic = root / "synthetic"
+        self.digests = root / "cache" / "digests.parquet"
+        self.activations = root / "cache" / "activations"
+        self.checkpoints = (root / "last.ckpt", root / "before-last.ckpt")
+        self.baseline = root / "baseline"
+        self.model = root / "model"
+        self.training = root / "training.json"
+        self.predictions = root / "predictions"
+        self.results = root / "results.json"
+        self.report = root / "report.html"
+        self._stages = root / "stages.json"
+        self._products = (self.model, self.baseline, self.training, self.predictions, self.results, self.report)
+
+    def table(self, model: str) -> Path:
+        return self.predictions / f"{model}.csv"
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Become the folder's only writer. The system drops the lock if the process dies."""
+        self._refuse_if_not_ours()
+        self.root.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.root / ".lock")
+        try:
+            lock.acquire(timeout=0)
+        except Timeout as error:
+            raise UserError(f"Another process is working in {self.root}. Wait for it, or use another --out.") from error
+        try:
+            if not self._stages.exists():
+                write_json(self._stages, {"format_version": FORMAT_VERSION})
+            remove_partials(self.root)
+            yield
+        finally:
+            lock.release()
+
+    @property
+    def has_finished_training(self) -> bool:
+        return all(path.exists() for path in (self.baseline, self.model, self.training))
+
+    def begin_training(self) -> None:
+        """training.json is written last, so none may be left from before; nor may the stages that followed it."""
+        self.training.unlink(missing_ok=True)
+        write_json(self._stages, {"format_version": FORMAT_VERSION})
+
+    def is_done(self, stage: str, fingerprint: str, *outputs: Path) -> bool:
+        return self._done().get(stage) == fingerprint and all(output.exists() for output in outputs)
+
+    def mark_done(self, stage: str, fingerprint: str) -> None:
+        write_json(self._stages, self._done() | {stage: fingerprint})
+
+    def stored(self) -> tuple[Recipe, Provenance] | None:
+        if not (self.recipe.exists() and self._is_ours):
+            return None
+        content, provenance = recipe_files.read_stored(self.recipe)
+        return recipe_files.validate(content, str(self.recipe)), Provenance(**provenance)
+
+    def store(self, recipe: Recipe, provenance: Provenance) -> None:
+        content = {"format_version": recipe_files.FORMAT_VERSION} | recipe.model_dump(mode="json")
+        text = yaml.safe_dump(content | {"provenance": asdict(provenance)}, sort_keys=False, allow_unicode=True)
+        write_text(self.recipe, "# Written by fieldtune. `fieldtune run THIS_FOLDER` carries on from here.\n" + text)
+
+    def set_aside(self, why: str, split: Path) -> None:
+        """Move a finished model, and all that describes it, to the next free `previous/<number>/`."""
+        previous = self.root / "previous"
+        taken = [int(folder.name) for folder in previous.glob("*") if folder.name.isdecimal()]
+        target = previous / str(max(taken, default=0) + 1)
+        target.mkdir(parents=True)
+        for copied in (self.recipe, split):
+            if copied.exists():
+                (target / copied.name).write_bytes(copied.read_bytes())
+        # The model goes last: until it has, a restart still sees a finished run to set aside.
+        for path in (*self.checkpoints, *reversed(self._products)):
+            if path.exists():
+                path.replace(target / path.name)
+        log.warning("%s. The earlier model and its results are kept in %s.", why, target)
+
+    @property
+    def _is_ours(self) -> bool:
+        return self._stages.exists()
+
+    def _done(self) -> dict[str, Any]:
+        return read_versioned_json(self._stages, FORMAT_VERSION) if self._is_ours else {}
+
+    def _refuse_if_not_ours(self) -> None:
+        if self.root.is_file():
+            raise UserError(f"{self.root} is a file. Give --out a folder.")
+        if self._is_ours:
+            return
+        for path in (self.recipe, self.data, self.synthetic, self.activations, *self.checkpoints, *self._products):
+            if path.exists():
+                raise UserError(
+                    f"{self.root} is not a fieldtune run (it has no stages.json), and a run would replace its "
+                    f"{path.name}. Give --out a new or empty folder."
+                )
+
+
+def _versions() -> dict[str, str]:
+    versions = {}
+    for name in _LIBRARIES:
+        try:
+            versions[name] = metadata.version(name)
+        except metadata.PackageNotFoundError:
+            continue
+    return versions

@@ -1,0 +1,23 @@
+"""Stopping on request, in a state that the same command resumes from."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+
+class Stopped(KeyboardInterrupt):
+    """The run was asked to stop, and can be resumed. Like Ctrl-C, it passes through `except Exception`."""
+
+
+@contextmanager
+def on_stop_signal(action: Callable[[], None]) -> Iterator[None]:
+    """Within the block, SIGTERM and Ctrl-C call `action`."""
+    is_main = threading.current_thread() is threading.main_thread()  # no other thread may set handlers
+    signals = (signal.SIGTERM, signal.SIGINT) if is_main else ()
+    earlier = {number: signal.signal(number, lambda *_: action()) for number in signals}
+    try:
+        yield
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)

@@ -1,0 +1,1 @@
+"""Training: what is learned from, in which order, and which candidate ships."""

@@ -1,0 +1,190 @@
+"""What the model is given for a sample: its pixels, or the frozen blocks' cached output for them."""
+
+import shutil
+import signal
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from data_prep.errors import UserError
+from data_prep.images import Preprocessing, model_view
+from data_prep.progress import progress
+from data_prep.shards import Shards
+from data_prep.storage import atomic, fingerprint
+from trainer.augment.views import Augmenter
+from trainer.machine import Machine
+from trainer.models.classifier import Encoder
+from trainer.models.loading import weights_digest
+from trainer.recipe import TrainSection
+
+PLAIN = -1
+"""The view that prediction takes. Views from 0 up are augmented."""
+Item = tuple[int, int]
+"""A sample's position, and a view of it."""
+
+
+class Feed(Dataset[Tensor]):
+    from_block: int | None = None
+    """The block at which its tensors enter the backbone. None for pixels."""
+
+    def __init__(self, rows: pd.DataFrame) -> None:
+        self._count = len(rows)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def view_in_epoch(self, position: int, epoch: int) -> int:
+        return epoch
+
+    def plain_items(self) -> list[Item]:
+        return [(position, PLAIN) for position in range(len(self))]
+
+
+class PixelFeed(Feed):
+    def __init__(
+        self, shards: Shards, rows: pd.DataFrame, preprocessing: Preprocessing, settings: TrainSection
+    ) -> None:
+        super().__init__(rows)
+        self._crops = shards.crops(rows)
+        self._preprocessing = preprocessing
+        self._augmenter = Augmenter(preprocessing, settings.augment)
+        self._seed = settings.seed
+        self._is_clean = (rows["domain"] == "clean").to_numpy()
+        self._identity = np.array([int(fingerprint(key)[:15], 16) for key in rows["key"]])
+
+    def __getitem__(self, item: Item) -> Tensor:
+        position, view = item
+        crop = self._crops[position]
+        if view == PLAIN:
+            return torch.from_numpy(model_view(crop, self._preprocessing))
+        seed = (self._seed, int(self._identity[position]), view)
+        return torch.from_numpy(self._augmenter.view(crop, self._is_clean[position], seed))
+
+
+class CachedFeed(Feed):
+    """One file per view, named by all that it depends on, so runs can share a cache and a killed one loses none."""
+
+    def __init__(self, folder: Path, rows: pd.DataFrame, from_block: int, settings: TrainSection) -> None:
+        super().__init__(rows)
+        self.from_block = from_block
+        self.views = [PLAIN, *range(0 if settings.augment == "none" else settings.views or 0)]
+        self._folder = folder
+        self._digests, self._keys = rows["digest"].to_numpy(), rows["key"].to_numpy()
+        self._augmentation = (settings.augment, settings.seed)
+
+    def view_in_epoch(self, position: int, epoch: int) -> int:
+        # Offset by position, so that every batch mixes plain and augmented views.
+        return self.views[(position + epoch) % len(self.views)]
+
+    def path(self, item: Item) -> Path:
+        position, view = item
+        name = self._digests[position]
+        if view != PLAIN:
+            name = fingerprint(name, self._keys[position], self._augmentation, view)
+        return self._folder / name[:2] / f"{name}.npy"
+
+    def __getitem__(self, item: Item) -> Tensor:
+        return torch.from_numpy(np.load(self.path(item))).float()
+
+
+class Feeder:
+    """Makes feeds for one encoder's frozen weights, filling the cache as they need it."""
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        frozen_blocks: int,
+        shards: Shards,
+        settings: TrainSection,
+        machine: Machine,
+        cache: Path,
+    ) -> None:
+        self._encoder, self._shards, self._settings, self._machine = encoder, shards, settings, machine
+        self._from_block = frozen_blocks if settings.views else None
+        backbone = encoder.backbone
+        identity = fingerprint(
+            weights_digest(backbone), backbone.config, asdict(encoder.preprocessing), self._from_block
+        )
+        self._folder = cache / identity
+
+    def feed(self, rows: pd.DataFrame, augmented: bool = False) -> Feed:
+        pixels = PixelFeed(self._shards, rows, self._encoder.preprocessing, self._settings)
+        if self._from_block is None:
+            return pixels
+        cached = CachedFeed(self._folder, rows, self._from_block, self._settings)
+        items = [(position, view) for view in (cached.views if augmented else [PLAIN]) for position in range(len(rows))]
+        self._fill(cached, pixels, [item for item in items if not cached.path(item).exists()], self._from_block)
+        return cached
+
+    def frozen_features(self, rows: pd.DataFrame) -> Tensor:
+        """The features before tuning. They are kept, so that a resumed run does not compute them again."""
+        path = self._folder / f"features-{fingerprint(list(rows['digest']))}.npy"
+        if not path.exists():
+            _save(path, embed(self._encoder, self.feed(rows), self._machine, "Reading features"))
+        return torch.from_numpy(np.load(path))
+
+    @torch.no_grad()
+    def _fill(self, cached: CachedFeed, pixels: PixelFeed, items: Sequence[Item], block: int) -> None:
+        waiting = iter(items)
+        for number, batch in enumerate(_batches(pixels, items, self._machine, "Caching frozen layers")):
+            with self._machine.autocast():
+                hidden = self._encoder.hidden_before(batch, block)
+            if number == 0:
+                self._check_room(len(items) * hidden[0].numel() * 2)
+            for state, item in zip(hidden, waiting, strict=False):
+                half = state.half()
+                _save(cached.path(item), half if half.isfinite().all() else state.float())
+
+    def _check_room(self, needed: int) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        if needed > (free := shutil.disk_usage(self._folder).free):
+            raise UserError(
+                f"Cached views need {needed / 1e9:.1f} GB in {self._folder.parent}, and {free / 1e9:.1f} GB is free. "
+                "Point machine.cache at a larger disk, or lower train.views (0 caches nothing)."
+            )
+
+
+@torch.no_grad()
+def embed(encoder: Encoder, feed: Feed, machine: Machine, description: str | None) -> Tensor:
+    """The features of every sample's plain view."""
+    with machine.autocast():
+        batches = _batches(feed, feed.plain_items(), machine, description)
+        return torch.cat([encoder(batch, feed.from_block).cpu() for batch in batches])
+
+
+def loader(dataset: Dataset, items: Iterable[Item], batch_size: int, machine: Machine) -> DataLoader:
+    return DataLoader(
+        dataset,
+        sampler=items,
+        batch_size=batch_size,
+        num_workers=machine.loader_workers,
+        worker_init_fn=_start_worker,
+        pin_memory=machine.device.type == "cuda",
+        generator=torch.Generator(),  # or starting it would draw from the generator that dropout uses
+    )
+
+
+def _batches(feed: Feed, items: Sequence[Item], machine: Machine, description: str | None) -> Iterator[Tensor]:
+    if not items:
+        return
+    with progress(description, total=len(items)) as bar:
+        for batch in loader(feed, items, machine.micro_batch, machine):
+            yield batch.to(machine.device, non_blocking=True)
+            bar.update(len(batch))
+
+
+def _start_worker(_: int) -> None:
+    cv2.setNumThreads(0)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches workers too, and the main process must save first
+
+
+def _save(path: Path, tensor: Tensor) -> None:
+    with atomic(path) as partial, partial.open("wb") as file:
+        np.save(file, tensor.cpu().numpy())

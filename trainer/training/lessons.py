@@ -1,0 +1,49 @@
+"""Which samples teach, and which judge the candidates."""
+
+import pandas as pd
+
+from data_prep.errors import UserError, name_some
+from data_prep.labels import BLANK
+from data_prep.shards import Shards
+from trainer.evaluation.tables import has_one_label
+
+
+def teaching_samples(shards: Shards, labels: str) -> pd.DataFrame:
+    rows = shards.samples("train")
+    if labels == "clean":
+        rows = rows[rows["domain"] == "clean"]
+    rows = rows[(rows["label"] != "") & ~_may_lack_its_animal(rows)]
+    classes = sorted(set(rows["label"]))
+    if len(classes) < 2:
+        raise UserError(
+            f"A classifier needs two classes, and the training images have {name_some(classes) or 'none'}. "
+            "Add labelled images; `fieldtune inspect` shows what a labels file holds."
+        )
+    return rows
+
+
+def judging_samples(shards: Shards, labels: str) -> pd.DataFrame:
+    """One sample for each validation image that has one label."""
+    domain = "clean" if labels == "clean" else "field"
+    rows = shards.samples("val")
+    rows = rows[(rows["domain"] == domain) & (rows["box_number"] == 0) & has_one_label(rows["image_label"])]
+    if rows.empty:
+        raise UserError(
+            f"No labelled {domain} image is in the validation split, so no model can be chosen. "
+            "Add images, raise data.split.val, or name other data.split.val_sites."
+        )
+    return rows
+
+
+def at_most(rows: pd.DataFrame, count: int, per: list[str]) -> pd.DataFrame:
+    """Rows are stored shuffled, so the first of each group are a fair sample of it."""
+    return rows.groupby(per, sort=False).head(count)
+
+
+def _may_lack_its_animal(rows: pd.DataFrame) -> pd.Series:
+    """A frame with a species but no box, where boxes are the rule, is usually the empty end of a burst.
+    Learning from it would tie the species to that site's background."""
+    usually_boxed = rows.groupby(["source", "label"])["boxed"].transform("mean") >= 0.5
+    burst_has_box = rows.groupby(["source", "site", "sequence"])["boxed"].transform("any") & (rows["sequence"] != "")
+    doubtful = usually_boxed | (rows["detector_answer"] != "") | (burst_has_box & (rows["label_level"] == "sequence"))
+    return doubtful & ~rows["boxed"] & (rows["label"] != BLANK) & (rows["domain"] == "field")

@@ -1,0 +1,147 @@
+"""The one Lightning module, for every backbone and every way of tuning, and the data module that feeds it.
+
+Balanced softmax: Ren et al. 2020, arXiv 2007.10740.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import lightning
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.utils.data import DataLoader, Dataset
+
+from data_prep.errors import UserError
+from trainer.machine import Machine
+from trainer.models.classifier import Classifier
+from trainer.recipe import TrainSection
+from trainer.training.feeds import Feed, Item, loader
+from trainer.training.order import SampleOrder
+
+_HEAD_LR = 1e-3
+
+
+@dataclass(frozen=True)
+class Schedule:
+    first_step: int
+    """How many optimizer steps earlier processes took."""
+    steps: int
+    batch_size: int
+    micro_batch: int
+
+    @property
+    def accumulation(self) -> int:
+        return self.batch_size // self.micro_batch
+
+
+def total_steps(settings: TrainSection, samples: int) -> int:
+    assert settings.epochs and settings.batch_size, "defaults are filled in before training"
+    return settings.max_steps or math.ceil(settings.epochs * samples / settings.batch_size)
+
+
+def lr_factor(step: int, steps: int, warmup: float) -> float:
+    """A linear warm-up, then a cosine to zero."""
+    rising = round(warmup * steps)
+    if step < rising:
+        return (step + 1) / rising
+    return (1 + math.cos(math.pi * (step - rising) / (steps - rising))) / 2
+
+
+def balanced_softmax_loss(logits: Tensor, targets: Tensor, class_counts: Tensor) -> Tensor:
+    """The class frequencies are added during training only, so the logits learn to do without them."""
+    return functional.cross_entropy(logits + class_counts.log(), targets)
+
+
+class TuningModule(lightning.LightningModule):
+    class_counts: Tensor
+
+    def __init__(
+        self,
+        model: Classifier,
+        targets: Sequence[int],
+        from_block: int | None,
+        settings: TrainSection,
+        schedule: Schedule,
+    ) -> None:
+        super().__init__()
+        self.model = model
+        self.schedule = schedule
+        self.optimizer_state: dict[str, Any] | None = None
+        self._from_block = from_block
+        self._settings = settings
+        counts = torch.bincount(torch.tensor(targets), minlength=len(model.head.classes))
+        self.register_buffer("class_counts", counts.clamp(min=1).float(), persistent=False)
+
+    @property
+    def steps_done(self) -> int:
+        return self.schedule.first_step + self.global_step
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        # Frozen statistics make a sample's gradient independent of its micro-batch, and keep blends meaningful.
+        for module in self.modules():
+            if isinstance(module, nn.modules.batchnorm._BatchNorm):
+                module.eval()
+        return self
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        trained = [parameter for parameter in self.model.encoder.parameters() if parameter.requires_grad]
+        lr, decay = self._settings.lr, self._settings.weight_decay
+        optimizer = torch.optim.AdamW(
+            [
+                {"params": [p for p in trained if p.ndim > 1], "peak_lr": lr, "weight_decay": decay},
+                {"params": [p for p in trained if p.ndim <= 1], "peak_lr": lr, "weight_decay": 0.0},
+                {"params": list(self.model.head.parameters()), "peak_lr": _HEAD_LR, "weight_decay": 0.0},
+            ]
+        )
+        if self.optimizer_state:
+            optimizer.load_state_dict(self.optimizer_state)
+        return optimizer
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        factor = lr_factor(self.steps_done, self.schedule.steps, self._settings.warmup)
+        for group in optimizer.param_groups:
+            group["lr"] = group["peak_lr"] * factor
+
+    def training_step(self, batch: tuple[Tensor, Tensor], batch_index: int) -> Tensor:
+        # Dropout is reseeded from the step, so no generator's state needs saving.
+        entropy = [self._settings.seed, self.steps_done, batch_index % self.schedule.accumulation]
+        torch.manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))
+        inputs, targets = batch
+        loss = balanced_softmax_loss(self.model(inputs, self._from_block), targets, self.class_counts)
+        if not loss.isfinite():
+            raise UserError(f"Training diverged at step {self.steps_done + 1}. Lower train.lr, and use a new --out.")
+        return loss
+
+
+class _Lessons(Dataset[tuple[Tensor, int]]):
+    def __init__(self, feed: Feed, targets: Sequence[int]) -> None:
+        self._feed, self._targets = feed, np.asarray(targets)
+
+    def __getitem__(self, item: Item) -> tuple[Tensor, int]:
+        return self._feed[item], int(self._targets[item[0]])
+
+
+class TuningData(lightning.LightningDataModule):
+    """The steps that remain, as one Lightning epoch."""
+
+    def __init__(
+        self, feed: Feed, targets: Sequence[int], order: SampleOrder, schedule: Schedule, machine: Machine
+    ) -> None:
+        super().__init__()
+        self._feed, self._targets, self._order, self._schedule, self._machine = feed, targets, order, schedule, machine
+
+    def __len__(self) -> int:
+        return (self._schedule.steps - self._schedule.first_step) * self._schedule.batch_size
+
+    def __iter__(self) -> Iterator[Item]:
+        start = self._schedule.first_step * self._schedule.batch_size
+        for position, epoch in self._order.stream(start, start + len(self)):
+            yield position, self._feed.view_in_epoch(position, epoch)
+
+    def train_dataloader(self) -> DataLoader:
+        return loader(_Lessons(self._feed, self._targets), self, self._schedule.micro_batch, self._machine)

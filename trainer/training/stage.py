@@ -1,0 +1,152 @@
+"""The training stage: make the baseline, the probe and the tuned weights, and ship the one that earns its place."""
+
+import copy
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+from torch import Tensor
+
+from data_prep.errors import UserError, name_some
+from data_prep.labels import is_animal, label_key
+from data_prep.progress import log
+from data_prep.shards import Shards
+from data_prep.taxonomy import Taxon
+from trainer.evaluation.selection import balanced_accuracy, keep_unless_costly, simplest_near_best
+from trainer.evaluation.tables import predictions_table
+from trainer.machine import Machine
+from trainer.models.backbone import Pretrained
+from trainer.models.classifier import Classifier, Encoder, Head
+from trainer.models.heads import probe_head, zero_shot_head
+from trainer.models.saved import SavedModel, load_model, save_model
+from trainer.models.tuning import Tuning, frozen_blocks
+from trainer.recipe import Recipe
+from trainer.run_folder import RunFolder
+from trainer.training.feeds import Feeder, embed
+from trainer.training.lessons import at_most, judging_samples, teaching_samples
+from trainer.training.loop import Point, fit
+
+BLENDS = {"blend-25": 0.25, "blend-50": 0.5, "blend-75": 0.75, "tuned": 1.0}
+PROBE_SAMPLES_PER_CLASS = 1000
+_CURVE_SAMPLES = 600
+
+
+class TrainingStage:
+    def __init__(
+        self, recipe: Recipe, pretrained: Pretrained, shards: Shards, taxonomy: Mapping[str, Taxon], run: RunFolder
+    ) -> None:
+        self._recipe, self._text, self._shards, self._taxonomy, self._run = (
+            recipe,
+            pretrained.text,
+            shards,
+            taxonomy,
+            run,
+        )
+        self._machine = Machine.detect(recipe.machine)
+        self._encoder = Encoder(pretrained.backbone, pretrained.preprocessing).to(self._machine.device)
+        self._teaching = teaching_samples(shards, recipe.train.labels)
+        self._judging = judging_samples(shards, recipe.train.labels)
+        self._feeder = self._new_feeder()
+        self._tables: dict[str, pd.DataFrame] = {}
+        """Each candidate's answers on the validation images, simplest candidate first."""
+
+    def run(self, report: Callable[[Point], None]) -> dict[str, Any]:
+        """Save the baseline and the shipped model. Returns how they came about."""
+        baseline_kind, baseline = self._baseline()
+        self._enter("untuned", baseline, self._feeder.frozen_features(self._judging))
+        save_model(self._saved(baseline), self._run.baseline)
+
+        self._start_from_earlier_model()
+        probe = self._probe()
+        self._enter("probe", probe, self._feeder.frozen_features(self._judging))
+
+        history: list[Point] = []
+        starts_from_text = self._text and not self._recipe.train.init_from
+        head = copy.deepcopy(baseline if starts_from_text else probe).to(self._machine.device)
+        tuning = None
+        if self._recipe.model.tune != "probe":
+            tuning, history = self._tune(head, report)
+
+        choose = keep_unless_costly if self._recipe.train.labels == "clean" else simplest_near_best
+        selection = choose(self._tables)
+        if selection.name == "untuned":
+            shipped = load_model(self._run.baseline)
+        else:
+            if tuning:
+                tuning.blend(BLENDS.get(selection.name, 0.0))
+            shipped = self._saved(probe if selection.name == "probe" else head)
+        save_model(shipped, self._run.model)
+        return {
+            "selected": selection.name,
+            "candidates": selection.scores,
+            "selection_rule": selection.rule,
+            "baseline_kind": baseline_kind,
+            "classes": {"baseline": baseline.classes, "tuned": shipped.classifier.head.classes},
+            "training_samples": len(self._teaching),
+            "history": history,
+        }
+
+    def _baseline(self) -> tuple[str, Head]:
+        """The backbone before it has seen a field image, where that can classify at all."""
+        classes = sorted(set(self._teaching["label"]))
+        if self._text:
+            if unnamed := [label for label in classes if is_animal(label) and label_key(label) not in self._taxonomy]:
+                log.warning(
+                    "data.taxonomy has no row for %s. Prompts with the bare label make a weaker baseline.",
+                    name_some(unnamed),
+                )
+            return "zero-shot", zero_shot_head(self._text, classes, self._taxonomy)
+        if self._teaching.loc[self._teaching["domain"] == "clean", "label"].nunique() > 1:
+            return "clean-probe", self._probe(only_domain="clean")
+        return "field-probe", self._probe()
+
+    def _probe(self, only_domain: str | None = None) -> Head:
+        rows = at_most(self._teaching, PROBE_SAMPLES_PER_CLASS, per=["domain", "label"])
+        features = self._feeder.frozen_features(rows)
+        chosen = (rows["domain"] == (only_domain or rows["domain"])).to_numpy(copy=True)
+        return probe_head(features[chosen], rows.loc[chosen, "label"])
+
+    def _start_from_earlier_model(self) -> None:
+        if (where := self._recipe.train.init_from) is None:
+            return
+        earlier = load_model(where)
+        try:
+            self._encoder.backbone.load_state_dict(earlier.classifier.encoder.backbone.state_dict())
+        except RuntimeError as error:
+            raise UserError(
+                f"train.init_from is a model of {earlier.backbone_name}, whose weights do not fit "
+                f"{self._recipe.model.backbone}. Use the same model.backbone and model.size."
+            ) from error
+        self._feeder = self._new_feeder()
+
+    def _tune(self, head: Head, report: Callable[[Point], None]) -> tuple[Tuning, list[Point]]:
+        recipe, encoder, machine = self._recipe, self._encoder, self._machine
+        lessons, exam = self._feeder.feed(self._teaching, augmented=True), self._feeder.feed(self._judging)
+        quiz_rows = at_most(self._judging, max(_CURVE_SAMPLES // len(head.classes), 1), per=["image_label"])
+        quiz = self._feeder.feed(quiz_rows)
+
+        def validate() -> float:
+            features = embed(encoder, quiz, replace(machine, loader_workers=0), None)
+            return balanced_accuracy(predictions_table(quiz_rows, head.probabilities(features).numpy(), head.classes))
+
+        model = Classifier(encoder, head)
+        tuning = Tuning(model, recipe.model, recipe.train.seed)
+        history = fit(model, lessons, self._teaching, recipe.train, machine, self._run.checkpoints, validate, report)
+        tuning.finish()
+        for name, share in BLENDS.items():
+            tuning.blend(share)
+            self._enter(name, head, embed(encoder, exam, machine, f"Validating {name}"))
+        return tuning, history
+
+    def _enter(self, candidate: str, head: Head, features: Tensor) -> None:
+        self._tables[candidate] = predictions_table(self._judging, head.probabilities(features).numpy(), head.classes)
+
+    def _new_feeder(self) -> Feeder:
+        frozen = frozen_blocks(self._encoder.backbone, self._recipe.model)
+        cache = self._recipe.machine.cache or self._run.activations
+        return Feeder(self._encoder, frozen, self._shards, self._recipe.train, self._machine, cache)
+
+    def _saved(self, head: Head) -> SavedModel:
+        on_crops = bool(self._shards.samples("train").query("domain == 'field'")["boxed"].mean() > 0.5)
+        return SavedModel(Classifier(self._encoder, head), self._recipe.model.backbone, self._taxonomy, on_crops)
