@@ -22,7 +22,7 @@ def progress(
     # In a job's log file every refresh stays, so refresh seldom there.
     interval = 0.2 if sys.stderr.isatty() else 15.0
     return tqdm(
-        items,  # type: ignore[arg-type]
+        items,
         desc=description,
         disable=description is None,
         total=total,

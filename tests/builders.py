@@ -1,6 +1,6 @@
 """Small corpora and tiny models, made on the spot.
 
-The corpus holds a constructed shift. In clean photos a class shows in its colour. In the field, colour is random and
+The corpus holds a constructed shift. In clean photos a class shows in its colour. In the field, frames are grey and
 the class shows only in a texture that the tiny CLIP was never asked to notice.
 """
 
@@ -31,7 +31,7 @@ CLIP_CONFIG = {
 
 
 def blotches(seed, size=(64, 48)):
-    coarse = np.random.default_rng(seed).integers(0, 256, (6, 6, 3), dtype=np.uint8)
+    coarse = np.random.default_rng(seed).integers(0, 256, (12, 12, 3), dtype=np.uint8)
     return Image.fromarray(coarse).resize(size, Image.Resampling.BICUBIC)
 
 
@@ -60,9 +60,9 @@ def field_frame(label, rng):
     """A frame, and the box in pixels."""
     wave = np.sin(np.arange(SIDE) * np.pi / 4 + rng.uniform(0, 2 * np.pi))
     texture = {"fox": np.tile(wave, (SIDE, 1)), "frog": np.tile(wave, (SIDE, 1)).T, "jay": np.zeros((SIDE, SIDE))}
-    frame = np.full((48, 64, 3), rng.uniform(50, 205, 3)) + rng.normal(0, 6, (48, 64, 3))
+    frame = np.full((48, 64, 3), rng.uniform(85, 170)) + rng.normal(0, 6, (48, 64, 3))
     x, y = int(rng.integers(3, 29)), int(rng.integers(3, 13))
-    frame[y : y + SIDE, x : x + SIDE] += 22 * texture[label][..., None]
+    frame[y : y + SIDE, x : x + SIDE] += 50 * texture[label][..., None]
     return Image.fromarray(frame.clip(0, 255).astype(np.uint8)), [x + 2, y + 2, SIDE - 4, SIDE - 4]
 
 

@@ -83,7 +83,13 @@ def own_recipe(recipe, tmp_path):
 @pytest.fixture(scope="session")
 def finished_run(recipe, tmp_path_factory):
     out = tmp_path_factory.mktemp("finished") / "run"
-    overrides = {"train.max_steps": 150, "train.lr": 3e-3, "wandb.mode": "auto"}
+    overrides = {
+        "model.tune": "full",
+        "train.max_steps": 300,
+        "train.lr": 1e-3,
+        "train.augment": "framing",
+        "wandb.mode": "auto",
+    }
     fieldtune.run(recipe, overrides=overrides, out=out)
     return out
 

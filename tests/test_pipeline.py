@@ -30,7 +30,7 @@ def test_a_run_leaves_what_the_docs_promise(finished_run):
     for file in ("data/split.csv", "data/skipped.csv", "last.ckpt", "model/model.json", "predictions/baseline.csv"):
         assert (finished_run / file).is_file()
     stored = yaml.safe_load((finished_run / "recipe.yaml").read_text())
-    assert (stored["format_version"], stored["model"]["tune"]) == (1, "last-blocks")
+    assert (stored["format_version"], stored["train"]["views"]) == (1, 0)
     assert stored["provenance"]["versions"]["torch"] in torch.__version__
     assert all(stored["provenance"][key] for key in ("data_fingerprint", "backbone_digest", "wandb_id"))
 

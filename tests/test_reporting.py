@@ -33,11 +33,11 @@ def test_without_a_login_the_real_client_records_config_curves_and_gap_offline(f
     assert yaml.safe_load((finished_run / "recipe.yaml").read_text())["provenance"]["wandb_id"] in file.name
     recorded = json.loads(new_process("-m", "wandb", "leet", "inspect", "--json", "--summary", file).stdout)
     results = json.loads((finished_run / "results.json").read_text())
-    assert recorded["config"]["train"]["max_steps"] == 150
+    assert recorded["config"]["train"]["max_steps"] == 300
     assert recorded["summary"]["closure/value"] == pytest.approx(results["closure"]["value"])
     assert recorded["summary"]["baseline/gap/low"] == pytest.approx(results["baseline"]["gap"]["low"])
     records = new_process("-m", "wandb", "leet", "inspect", "--json", file).stdout.splitlines()
-    assert sum('"history"' in record and "train/loss" in record for record in records) == 150
+    assert sum('"history"' in record and "train/loss" in record for record in records) == 300
 
 
 def test_it_says_how_to_sync_and_a_wandb_failure_stops_nothing(recipe, tmp_path, command, monkeypatch):

@@ -140,7 +140,11 @@ def test_tuning_must_beat_the_simpler_candidate_by_more_than_chance():
     def field(accuracy, seed=0):
         return simulated(accuracy, seed=seed).query("domain == 'field'")
 
-    barely_better = simplest_near_best({"untuned": field(0.3), "probe": field(0.7), "tuned": field(0.702)})
+    barely = field(0.7)
+    right = barely["prediction"] == barely["label"]
+    barely.loc[barely[~right & (barely["label"] == "deer")].index[:6], "prediction"] = "deer"
+    barely.loc[barely[right & (barely["label"] == "deer")].index[:5], "prediction"] = "fox"
+    barely_better = simplest_near_best({"untuned": field(0.3), "probe": field(0.7), "tuned": barely})
     assert barely_better.scores["tuned"] > barely_better.scores["probe"]
     assert barely_better.name == "probe"
     assert simplest_near_best({"untuned": field(0.3), "probe": field(0.7), "tuned": field(0.85, 1)}).name == "tuned"

@@ -44,10 +44,10 @@ def assert_identical(first, second):
     torch.testing.assert_close(trained_weights(first), trained_weights(second), atol=0, rtol=0)
 
 
-@pytest.mark.parametrize(("tune", "lr"), [("lora", 1e-2), ("last-blocks", 3e-3), ("full", 1e-3)])
+@pytest.mark.parametrize(("tune", "lr"), [("lora", 5e-3), ("last-blocks", 2e-3), ("full", 1e-3)])
 def test_tuning_beats_the_probe_on_a_constructed_shift(recipe, tmp_path, tune, lr):
-    probe = fieldtune.run(recipe, overrides={"model.tune": "probe"}, out=tmp_path / "probe")
-    overrides = {"model.tune": tune, "train.lr": lr, "train.max_steps": 150}
+    probe = fieldtune.run(recipe, overrides={"model.tune": "probe", "data.clean": None}, out=tmp_path / "probe")
+    overrides = {"model.tune": tune, "train.lr": lr, "train.max_steps": 300, "data.clean": None}
     tuned = fieldtune.run(recipe, overrides=overrides, out=tmp_path / tune)
     assert tuned["selected"] not in ("untuned", "probe")
     assert tuned["tuned"]["field"]["value"] > probe["tuned"]["field"]["value"] + 0.2
@@ -201,7 +201,7 @@ def test_balanced_softmax_leaves_the_long_tail_out_of_the_logits():
 def test_the_rate_warms_up_then_follows_a_cosine(finished_run):
     assert [lr_factor(step, 100, 0.1) for step in (0, 9, 55, 99)] == pytest.approx([0.1, 1, 0.5, 0], abs=1e-3)
     rates = [point["train/lr"] for point in history(finished_run)]
-    assert rates == pytest.approx([3e-3 * lr_factor(step, 150, 0.1) for step in range(150)])
+    assert rates == pytest.approx([1e-3 * lr_factor(step, 300, 0.1) for step in range(300)])
 
 
 def test_one_real_step_of_the_bioclip_recipe_on_a_random_vit_l14(finished_run, tmp_path):

@@ -49,7 +49,7 @@ def warn_of_uncovered(uncovered: dict[str, list[str]]) -> None:
 
 def _source(section: SourceSection, synthetic: Path) -> Source:
     drawn = SYNTHETIC_SOURCES.get(str(section.path))
-    return Source(**section.model_dump() | {"path": synthetic / drawn if drawn else section.path})
+    return Source(synthetic / drawn if drawn else section.path, **section.model_dump(exclude={"path"}))
 
 
 def _earlier_split(recipe: Recipe, run: RunFolder) -> dict[str, str]:

@@ -91,13 +91,12 @@ class TuningModule(lightning.LightningModule):
     def configure_optimizers(self) -> torch.optim.Optimizer:
         trained = [parameter for parameter in self.model.encoder.parameters() if parameter.requires_grad]
         lr, decay = self._settings.lr, self._settings.weight_decay
-        optimizer = torch.optim.AdamW(
-            [
-                {"params": [p for p in trained if p.ndim > 1], "peak_lr": lr, "weight_decay": decay},
-                {"params": [p for p in trained if p.ndim <= 1], "peak_lr": lr, "weight_decay": 0.0},
-                {"params": list(self.model.head.parameters()), "peak_lr": _HEAD_LR, "weight_decay": 0.0},
-            ]
-        )
+        groups: list[dict[str, Any]] = [
+            {"params": [p for p in trained if p.ndim > 1], "peak_lr": lr, "weight_decay": decay},
+            {"params": [p for p in trained if p.ndim <= 1], "peak_lr": lr, "weight_decay": 0.0},
+            {"params": list(self.model.head.parameters()), "peak_lr": _HEAD_LR, "weight_decay": 0.0},
+        ]
+        optimizer = torch.optim.AdamW(groups)
         if self.optimizer_state:
             optimizer.load_state_dict(self.optimizer_state)
         return optimizer
