@@ -28,6 +28,7 @@ VIEW_MARGIN = 1.15
 STORED_MARGIN = 1.6
 """Wider than the view, which leaves augmentation room to move it."""
 LARGEST_INPUT = 448
+_QUALITY_50_TABLE_SUM = 3688
 
 
 class UnreadableImageError(Exception):
@@ -94,6 +95,7 @@ def open_image(source: Path | bytes) -> Image.Image:
     try:
         image: Image.Image = Image.open(io.BytesIO(content), formats=_FORMATS)
         image.load()
+        image.info["jpeg_quality"] = _jpeg_quality(image)
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode.startswith("I;16"):  # convert() would clip these to white, not scale them
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
@@ -154,6 +156,14 @@ def model_view(crop: Crop, preprocessing: Preprocessing) -> Pixels:
     """What the model is shown. It subtracts the mean and divides by the deviation itself, on its device."""
     image = open_image(crop.jpeg)
     return resized(image, view_region(image, crop.rect, preprocessing.margin), preprocessing)
+
+
+def _jpeg_quality(image: Image.Image) -> float | None:
+    """The libjpeg quality whose brightness table is as coarse as this file's."""
+    if not (table := getattr(image, "quantization", {}).get(0)):
+        return None
+    scale = 100 * sum(table) / _QUALITY_50_TABLE_SUM
+    return float(round((200 - scale) / 2 if scale <= 100 else 5000 / scale))
 
 
 def _encode(image: Image.Image, scale: float) -> bytes:

@@ -36,6 +36,7 @@ def make_samples(record: Record, as_background: bool = False) -> Iterator[Sample
         "label_level": record.label_level,
         "detector_answer": record.detector_answer or "",
         "detector_confidence": record.detector_confidence,
+        "jpeg_quality": frame.info.get("jpeg_quality"),
         "frame_width": frame.width,
         "frame_height": frame.height,
     }

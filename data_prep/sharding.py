@@ -66,7 +66,9 @@ def write_shards(
         index = pd.concat(rows, ignore_index=True)
         if index.empty:
             raise UserError(f"No image could be decoded ({skipped[-1].file}: {skipped[-1].reason}). Check the files.")
-        numbers = dict.fromkeys(("detector_confidence", "box_confidence", "box_width_px", "box_height_px"), "float64")
+        numbers = dict.fromkeys(
+            ("jpeg_quality", "detector_confidence", "box_confidence", "box_width_px", "box_height_px"), "float64"
+        )
         with atomic(folder / INDEX) as partial:
             index.astype(numbers).to_parquet(partial)
         write_table(folder / SPLIT, pd.DataFrame(split.of_site.items(), columns=["site", "split"]))

@@ -13,6 +13,7 @@ data:
   split: {seed: 0, val: 0.2, test: 0.25}
 model:
   backbone: timm:resnet18.a1_in1k # a 47 MB download
+  blocks: 2 # of its 8
   size: 160 # half the work of its usual 224
 train:
   lr: 3e-4 # a small convolutional network takes larger steps than a transformer

@@ -5,7 +5,7 @@ from typing import Any
 from trainer.recipe import Recipe
 from trainer.run_folder import Provenance
 
-_LEARNING_RATES = {"probe": None, "lora": 5e-4, "last-blocks": 5e-5, "full": 2e-5}
+_LEARNING_RATES = {"probe": None, "lora": 5e-4, "last-blocks": 1e-4, "full": 2e-5}
 
 
 def with_defaults(recipe: Recipe, on_cpu: bool) -> Recipe:
@@ -14,11 +14,12 @@ def with_defaults(recipe: Recipe, on_cpu: bool) -> Recipe:
     tune = recipe.model.tune or ("last-blocks" if on_cpu else "lora")
     defaults: dict[str, Any] = {
         "model.tune": tune,
-        "model.blocks": 2 if tune == "last-blocks" else None,
-        "train.epochs": 4 if on_cpu else 10,
+        "model.blocks": 4 if tune == "last-blocks" else None,
+        "train.epochs": 3 if on_cpu else 10,
         "train.batch_size": 16 if on_cpu else 64,
         "train.lr": _LEARNING_RATES[tune],
-        "train.views": 3 if on_cpu and tune == "last-blocks" else 0,
+        "train.patch_dropout": 0.5 if on_cpu else 0.0,
+        "train.views": 2 if on_cpu and tune == "last-blocks" else 0,
     }
     given = recipe.training_keys()
     return recipe.with_keys({key: value for key, value in defaults.items() if given[key] is None})

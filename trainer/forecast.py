@@ -107,7 +107,7 @@ def _cost_of_training(recipe: Recipe, samples: Counter[str]) -> tuple[float, flo
 
     def step() -> torch.Tensor:
         with machine.autocast():
-            loss = model(inputs, block).sum()
+            loss = model(inputs, block, settings.patch_dropout or 0.0).sum()
         loss.backward()
         return loss
 

@@ -102,8 +102,9 @@ class Pipeline:
             from trainer.machine import Machine
 
             remove(run.results)
-            write_test_predictions(run, shards, Machine.detect(recipe.machine))
+            write_test_predictions(run, shards, Machine.detect(recipe.machine), recipe.machine.cache or run.activations)
             run.mark_done("predict", self._training_id)
+            remove(run.activations)
 
         report_id = fingerprint(self._training_id, recipe.model_dump(include={"name", "evaluate", "wandb"}))
         if run.is_done("report", report_id, run.results, run.report):

@@ -120,6 +120,8 @@ class TrainSection(Section):
     lr: Annotated[float, Field(gt=0)] | None = None
     weight_decay: Annotated[float, Field(ge=0)] = 0.05
     warmup: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    patch_dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
     augment: Literal["field", "framing", "none"] = "field"
     views: NonNegativeInt | None = None
     init_from: Path | None = None

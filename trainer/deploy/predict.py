@@ -11,7 +11,7 @@ from data_prep.errors import UserError
 from data_prep.images import Crop, UnreadableImageError, cut_crop, find_images, open_image
 from data_prep.progress import log, progress
 from data_prep.records import Record, ranked
-from trainer.deploy.inference import classify
+from trainer.deploy.inference import encode
 from trainer.evaluation.tables import answers
 from trainer.machine import Machine
 from trainer.models.saved import load_model
@@ -42,8 +42,8 @@ def predict_folder(model: Path, images: Path, detections: Path | None, threshold
             if not record.detector_answer:
                 yield cut_crop(frame, ranked(record.boxes)[0].rect if record.boxes else None)
 
-    classes = saved.classifier.head.classes
-    found = list(classify(saved.classifier, crops(), Machine.detect()))
+    head, batches = saved.classifier.head, encode(saved.classifier.encoder, crops(), Machine.detect())
+    classes, found = head.classes, [row for batch in batches for row in head.probabilities(batch).numpy()]
     table = pd.DataFrame(
         {
             "file": [record.file for record in records],

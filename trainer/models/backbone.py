@@ -42,6 +42,11 @@ class Backbone(nn.Module, ABC):
     @abstractmethod
     def pool(self, hidden: Tensor) -> Tensor: ...
 
+    @property
+    def prefix_tokens(self) -> int | None:
+        """How many tokens precede the patches, if the blocks accept any subset of those. Plain ViTs do."""
+        return None
+
     def weights(self) -> dict[str, Tensor]:
         return dict(self.net.state_dict())
 

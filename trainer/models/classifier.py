@@ -30,9 +30,11 @@ class Encoder(nn.Module):
         images = (pixels.permute(0, 3, 1, 2) - self.mean) / self.std
         return self.backbone.run_blocks(self.backbone.stem(images), stop=block)
 
-    def forward(self, inputs: Tensor, from_block: int | None = None) -> Tensor:
+    def forward(self, inputs: Tensor, from_block: int | None = None, patch_dropout: float = 0.0) -> Tensor:
         """`inputs` are uint8 pixels or, with `from_block`, what `hidden_before` gave for that block."""
         hidden = self.hidden_before(inputs, 0) if from_block is None else inputs.float()
+        if patch_dropout and (prefix := self.backbone.prefix_tokens) is not None:
+            hidden = _without_some_patches(hidden, prefix, patch_dropout)
         pooled = self.backbone.pool(self.backbone.run_blocks(hidden, start=from_block or 0))
         return functional.normalize(pooled.float(), dim=1) * FEATURE_NORM
 
@@ -60,5 +62,12 @@ class Classifier(nn.Module):
         self.encoder = encoder
         self.head = head
 
-    def forward(self, inputs: Tensor, from_block: int | None = None) -> Tensor:
-        return self.head(self.encoder(inputs, from_block))
+    def forward(self, inputs: Tensor, from_block: int | None = None, patch_dropout: float = 0.0) -> Tensor:
+        return self.head(self.encoder(inputs, from_block, patch_dropout))
+
+
+def _without_some_patches(tokens: Tensor, prefix: int, share: float) -> Tensor:
+    """PatchDropout (Liu et al. 2022, arXiv 2208.07220): a cheaper step, and no single patch to rely on."""
+    patches = tokens[:, prefix:]
+    kept = torch.rand(patches.shape[:2]).argsort(dim=1)[:, : max(round(patches.shape[1] * (1 - share)), 1)]
+    return torch.cat([tokens[:, :prefix], patches.take_along_dim(kept.to(tokens.device)[..., None], dim=1)], dim=1)

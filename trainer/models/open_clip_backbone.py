@@ -56,6 +56,10 @@ class OpenClipBackbone(Backbone):
         backbone.net.load_state_dict(weights)
         return backbone
 
+    @property
+    def prefix_tokens(self) -> int | None:
+        return 1 if isinstance(self.net, VisionTransformer) else None
+
     def stem(self, images: Tensor) -> Tensor:
         return self.net._embeds(images) if isinstance(self.net, VisionTransformer) else images
 

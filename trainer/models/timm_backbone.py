@@ -39,6 +39,10 @@ class TimmBackbone(Backbone):
         net.load_state_dict(weights)
         return cls(net, config)
 
+    @property
+    def prefix_tokens(self) -> int | None:
+        return self.net.num_prefix_tokens if isinstance(self.net, VisionTransformer) else None
+
     def stem(self, images: Tensor) -> Tensor:
         net = self.net
         if isinstance(net, VisionTransformer):

@@ -20,6 +20,7 @@ from trainer.models.backbone import Backbone, Pretrained, TextTower, agree, hub_
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 
+_PLAIN_VITS = ("vit", "dinov2", "dinov2_with_registers", "clip_vision_model")
 _INTERPOLATIONS: dict[int, Any] = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
 
 
@@ -70,6 +71,11 @@ class TransformersBackbone(Backbone):
             files = sorted(Path(folder).glob("*.safetensors"))
             return {name: tensor for file in files for name, tensor in load(file.read_bytes()).items()}
 
+    @property
+    def prefix_tokens(self) -> int | None:
+        is_plain = self.config["staged"] and self.net.config.model_type in _PLAIN_VITS
+        return self._first_patch if is_plain else None
+
     def stem(self, images: Tensor) -> Tensor:
         if not self.config["staged"]:
             return images
@@ -98,8 +104,11 @@ class TransformersBackbone(Backbone):
             return tokens.mean(dim=(2, 3))
         if not hasattr(getattr(self.net, "embeddings", None), "cls_token"):
             return tokens.mean(dim=1)
-        first_patch = 1 + getattr(self.net.config, "num_register_tokens", 0)
-        return torch.cat([tokens[:, 0], tokens[:, first_patch:].mean(dim=1)], dim=1)
+        return torch.cat([tokens[:, 0], tokens[:, self._first_patch :].mean(dim=1)], dim=1)
+
+    @property
+    def _first_patch(self) -> int:
+        return 1 + getattr(self.net.config, "num_register_tokens", 0)
 
     @property
     def _is_clip(self) -> bool:

@@ -3,19 +3,21 @@
 LoRA: Hu et al. 2021, arXiv 2106.09685. Blending (WiSE-FT): Wortsman et al. 2021, arXiv 2109.01903.
 """
 
+from collections.abc import Callable
+from contextlib import ExitStack
+
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from data_prep.errors import UserError
 from trainer.models.backbone import Backbone
-from trainer.models.classifier import Classifier
+from trainer.models.classifier import Classifier, Encoder
 from trainer.recipe import ModelSection
 
 
 class LowRankUpdate(nn.Module):
-    """Adds `up @ down` to a weight. It wraps the tensor, not its layer, because open_clip keeps q, k and v in one
-    bare parameter, which adapters that look for linear layers skip."""
+    """`up @ down`, added to one weight."""
 
     def __init__(self, weight: Tensor, rank: int, generator: torch.Generator) -> None:
         super().__init__()
@@ -26,6 +28,30 @@ class LowRankUpdate(nn.Module):
 
     def forward(self, weight: Tensor) -> Tensor:
         return weight + (self.up @ self.down).view_as(weight)
+
+    def add_to_output(self, _: nn.Module, inputs: tuple[Tensor], output: Tensor) -> Tensor:
+        return output + inputs[0] @ self.down.T @ self.up.T
+
+
+def attach(update: LowRankUpdate, module: nn.Module, name: str, is_called: bool) -> Callable[[], object]:
+    """Returns the function that merges the update into the weight.
+
+    Beside a linear layer, it spares the gradient of the whole weight. Elsewhere it wraps the tensor itself: open_clip
+    keeps q, k and v in one bare parameter, and some models use a layer's weight without ever calling the layer.
+    """
+    if not is_called:
+        parametrize.register_parametrization(module, name, update)
+        return lambda: parametrize.remove_parametrizations(module, name)
+    module.add_module("lora", update)
+    hook = module.register_forward_hook(update.add_to_output)
+
+    @torch.no_grad()
+    def merge() -> None:
+        hook.remove()
+        del module.lora
+        module.get_parameter(name).copy_(update(module.get_parameter(name)))
+
+    return merge
 
 
 def frozen_blocks(backbone: Backbone, settings: ModelSection) -> int:
@@ -46,25 +72,27 @@ class Tuning:
         backbone = model.encoder.backbone
         blocks = nn.ModuleList(backbone.blocks()[frozen_blocks(backbone, settings) :])
         model.requires_grad_(False)
-        self._adapted = _matrices(blocks) if settings.tune == "lora" else []
+        adapted = _matrices(blocks) if settings.tune == "lora" else []
         trained = [*model.head.parameters()]
         if settings.tune != "lora":
             trained += (backbone if settings.tune == "full" else blocks).parameters()
         for parameter in trained:
             parameter.requires_grad_(True)
 
-        self._changing = trained + [getattr(module, name) for module, name in self._adapted]
+        self._changing = trained + [getattr(module, name) for module, name in adapted]
         self._untuned = _copies(self._changing)
         self._tuned: list[Tensor] = []
         generator = torch.Generator().manual_seed(seed)
-        for module, name in self._adapted:
-            update = LowRankUpdate(getattr(module, name), settings.lora_rank, generator)
-            parametrize.register_parametrization(module, name, update)
+        called = _called_linear_layers(model.encoder) if adapted else set()
+        self._mergers = [
+            attach(LowRankUpdate(getattr(module, name), settings.lora_rank, generator), module, name, module in called)
+            for module, name in adapted
+        ]
 
     def finish(self) -> None:
         """Merge any adapters, which leaves the backbone's own architecture."""
-        for module, name in self._adapted:
-            parametrize.remove_parametrizations(module, name)
+        for merge in self._mergers:
+            merge()
         self._tuned = _copies(self._changing)
 
     @torch.no_grad()
@@ -72,6 +100,18 @@ class Tuning:
         """Set the weights to this share of the way from untuned to tuned."""
         for parameter, untuned, tuned in zip(self._changing, self._untuned, self._tuned, strict=True):
             parameter.copy_(torch.lerp(untuned, tuned, share))
+
+
+@torch.no_grad()
+def _called_linear_layers(encoder: Encoder) -> set[nn.Module]:
+    called: set[nn.Module] = set()
+    side = encoder.preprocessing.size
+    with ExitStack() as hooks:
+        for layer in encoder.modules():
+            if type(layer) is nn.Linear:
+                hooks.enter_context(layer.register_forward_pre_hook(lambda module, _: called.add(module)))
+        encoder(torch.zeros(1, side, side, 3, dtype=torch.uint8, device=encoder.mean.device))
+    return called
 
 
 def _matrices(blocks: nn.Module) -> list[tuple[nn.Module, str]]:

@@ -3,7 +3,6 @@
 import shutil
 import signal
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict
 from pathlib import Path
 
 import cv2
@@ -18,10 +17,11 @@ from data_prep.images import Preprocessing, model_view
 from data_prep.progress import progress
 from data_prep.shards import Shards
 from data_prep.storage import atomic, fingerprint
+from trainer.augment.camera import Shot
 from trainer.augment.views import Augmenter
 from trainer.machine import Machine
 from trainer.models.classifier import Encoder
-from trainer.models.loading import weights_digest
+from trainer.models.feature_cache import encoder_digest, remembered_features
 from trainer.recipe import TrainSection
 
 PLAIN = -1
@@ -34,8 +34,8 @@ class Feed(Dataset[Tensor]):
     from_block: int | None = None
     """The block at which its tensors enter the backbone. None for pixels."""
 
-    def __init__(self, rows: pd.DataFrame) -> None:
-        self._count = len(rows)
+    def __init__(self, count: int) -> None:
+        self._count = count
 
     def __len__(self) -> int:
         return self._count
@@ -49,15 +49,31 @@ class Feed(Dataset[Tensor]):
 
 class PixelFeed(Feed):
     def __init__(
-        self, shards: Shards, rows: pd.DataFrame, preprocessing: Preprocessing, settings: TrainSection
+        self,
+        shards: Shards,
+        rows: pd.DataFrame,
+        preprocessing: Preprocessing,
+        settings: TrainSection,
+        shots: Sequence[Shot] = (),
     ) -> None:
-        super().__init__(rows)
+        super().__init__(len(rows))
         self._crops = shards.crops(rows)
         self._preprocessing = preprocessing
-        self._augmenter = Augmenter(preprocessing, settings.augment)
-        self._seed = settings.seed
+        self._augmenter = Augmenter(preprocessing, settings.augment, shots)
+        self._style, self._seed, self._camera = settings.augment, settings.seed, fingerprint(repr(shots))
+        self._digests = rows["digest"].to_numpy()
         self._is_clean = (rows["domain"] == "clean").to_numpy()
         self._identity = np.array([int(fingerprint(key)[:15], 16) for key in rows["key"]])
+
+    def name(self, item: Item) -> str:
+        """A hash of all that the view's pixels depend on."""
+        position, view = item
+        if view == PLAIN:
+            return str(self._digests[position])
+        camera = self._camera if self._is_clean[position] else None
+        return fingerprint(
+            self._digests[position], int(self._identity[position]), self._style, self._seed, camera, view
+        )
 
     def __getitem__(self, item: Item) -> Tensor:
         position, view = item
@@ -69,25 +85,20 @@ class PixelFeed(Feed):
 
 
 class CachedFeed(Feed):
-    """One file per view, named by all that it depends on, so runs can share a cache and a killed one loses none."""
+    """One file per view, named by its content, so that runs can share a cache and a killed one loses none."""
 
-    def __init__(self, folder: Path, rows: pd.DataFrame, from_block: int, settings: TrainSection) -> None:
-        super().__init__(rows)
+    def __init__(self, folder: Path, pixels: PixelFeed, from_block: int, settings: TrainSection) -> None:
+        super().__init__(len(pixels))
         self.from_block = from_block
         self.views = [PLAIN, *range(0 if settings.augment == "none" else settings.views or 0)]
-        self._folder = folder
-        self._digests, self._keys = rows["digest"].to_numpy(), rows["key"].to_numpy()
-        self._augmentation = (settings.augment, settings.seed)
+        self._folder, self._pixels = folder, pixels
 
     def view_in_epoch(self, position: int, epoch: int) -> int:
         # Offset by position, so that every batch mixes plain and augmented views.
         return self.views[(position + epoch) % len(self.views)]
 
     def path(self, item: Item) -> Path:
-        position, view = item
-        name = self._digests[position]
-        if view != PLAIN:
-            name = fingerprint(name, self._keys[position], self._augmentation, view)
+        name = self._pixels.name(item)
         return self._folder / name[:2] / f"{name}.npy"
 
     def __getitem__(self, item: Item) -> Tensor:
@@ -108,27 +119,24 @@ class Feeder:
     ) -> None:
         self._encoder, self._shards, self._settings, self._machine = encoder, shards, settings, machine
         self._from_block = frozen_blocks if settings.views else None
-        backbone = encoder.backbone
-        identity = fingerprint(
-            weights_digest(backbone), backbone.config, asdict(encoder.preprocessing), self._from_block
-        )
-        self._folder = cache / identity
+        self._folder = cache / fingerprint(encoder_digest(encoder), self._from_block)
 
-    def feed(self, rows: pd.DataFrame, augmented: bool = False) -> Feed:
-        pixels = PixelFeed(self._shards, rows, self._encoder.preprocessing, self._settings)
+    def feed(self, rows: pd.DataFrame, augmented: bool = False, shots: Sequence[Shot] = ()) -> Feed:
+        pixels = PixelFeed(self._shards, rows, self._encoder.preprocessing, self._settings, shots)
         if self._from_block is None:
             return pixels
-        cached = CachedFeed(self._folder, rows, self._from_block, self._settings)
+        cached = CachedFeed(self._folder, pixels, self._from_block, self._settings)
         items = [(position, view) for view in (cached.views if augmented else [PLAIN]) for position in range(len(rows))]
         self._fill(cached, pixels, [item for item in items if not cached.path(item).exists()], self._from_block)
         return cached
 
     def frozen_features(self, rows: pd.DataFrame) -> Tensor:
-        """The features before tuning. They are kept, so that a resumed run does not compute them again."""
-        path = self._folder / f"features-{fingerprint(list(rows['digest']))}.npy"
-        if not path.exists():
-            _save(path, embed(self._encoder, self.feed(rows), self._machine, "Reading features"))
-        return torch.from_numpy(np.load(path))
+        """The features before tuning."""
+        return remembered_features(
+            self._folder / "features",
+            rows,
+            lambda new: embed(self._encoder, self.feed(new), self._machine, "Reading features"),
+        )
 
     @torch.no_grad()
     def _fill(self, cached: CachedFeed, pixels: PixelFeed, items: Sequence[Item], block: int) -> None:

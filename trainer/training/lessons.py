@@ -35,6 +35,12 @@ def judging_samples(shards: Shards, labels: str) -> pd.DataFrame:
     return rows
 
 
+def unlabelled_field_samples(shards: Shards) -> pd.DataFrame:
+    """Training-site crops that are likely to show an animal, chosen without a look at any label."""
+    rows = shards.samples("train").query("domain == 'field' and detector_answer == ''")
+    return rows[rows["boxed"]] if rows["boxed"].mean() >= 0.5 else rows
+
+
 def at_most(rows: pd.DataFrame, count: int, per: list[str]) -> pd.DataFrame:
     """Rows are stored shuffled, so the first of each group are a fair sample of it."""
     return rows.groupby(per, sort=False).head(count)

@@ -51,9 +51,12 @@ def lr_factor(step: int, steps: int, warmup: float) -> float:
     return (1 + math.cos(math.pi * (step - rising) / (steps - rising))) / 2
 
 
-def balanced_softmax_loss(logits: Tensor, targets: Tensor, class_counts: Tensor) -> Tensor:
+def balanced_softmax_loss(logits: Tensor, targets: Tensor, class_counts: Tensor, smoothing: float = 0.0) -> Tensor:
     """The class frequencies are added during training only, so the logits learn to do without them."""
-    return functional.cross_entropy(logits + class_counts.log(), targets)
+    # Smoothing toward the frequencies, not toward equal shares, keeps that true of the rarest classes.
+    frequencies = class_counts / class_counts.sum()
+    wanted = torch.lerp(functional.one_hot(targets, len(frequencies)).float(), frequencies, smoothing)
+    return functional.cross_entropy(logits + frequencies.log(), wanted)
 
 
 class TuningModule(lightning.LightningModule):
@@ -111,7 +114,8 @@ class TuningModule(lightning.LightningModule):
         entropy = [self._settings.seed, self.steps_done, batch_index % self.schedule.accumulation]
         torch.manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))
         inputs, targets = batch
-        loss = balanced_softmax_loss(self.model(inputs, self._from_block), targets, self.class_counts)
+        logits = self.model(inputs, self._from_block, self._settings.patch_dropout or 0.0)
+        loss = balanced_softmax_loss(logits, targets, self.class_counts, self._settings.label_smoothing)
         if not loss.isfinite():
             raise UserError(f"Training diverged at step {self.steps_done + 1}. Lower train.lr, and use a new --out.")
         return loss

@@ -23,11 +23,12 @@ from trainer.models.saved import SavedModel, load_model, save_model
 from trainer.models.tuning import Tuning, frozen_blocks
 from trainer.recipe import Recipe
 from trainer.run_folder import RunFolder
+from trainer.training.cameras import fit_cameras
 from trainer.training.feeds import Feeder, embed
 from trainer.training.lessons import at_most, judging_samples, teaching_samples
 from trainer.training.loop import Point, fit
 
-BLENDS = {"blend-25": 0.25, "blend-50": 0.5, "blend-75": 0.75, "tuned": 1.0}
+BLENDS = {"blend-50": 0.5, "blend-75": 0.75, "tuned": 1.0}
 PROBE_SAMPLES_PER_CLASS = 1000
 _CURVE_SAMPLES = 600
 
@@ -122,7 +123,12 @@ class TrainingStage:
 
     def _tune(self, head: Head, report: Callable[[Point], None]) -> tuple[Tuning, list[Point]]:
         recipe, encoder, machine = self._recipe, self._encoder, self._machine
-        lessons, exam = self._feeder.feed(self._teaching, augmented=True), self._feeder.feed(self._judging)
+        shots = (
+            fit_cameras(self._shards, encoder.preprocessing, recipe.train.seed)
+            if recipe.train.augment == "field"
+            else []
+        )
+        lessons, exam = self._feeder.feed(self._teaching, True, shots), self._feeder.feed(self._judging)
         quiz_rows = at_most(self._judging, max(_CURVE_SAMPLES // len(head.classes), 1), per=["image_label"])
         quiz = self._feeder.feed(quiz_rows)
 

@@ -1,0 +1,32 @@
+"""Fit the camera model to a run's training sites. No field label is read."""
+
+import numpy as np
+import pandas as pd
+
+from data_prep.images import Preprocessing, model_view, open_image, view_region
+from data_prep.shards import Shards
+from trainer.augment.camera import Shot
+from trainer.augment.fitting import RealCrop, fit_shots
+from trainer.training.lessons import at_most, unlabelled_field_samples
+
+_CROPS = 200
+_PHOTOS = 100
+
+
+def fit_cameras(shards: Shards, preprocessing: Preprocessing, seed: int) -> list[Shot]:
+    """One shot for each of a sample of real crops. None without clean photos, since nothing would go through them."""
+    photos = shards.crops(shards.samples("train").query("domain == 'clean'").head(_PHOTOS))
+    rows = at_most(unlabelled_field_samples(shards), _CROPS, per=["domain"])
+    if not len(photos) or rows.empty:
+        return []
+    crops, real = shards.crops(rows), []
+    for position, row in enumerate(rows.itertuples()):
+        crop = crops[position]
+        image = open_image(crop.jpeg)
+        view = image.crop(view_region(image, crop.rect, preprocessing.margin))
+        # The model sees nothing finer than its input, JPEG's blocks included.
+        is_shrunk = max(view.size) > preprocessing.size
+        view.thumbnail((preprocessing.size, preprocessing.size))
+        quality = None if is_shrunk or pd.isna(row.jpeg_quality) else row.jpeg_quality
+        real.append(RealCrop(np.array(view), row.night, quality))
+    return fit_shots(real, [model_view(photos[position], preprocessing) for position in range(len(photos))], seed)
