@@ -29,6 +29,7 @@ STORED_MARGIN = 1.6
 """Wider than the view, which leaves augmentation room to move it."""
 LARGEST_INPUT = 448
 _QUALITY_50_TABLE_SUM = 3688
+_LEAST_RANGE = 16
 
 
 class UnreadableImageError(Exception):
@@ -52,6 +53,8 @@ class Preprocessing:
     interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] = "bicubic"
     margin: float = VIEW_MARGIN
     """The view's side, over the box's longer side."""
+    stretch: bool = False
+    """Whether each view's contrast is stretched to the full range."""
 
 
 def find_images(folder: Path) -> list[str]:
@@ -155,7 +158,16 @@ def resized(image: Image.Image, region: Region, preprocessing: Preprocessing) ->
 def model_view(crop: Crop, preprocessing: Preprocessing) -> Pixels:
     """What the model is shown. It subtracts the mean and divides by the deviation itself, on its device."""
     image = open_image(crop.jpeg)
-    return resized(image, view_region(image, crop.rect, preprocessing.margin), preprocessing)
+    return exposed(resized(image, view_region(image, crop.rect, preprocessing.margin), preprocessing), preprocessing)
+
+
+def exposed(pixels: Pixels, preprocessing: Preprocessing) -> Pixels:
+    """The last step. One gain for all channels keeps hues; a limit on it keeps a flat crop from turning to noise."""
+    if not preprocessing.stretch:
+        return pixels
+    darkest, lightest = np.percentile(pixels[::2, ::2], [0.5, 99.5])
+    levels = (np.arange(256) - darkest) * 255 / max(lightest - darkest, _LEAST_RANGE)
+    return levels.round().clip(0, 255).astype(np.uint8)[pixels]
 
 
 def _jpeg_quality(image: Image.Image) -> float | None:

@@ -7,6 +7,7 @@ will in use. Field frames are therefore divided by site, and clean photos by obs
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -35,10 +36,14 @@ class SplitPlan:
     test_sites: Sequence[str] = ()
     earlier: Mapping[str, str] = field(default_factory=dict)
     """Sites that an earlier split placed. They do not move."""
+    folds: int | None = None
+    fold: int | None = None
+    """With `folds`, the one that is tested, counting from 1. It takes the place of `test`."""
 
     @property
     def shares(self) -> NDArray[np.float64]:
-        return np.array([1 - self.val - self.test, self.val, self.test])
+        test = 1 / self.folds if self.folds else self.test
+        return np.array([1 - self.val - test, self.val, test])
 
 
 @dataclass(frozen=True)
@@ -93,14 +98,15 @@ def _split_sites(frames: Sequence[Record], plan: SplitPlan) -> dict[str, str]:
     sites = sorted({str(frame.site) for frame in frames})
     fixed = _fixed_sites(sites, plan)
     counts = _count_by_site(frames, sites)
-    # A split whose sites were named takes no others.
-    is_open = np.array([True, not plan.val_sites, not plan.test_sites])
-    start = np.array([SPLITS.index(fixed[site]) if site in fixed else -1 for site in sites])
-
     rng = np.random.default_rng(plan.seed)
-    restarts = max(1, min(20, _SEARCH_BUDGET // len(sites)))
-    tries = [_search(counts, start, is_open, plan.shares, rng) for _ in range(restarts)]
-    _, best = min(tries, key=lambda found: found[0])
+    if plan.folds:
+        equal = np.ones(plan.folds)
+        fold_of_site = _best_deal(counts, np.full(len(sites), -1), equal > 0, equal / plan.folds, equal, rng)
+        fixed = {site: "test" for site, fold in zip(sites, fold_of_site, strict=True) if fold + 1 == plan.fold}
+    # A split whose sites were named takes no others.
+    is_open = np.array([True, not plan.val_sites, not (plan.test_sites or plan.folds)])
+    start = np.array([SPLITS.index(fixed[site]) if site in fixed else -1 for site in sites])
+    best = _best_deal(counts, start, is_open, plan.shares, _COST_OF_ABSENCE, rng)
     if empty := [name for number, name in enumerate(SPLITS) if number not in best]:
         raise UserError(
             f"With {len(sites)} site(s) and this data.split, none is left for {' or '.join(empty)}: each split needs a "
@@ -137,25 +143,40 @@ def _count_by_site(frames: Sequence[Record], sites: Sequence[str]) -> NDArray[np
     return counts
 
 
+def _best_deal(
+    counts: NDArray[np.float64],
+    start: NDArray[np.int64],
+    is_open: NDArray[np.bool_],
+    shares: NDArray[np.float64],
+    cost_of_absence: NDArray[np.float64],
+    rng: np.random.Generator,
+) -> NDArray[np.int64]:
+    """The part that each site goes to. Those with a `start` of -1 are free."""
+    restarts = max(1, min(20, _SEARCH_BUDGET // len(counts)))
+    tries = [_search(counts, start, is_open, shares, cost_of_absence, rng) for _ in range(restarts)]
+    return min(tries, key=lambda found: found[0])[1]
+
+
 def _search(
     counts: NDArray[np.float64],
     start: NDArray[np.int64],
     is_open: NDArray[np.bool_],
     shares: NDArray[np.float64],
+    cost_of_absence: NDArray[np.float64],
     rng: np.random.Generator,
 ) -> tuple[float, NDArray[np.int64]]:
     """Deal the free sites at random, then move them one at a time while that improves coverage and shares."""
     free = np.flatnonzero(start < 0)
     place = start.copy()
-    place[free] = rng.choice(len(SPLITS), size=len(free), p=shares * is_open / (shares * is_open).sum())
-    totals = np.stack([counts[place == number].sum(axis=0) for number in range(len(SPLITS))])
+    place[free] = rng.choice(len(shares), size=len(free), p=shares * is_open / (shares * is_open).sum())
+    totals = np.stack([counts[place == number].sum(axis=0) for number in range(len(shares))])
     whole = counts.sum(axis=0)
 
     def cost(tallies: NDArray[np.float64]) -> float:
         off = (tallies / whole - shares[:, None]) ** 2
         absent = tallies == 0
         unusable = 1e6 * absent[:, -1].sum()
-        return float(unusable + _COST_OF_ABSENCE @ absent.sum(axis=1) + (off.mean() + off[:, -1].mean()) / 2)
+        return float(unusable + cost_of_absence @ absent.sum(axis=1) + (off.mean() + off[:, -1].mean()) / 2)
 
     lowest = cost(totals)
     for _ in range(_PASSES):
@@ -178,6 +199,12 @@ def _split_groups(records: Sequence[Record], groups: Sequence[str], plan: SplitP
     for members in by_label.values():
         members.sort(key=lambda group: fingerprint(plan.seed, group))
         test = min(max(1, round(plan.test * len(members))), len(members) - 1)
+        if plan.folds:
+            tested = members[(plan.fold or 1) - 1 :: plan.folds]
+            test, members = (
+                len(tested),
+                tested + sorted(set(members) - set(tested), key=partial(fingerprint, plan.fold)),
+            )
         val = min(max(1, round(plan.val * len(members))), len(members) - test - 1)
         for position, group in enumerate(members):
             of_group[group] = "test" if position < test else "val" if position < test + val else "train"

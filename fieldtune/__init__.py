@@ -1,7 +1,23 @@
-"""Fine-tune species classifiers for camera traps. These names are the whole public API; see docs/python.md."""
+"""Fine-tune species classifiers for camera traps.
+
+These names and `fieldtune.augment` are the public API; see docs/python.md.
+"""
 
 from data_prep.errors import UserError
-from trainer.api import evaluate, inspect, predict, prepare, recipes, run, score, train
+from trainer.api import ablate, evaluate, inspect, predict, prepare, preview, recipes, run, score, train
 from trainer.stopping import Stopped
 
-__all__ = ["Stopped", "UserError", "evaluate", "inspect", "predict", "prepare", "recipes", "run", "score", "train"]
+__all__ = [
+    "Stopped",
+    "UserError",
+    "ablate",
+    "evaluate",
+    "inspect",
+    "predict",
+    "prepare",
+    "preview",
+    "recipes",
+    "run",
+    "score",
+    "train",
+]

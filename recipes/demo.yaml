@@ -13,6 +13,7 @@ data:
   split: {seed: 0, val: 0.2, test: 0.25}
 model:
   backbone: timm:resnet18.a1_in1k # a 47 MB download
+  tune: last-blocks # the cheapest way to tune: the other blocks run once, and are cached
   blocks: 2 # of its 8
   size: 160 # half the work of its usual 224
 train:

@@ -66,7 +66,7 @@ def recipe(corpus, tiny_clip):
             "clean": [{"path": "photos"}],
             "taxonomy": "taxonomy.csv",
         },
-        "model": {"backbone": tiny_clip, "blocks": 2},
+        "model": {"backbone": tiny_clip, "stretch": False},
         "train": {"max_steps": 6, "augment": "framing", "patch_dropout": 0},
         "wandb": {"mode": "disabled"},
         "machine": {"accelerator": "cpu", "precision": "fp32", "micro_batch": 16},

@@ -1,7 +1,7 @@
 """What the commands do, as functions. Heavy imports wait until a function is called."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +11,7 @@ from trainer.builtin import builtin_recipes
 if TYPE_CHECKING:
     import pandas as pd
 
+    from trainer.cross_validation import CrossValidation
     from trainer.pipeline import Pipeline
     from trainer.recipe import Recipe
     from trainer.run_folder import RunFolder
@@ -46,6 +47,26 @@ def evaluate(recipe: Location, *, overrides: Overrides = None, out: Location | N
     """Score a trained run on its test split, and write its report. Returns what results.json holds."""
     with open_pipeline(recipe, overrides, out) as pipeline:
         return pipeline.evaluate()
+
+
+def ablate(
+    recipe: Location, *, overrides: Overrides = None, out: Location | None = None, skip: Sequence[str] = ()
+) -> dict[str, Any]:
+    """Add each ingredient to the baseline in turn, under `ablation/` in the run's folder. Returns ablation.json."""
+    loaded, folder = locate_run(recipe, overrides, out)
+    from trainer import ablation
+
+    return ablation.ablate(loaded, folder.root, skip)
+
+
+def preview(recipe: Location, *, overrides: Overrides = None, out: Location | None = None) -> dict[str, Any]:
+    """Fit the camera model, and draw preview.png in the run's folder. Returns what camera.json holds."""
+    loaded, folder = locate_run(recipe, overrides, out)
+    from trainer.cross_validation import open_stages
+    from trainer.preview import write_preview
+
+    with open_stages(loaded, folder) as pipeline:
+        return write_preview(loaded, pipeline.prepare(), folder.root)
 
 
 def predict(
@@ -105,10 +126,10 @@ def locate_run(recipe: Location, overrides: Overrides, out: Location | None) -> 
     return loaded, RunFolder(local_path(out or own_folder or Path("checkpoints", loaded.name), Path.cwd()))
 
 
-@contextmanager
-def open_pipeline(recipe: Location, overrides: Overrides, out: Location | None) -> Iterator["Pipeline"]:
-    loaded, folder = locate_run(recipe, overrides, out)
-    from trainer.pipeline import Pipeline
+def open_pipeline(
+    recipe: Location, overrides: Overrides, out: Location | None
+) -> AbstractContextManager["Pipeline | CrossValidation"]:
+    located = locate_run(recipe, overrides, out)
+    from trainer.cross_validation import open_stages
 
-    with folder.claimed(), closing(Pipeline(loaded, folder)) as pipeline:
-        yield pipeline
+    return open_stages(*located)

@@ -5,20 +5,22 @@ from typing import Any
 from trainer.recipe import Recipe
 from trainer.run_folder import Provenance
 
-_LEARNING_RATES = {"probe": None, "lora": 5e-4, "last-blocks": 1e-4, "full": 2e-5}
+_LEARNING_RATES = {"probe": None, "lora": 7e-4, "last-blocks": 1e-4, "full": 2e-5}
 
 
 def with_defaults(recipe: Recipe, on_cpu: bool) -> Recipe:
-    """A GPU can afford LoRA in every block, on fresh augmentations. A CPU tunes the last blocks over a few cached
-    views, so that the frozen layers run once per view and not once per epoch."""
-    tune = recipe.model.tune or ("last-blocks" if on_cpu else "lora")
+    """These are the winners in docs/figures.md. A CPU takes fewer epochs, and shows a ViT only some of its patches."""
+    has_field_labels = recipe.train.labels == "all"
+    tune = recipe.model.tune or ("lora" if has_field_labels else "probe")
     defaults: dict[str, Any] = {
         "model.tune": tune,
         "model.blocks": 4 if tune == "last-blocks" else None,
+        "train.align": not has_field_labels,
         "train.epochs": 3 if on_cpu else 10,
         "train.batch_size": 16 if on_cpu else 64,
         "train.lr": _LEARNING_RATES[tune],
-        "train.patch_dropout": 0.5 if on_cpu else 0.0,
+        "train.patch_dropout": 0.6 if on_cpu else 0.0,
+        # The frozen layers then run once per view, not once per epoch.
         "train.views": 2 if on_cpu and tune == "last-blocks" else 0,
     }
     given = recipe.training_keys()
@@ -27,9 +29,8 @@ def with_defaults(recipe: Recipe, on_cpu: bool) -> Recipe:
 
 def resolve(recipe: Recipe, stored: tuple[Recipe, Provenance] | None) -> tuple[Recipe, dict[str, Any]]:
     """The recipe with its defaults, and those defaults. A run keeps the ones it began with, on any machine."""
-    asked, given = recipe.training_keys(), recipe.given_training_keys()
-    left_out = [key for key in asked if key not in given]
-    if stored and _asks_the_same(asked, given, *stored):
+    left_out = recipe.keys_left_out()
+    if stored and _asks_the_same(recipe, *stored):
         earlier = stored[0].training_keys()
         resolved = recipe.with_keys({key: earlier[key] for key in left_out})
     else:
@@ -40,9 +41,11 @@ def resolve(recipe: Recipe, stored: tuple[Recipe, Provenance] | None) -> tuple[R
     return resolved, {key: keys[key] for key in left_out}
 
 
-def _asks_the_same(asked: dict[str, Any], given: list[str], stored: Recipe, provenance: Provenance) -> bool:
-    earlier = stored.training_keys()
-    has_begun = provenance.backbone_digest is not None  # shards made on a laptop do not fix a GPU's defaults
-    return has_begun and all(
-        asked[key] == earlier[key] if key in given else key in provenance.defaults for key in asked
-    )
+def _asks_the_same(recipe: Recipe, stored: Recipe, provenance: Provenance) -> bool:
+    if (
+        provenance.backbone_digest is None
+    ):  # training has not begun: shards made on a laptop do not fix a GPU's defaults
+        return False
+    earlier, left_out = stored.training_keys(), recipe.keys_left_out()
+    asked = recipe.training_keys().items()
+    return all(key in provenance.defaults if key in left_out else value == earlier[key] for key, value in asked)

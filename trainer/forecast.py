@@ -29,6 +29,9 @@ _TAR_OVERHEAD = 2560
 
 
 def forecast(recipe: Recipe, run: RunFolder) -> str:
+    runs = 1
+    if recipe.data.split.folds and not recipe.data.split.fold:
+        runs, recipe = recipe.data.split.folds, recipe.with_keys({"data.split.fold": 1})
     with tempfile.TemporaryDirectory() as scratch:
         plan = plan_data(recipe, run, RunFolder(Path(scratch)))
         shard_bytes, shard_seconds = _cost_of_sharding(plan.corpus.records)
@@ -49,6 +52,7 @@ def forecast(recipe: Recipe, run: RunFolder) -> str:
             f"Disk:   about {shard_bytes / 1e6:,.0f} MB of shards, {model_bytes / 1e6:,.0f} MB of models and "
             f"checkpoints, and {cache_bytes / 1e6:,.0f} MB of cache while training",
             f"Time:   about {max(seconds / 60, 1):,.0f} min for a whole run, from timing one batch here",
+            *[f"That is the first of {runs} folds; each of the others needs as much again."] * (runs > 1),
         ]
     )
 
@@ -95,7 +99,7 @@ def _cost_of_training(recipe: Recipe, samples: Counter[str]) -> tuple[float, flo
     model_bytes = 2 * 4 * sum(parameter.numel() for parameter in encoder.parameters())
     with machine.autocast():
         whole = per_sample(lambda: encoder(pixels))
-        seconds += (samples["train"] + samples["val"]) * whole
+        seconds += (samples["train"] + 2 * samples["val"]) * whole
         if recipe.model.tune == "probe":
             return model_bytes, 0, seconds
         block = frozen_blocks(encoder.backbone, recipe.model) if settings.views else None
@@ -112,7 +116,7 @@ def _cost_of_training(recipe: Recipe, samples: Counter[str]) -> tuple[float, flo
         return loss
 
     views = (settings.views or 0) * samples["train"]
-    seconds += views * (whole - rest) + len(BLENDS) * 3 * samples["val"] * rest
+    seconds += views * (whole - rest) + (len(BLENDS) + 3) * samples["val"] * rest
     seconds += total_steps(settings, samples["train"]) * (settings.batch_size or 1) * per_sample(step)
     cache_bytes = 0 if block is None else (views + samples["train"] + samples["val"]) * inputs[0].numel() * 2
     # Two checkpoints, each with AdamW's two moments beside the weights.

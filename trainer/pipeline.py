@@ -16,10 +16,8 @@ from data_prep.storage import file_digest, fingerprint, read_versioned_json, rem
 from data_prep.taxonomy import read_taxonomy
 from trainer.defaults import resolve
 from trainer.evaluation import scores
-from trainer.evaluation.tables import read_predictions
 from trainer.preparation import plan_data, preparation_workers, warn_of_uncovered
 from trainer.recipe import Recipe
-from trainer.reporting.caveats import caveats
 from trainer.reporting.tracking import Tracker
 from trainer.run_folder import FORMAT_VERSION, Provenance, RunFolder
 
@@ -106,7 +104,7 @@ class Pipeline:
             run.mark_done("predict", self._training_id)
             remove(run.activations)
 
-        report_id = fingerprint(self._training_id, recipe.model_dump(include={"name", "evaluate", "wandb"}))
+        report_id = fingerprint(self._training_id, recipe.reporting_keys())
         if run.is_done("report", report_id, run.results, run.report):
             self._record()
             return read_versioned_json(run.results, scores.FORMAT_VERSION)
@@ -116,18 +114,9 @@ class Pipeline:
         return results
 
     def _report(self, shards: Shards) -> dict[str, Any]:
-        from trainer.reporting.report import write_report
+        from trainer.reporting.publishing import publish
 
-        run, recipe = self.run, self._recipe
-        training = read_versioned_json(run.training, FORMAT_VERSION)
-        history = training.pop("history")
-        tuned, baseline = read_predictions(run.table("tuned")), read_predictions(run.table("baseline"))
-        results = scores.score_tables(tuned, baseline, **recipe.evaluate.model_dump())
-        results |= {key: value for key, value in training.items() if key != "format_version"}
-        results |= {"name": recipe.name, "split_by": recipe.data.split.by}
-        results["caveats"] = caveats(recipe, shards.manifest, results)
-        write_json(run.results, results)
-        write_report(run.report, recipe, results, history, tuned, shards)
+        results, history = publish(self.run, self._recipe, shards)
         self._open_tracker(history).summarise(results)
         return results
 

@@ -55,7 +55,7 @@ def _source(section: SourceSection, synthetic: Path) -> Source:
 def _earlier_split(recipe: Recipe, run: RunFolder) -> dict[str, str]:
     """A run keeps its sites where they are while `data.split` stays the same, so new data never moves a test site."""
     earlier = {}
-    if (stored := run.stored()) and stored[0].data.split == recipe.data.split:
+    if (stored := run.stored()) and stored[0].data.split == recipe.data.split and not recipe.data.split.folds:
         own = run.root / stored[1].shards / SPLIT
         earlier = read_split(own) if own.exists() else {}
     return earlier | (read_split(recipe.data.split.earlier) if recipe.data.split.earlier else {})

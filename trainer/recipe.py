@@ -1,6 +1,7 @@
 """The one typed recipe. Validating it has no side effects. docs/recipes.md describes each key."""
 
 from collections.abc import Mapping
+from functools import reduce
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -63,10 +64,18 @@ class SplitSection(Section):
     val_sites: tuple[str, ...] = ()
     test_sites: tuple[str, ...] = ()
     earlier: Path | None = None
+    folds: Annotated[int, Field(ge=3, le=50)] | None = None
+    fold: PositiveInt | None = None
 
     @model_validator(mode="after")
     def _is_possible(self) -> Self:
-        if self.val + self.test >= 1:
+        if self.fold and self.fold > (self.folds or 0):
+            raise ValueError("`fold` picks one of `folds`, counting from 1. Set folds, or lower fold")
+        if self.folds and (self.val_sites or self.test_sites or self.earlier):
+            raise ValueError(
+                "with `folds` every site is tested in turn. Remove it, or val_sites, test_sites and earlier"
+            )
+        if self.val + (1 / self.folds if self.folds else self.test) >= 1:
             raise ValueError("val and test leave nothing to train on. Make them add up to less than 1")
         if self.by == "random" and (self.val_sites or self.test_sites or self.earlier):
             raise ValueError("a random split ignores sites. Remove `by: random`, or val_sites, test_sites and earlier")
@@ -99,6 +108,7 @@ class ModelSection(Section):
     blocks: PositiveInt | None = None
     lora_rank: PositiveInt = 8
     size: Annotated[int, Field(ge=16, le=1024)] | None = None
+    stretch: bool = True
 
     @field_validator("backbone")
     @classmethod
@@ -113,6 +123,8 @@ class ModelSection(Section):
 
 class TrainSection(Section):
     labels: Literal["all", "clean"] = "all"
+    boxless: Literal["skip", "learn"] = "skip"
+    align: bool | None = None
     seed: Seed = 0
     epochs: PositiveInt | None = None
     max_steps: PositiveInt | None = None
@@ -170,6 +182,10 @@ class Recipe(Section):
     def _is_consistent(self) -> Self:
         if self.train.labels == "clean" and not self.data.clean:
             raise ValueError("`train.labels: clean` needs clean photos. Add data.clean, or use `all`")
+        if self.train.align and not self.data.clean:
+            raise ValueError(
+                "train.align moves clean photos' features toward the field's. Add data.clean, or remove it"
+            )
         if self.train.views and self.model.tune == "full":
             raise ValueError("train.views caches frozen layers, and `tune: full` has none. Remove train.views")
         return self
@@ -185,14 +201,20 @@ class Recipe(Section):
         del keys["train.checkpoint_every_steps"]
         return keys
 
-    def given_training_keys(self) -> list[str]:
+    def keys_left_out(self) -> dict[str, Any]:
+        """The training keys that the recipe does not give."""
         given = {f"model.{key}" for key in self.model.model_fields_set}
         given |= {f"train.{key}" for key in self.train.model_fields_set}
-        return sorted(given & self.training_keys().keys())
+        return {key: value for key, value in self.training_keys().items() if key not in given}
+
+    def reporting_keys(self) -> dict[str, Any]:
+        """The keys that change the results and where they go, but not the model."""
+        return self.model_dump(include={"name", "evaluate", "wandb"})
 
     def with_keys(self, keys: Mapping[str, Any]) -> "Recipe":
-        content = self.model_dump()
+        """A copy with these dotted keys set. Those that were left out stay left out."""
+        content = self.model_dump(exclude_unset=True)
         for dotted, value in keys.items():
-            section, key = dotted.split(".")
-            content[section][key] = value
+            *sections, key = dotted.split(".")
+            reduce(lambda node, section: node.setdefault(section, {}), sections, content)[key] = value
         return Recipe.model_validate(content)

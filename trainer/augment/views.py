@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import albumentations
 import numpy as np
 
-from data_prep.images import Crop, Pixels, Preprocessing, model_view, open_image, resized, view_region
+from data_prep.images import Crop, Pixels, Preprocessing, exposed, model_view, open_image, resized, view_region
 from trainer.augment.camera import Shot, TrapCamera, reframed
 
 _SHARE_THROUGH_CAMERA = 0.7
@@ -33,7 +33,7 @@ class Augmenter:
         # Field frames have been through a trap camera already.
         if is_clean and self._style == "field":
             pixels = transformed(self._camera, pixels, rng)
-        return np.ascontiguousarray(pixels)
+        return np.ascontiguousarray(exposed(pixels, self._preprocessing))
 
 
 def transformed(transforms: albumentations.Compose, pixels: Pixels, rng: np.random.Generator) -> Pixels:

@@ -6,7 +6,7 @@ from typing import Any
 
 from data_prep.errors import UserError, did_you_mean
 from trainer import api
-from trainer.reporting.text import describe_labels, describe_results
+from trainer.reporting.text import describe_ablation, describe_camera, describe_labels, describe_results
 
 
 def run(options: Namespace) -> None:
@@ -36,6 +36,20 @@ def train(options: Namespace) -> None:
 def evaluate(options: Namespace) -> None:
     """score a trained run at its test sites, and write the report"""
     _through_to_report(options, train_first=False)
+
+
+def preview(options: Namespace) -> None:
+    """draw clean photos through the fitted camera, beside real crops"""
+    recipe, overrides, out = _recipe(options)
+    print(describe_camera(api.preview(recipe, overrides=overrides, out=out)))
+    print(f"\nContact sheet: {api.locate_run(recipe, overrides, out)[1].root / 'preview.png'}")
+
+
+def ablate(options: Namespace) -> None:
+    """add each ingredient to the baseline in turn, and score every step"""
+    recipe, overrides, out = _recipe(options)
+    print(describe_ablation(api.ablate(recipe, overrides=overrides, out=out, skip=options.skip)))
+    print(f"\nReport: {api.locate_run(recipe, overrides, out)[1].root / 'ablation' / 'report.html'}")
 
 
 def predict(options: Namespace) -> None:

@@ -80,6 +80,15 @@ def build_parser() -> argparse.ArgumentParser:
     recipe_command("train", commands.train)
     recipe_command("evaluate", commands.evaluate)
 
+    recipe_command("preview", commands.preview)
+    recipe_command("ablate", commands.ablate).add_argument(
+        "--skip",
+        action="append",
+        default=[],
+        metavar="STEP",
+        help="fold probe, boxed, stretch, align or tuning into the next step",
+    )
+
     predict = command("predict", commands.predict)
     predict.add_argument("model", metavar="MODEL", help="a run's folder, or its model/ folder")
     predict.add_argument("images", metavar="IMAGES", help="a folder, searched at any depth")

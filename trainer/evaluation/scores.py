@@ -23,6 +23,7 @@ class Missing:
 
 
 Figure = Draws | Missing
+_OWN_BOXES = ("labels", "dataset", "data set", "human", "manual")
 _NO_BASELINE = Missing("No baseline was given.")
 _NO_PHOTOS = Missing("The test set has no clean photos, so there is no gap to measure.")
 
@@ -78,6 +79,9 @@ class _TestSet:
         self._bootstrap = Bootstrap(table)
         self._rows = {domain: table["domain"] == domain for domain in ("field", "clean")}
         self._boxed = table.get("boxed")
+        origin = table.get("box_origin")
+        self._own_box = None if origin is None else origin.str.lower().isin(_OWN_BOXES)
+        self._detector_box = None if origin is None else (origin != "") & ~self._own_box
         self._units = independent_units(table)
         field = self._rows["field"]
         self._images = {domain: self._labels[rows].value_counts().sort_index() for domain, rows in self._rows.items()}
@@ -104,7 +108,9 @@ class _TestSet:
             "field": on_field,
             "field_all": self._bootstrap.balanced_accuracy(field, right, classes) if classes else no_frames,
             "gap": _minus(on_clean, on_field),
-            "field_boxed": self._on_boxed(right),
+            "field_boxed": self._on_boxed(self._boxed, right, "a box"),
+            "field_own_boxes": self._on_boxed(self._own_box, right, "a box from the data set's own labels"),
+            "field_detector_boxes": self._on_boxed(self._detector_box, right, "a detector's box"),
             "top1": self._share(field, right, "field frames"),
             "macro_f1": self._macro_f1(predictions, classes) if classes else no_frames,
             "blanks_as_animals": self._share(
@@ -153,12 +159,12 @@ class _TestSet:
             return self._no_gap_classes
         return self._bootstrap.balanced_accuracy(rows, right, self.gap_classes)
 
-    def _on_boxed(self, right: pd.Series) -> Figure:
-        if self._boxed is None:
-            return Missing("The table has no `boxed` column.")
-        rows = self._rows["field"] & self._boxed
+    def _on_boxed(self, boxed: pd.Series | None, right: pd.Series, kind: str) -> Figure:
+        if boxed is None:
+            return Missing(f"The table does not say which frames have {kind}.")
+        rows = self._rows["field"] & boxed
         if boxless := sorted(set(self.gap_classes) - set(self._labels[rows].unique())):
-            return Missing(f"No test frame of {boxless[0]} has a box.")
+            return Missing(f"No test frame of {boxless[0]} has {kind}.")
         return self._on_gap_classes(rows, right)
 
     def _share(self, rows: pd.Series, of_interest: pd.Series, what: str) -> Figure:

@@ -19,6 +19,11 @@ def caveats(recipe: Recipe, manifest: dict[str, Any], results: dict[str, Any]) -
         )
     elif (sites := results["counts"]["field_sites"]) < _FEW_SITES:
         notes.append(f"With only {sites} test site(s), the intervals are likely to be too narrow.")
+    if "folds" in results:
+        notes.append(
+            f"The figures pool {len(results['folds'])} folds, each tested by a model that never saw it. "
+            "The saved model, the candidates, the curves and the split shown are the first fold's."
+        )
     if results["baseline_kind"] == "field-probe":
         notes.append(
             "With neither clean photos nor a text tower, the baseline is a probe that has seen the field labels. "

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from PIL import Image
 
 from data_prep.images import Preprocessing, model_view
@@ -30,10 +30,8 @@ def write_report(
     tuned: pd.DataFrame,
     shards: Shards,
 ) -> None:
-    pages = Environment(loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined)
-    pages.filters.update(percent=text.percent, bounds=text.bounds, data_uri=_data_uri)
     frames = tuned[(tuned["domain"] == "field") & has_one_label(tuned["label"])]
-    page = pages.get_template("report.html.jinja").render(
+    page = _template("report.html").render(
         recipe=recipe,
         results=results,
         text=text,
@@ -44,6 +42,16 @@ def write_report(
         splits=_splits(shards),
     )
     write_text(target, page)
+
+
+def write_ablation_report(target: Path, recipe: Recipe, ablation: dict[str, Any]) -> None:
+    write_text(target, _template("ablation.html").render(recipe=recipe, ablation=ablation))
+
+
+def _template(name: str) -> Template:
+    pages = Environment(loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined)
+    pages.filters.update(percent=text.percent, bounds=text.bounds, data_uri=_data_uri)
+    return pages.get_template(name)
 
 
 def _confusion(frames: pd.DataFrame) -> dict[str, Any]:
@@ -59,7 +67,7 @@ def _confusion(frames: pd.DataFrame) -> dict[str, Any]:
 
 def _mistakes(frames: pd.DataFrame, shards: Shards) -> list[dict[str, Any]]:
     wrong = frames[frames["prediction"] != frames["label"]].astype({"confidence": float})
-    samples = shards.samples("test").query("box_number == 0")
+    samples = shards.index.query("box_number == 0 and not background")
     worst = wrong.nlargest(_MISTAKES, "confidence")[["source", "file", "prediction", "confidence"]].merge(samples)
     crops = shards.crops(worst)
     mistakes = worst.to_dict("records")

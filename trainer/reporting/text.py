@@ -10,6 +10,8 @@ FIGURES = {
     "field": "Field frames",
     "gap": "Gap",
     "field_boxed": "Field frames with a box",
+    "field_own_boxes": "With the data set's own box",
+    "field_detector_boxes": "With a detector's box",
     "field_all": "Field frames, every class",
     "top1": "Top-1, every class",
     "macro_f1": "Macro-F1, every class",
@@ -47,11 +49,11 @@ def describe_results(results: dict[str, Any]) -> str:
     lines = [
         f"Balanced accuracy in percent, with 95% intervals, on {counts['field_images']} field frames at "
         f"{counts['field_sites']} {where} and {counts['clean_images']} clean photos",
-        f"{'':<28}{'baseline':<25}tuned",
+        f"{'':<30}{'baseline':<25}tuned",
     ]
     for key, name in FIGURES.items():
         if results["tuned"][key] is not None:
-            lines.append(f"{name:<28}{with_bounds(results['baseline'][key]):<25}{with_bounds(results['tuned'][key])}")
+            lines.append(f"{name:<30}{with_bounds(results['baseline'][key]):<25}{with_bounds(results['tuned'][key])}")
     lines.append("")
     for key, (name, unit) in CHANGES.items():
         said = with_bounds(results[key], True, unit if unit == "%" else f" {unit}")
@@ -60,7 +62,8 @@ def describe_results(results: dict[str, Any]) -> str:
     if results["left_out"]:
         lines.append("Left out: " + ", ".join(f"{label} ({why})" for label, why in results["left_out"].items()))
     if results["selected"]:
-        lines.append(f"Baseline: {BASELINES[results['baseline_kind']]}. Shipped: {results['selected']}.")
+        shipped = ", ".join(run["selected"] for run in results.get("folds", [results]))
+        lines.append(f"Baseline: {BASELINES[results['baseline_kind']]}. Shipped: {shipped}.")
     lines += [textwrap.fill(f"Note: {caveat}", 110) for caveat in results.get("caveats", [])]
     return "\n".join(lines)
 
@@ -72,4 +75,30 @@ def describe_labels(summary: dict[str, Any]) -> str:
     lines += ["", f"{'class':<{width}}{'images':>8}{'sites':>7}"]
     for label, images in summary["classes"].items():
         lines.append(f"{label:<{width}}{images:>8}{summary['sites_by_class'][label]:>7}")
+    return "\n".join(lines)
+
+
+def describe_ablation(ablation: dict[str, Any]) -> str:
+    lines = [f"{'step':<10}{'clean':>7}{'field':>7}{'boxed':>7}   {'gain on the step before':<26}gain on the baseline"]
+    for row in ablation["steps"]:
+        values = "".join(
+            f"{percent(row[key]['value']) if row[key] else '-':>7}" for key in ("clean", "field", "field_boxed")
+        )
+        lines.append(
+            f"{row['step']:<10}{values}   {with_bounds(row['step_gain'], True):<26}{with_bounds(row['field_gain'], True)}"
+        )
+    return "\n".join(lines + [textwrap.fill(f"Note: {caveat}", 110) for caveat in ablation["caveats"]])
+
+
+def describe_camera(camera: dict[str, Any]) -> str:
+    if not camera["shots"]:
+        return "No camera was fitted: it needs clean photos, and field frames at the training sites."
+    lines = [f"{'The fitted camera':<20}{'10%':>10}{'median':>10}{'90%':>10}"]
+    for name in camera["shots"][0]:
+        if values := sorted(float(shot[name]) for shot in camera["shots"] if shot[name] is not None):
+            lines.append(f"{name:<20}" + "".join(f"{values[int(len(values) * q)]:>10.2f}" for q in (0.1, 0.5, 0.9)))
+    lines += ["", f"{'Distance to real crops (0 is alike)':<38}{'statistics':>11}{'features':>10}"]
+    names = {"clean": "clean photos", "unfitted": "through an unfitted camera", "fitted": "through the fitted camera"}
+    for key, distance in camera["distances"].items():
+        lines.append(f"{names[key]:<38}{distance['statistics']:>11.2f}{distance['features']:>10.2f}")
     return "\n".join(lines)

@@ -1,7 +1,7 @@
 """Weights & Biases. It never prompts, and its failure never stops a run: the run's folder is the record."""
 
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,8 @@ _SUMMARY_SECTIONS = (
     "closure",
     "candidates",
     "counts",
+    "selected",
+    "test_set_id",
 )
 
 
@@ -43,7 +45,16 @@ class Tracker:
     def summarise(self, results: Mapping[str, Any]) -> None:
         if self._run:
             with self._tolerating_failure():
-                self._run.summary.update(summary_of(results))
+                self._run.summary.update(_flattened({key: results[key] for key in _SUMMARY_SECTIONS}))
+
+    def tabulate(self, name: str, rows: Sequence[Mapping[str, Any]]) -> None:
+        if self._run:
+            import wandb
+
+            flat = [_flattened(row) for row in rows]
+            columns: list[Any] = list(dict.fromkeys(column for row in flat for column in row))
+            with self._tolerating_failure():
+                self._run.log({name: wandb.Table(columns, [[row.get(column) for column in columns] for row in flat])})
 
     def finish(self) -> None:
         if not self._run:
@@ -65,16 +76,15 @@ class Tracker:
             self._run = None
 
 
-def summary_of(results: Mapping[str, Any]) -> dict[str, Any]:
+def _flattened(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """The names of results.json, joined with `/`."""
-
-    def flat(name: str, node: Any) -> dict[str, Any]:
-        if not isinstance(node, Mapping):
-            return {} if node is None else {name: node}
-        return {path: value for key, child in node.items() for path, value in flat(f"{name}/{key}", child).items()}
-
-    sections = (*_SUMMARY_SECTIONS, "selected", "test_set_id")
-    return {path: value for section in sections for path, value in flat(section, results[section]).items()}
+    flat = {}
+    for key, node in tree.items():
+        if isinstance(node, Mapping):
+            flat |= _flattened(node, f"{prefix}{key}/")
+        elif node is not None:
+            flat[prefix + key] = node
+    return flat
 
 
 def _usable_mode(wanted: str) -> str:

@@ -1,5 +1,7 @@
 """Fit the camera model to a run's training sites. No field label is read."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -19,6 +21,7 @@ def fit_cameras(shards: Shards, preprocessing: Preprocessing, seed: int) -> list
     rows = at_most(unlabelled_field_samples(shards), _CROPS, per=["domain"])
     if not len(photos) or rows.empty:
         return []
+    preprocessing = replace(preprocessing, stretch=False)  # the camera comes before that
     crops, real = shards.crops(rows), []
     for position, row in enumerate(rows.itertuples()):
         crop = crops[position]

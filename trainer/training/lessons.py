@@ -8,11 +8,13 @@ from data_prep.shards import Shards
 from trainer.evaluation.tables import has_one_label
 
 
-def teaching_samples(shards: Shards, labels: str) -> pd.DataFrame:
+def teaching_samples(shards: Shards, labels: str, boxless: str = "skip") -> pd.DataFrame:
     rows = shards.samples("train")
     if labels == "clean":
         rows = rows[rows["domain"] == "clean"]
-    rows = rows[(rows["label"] != "") & ~_may_lack_its_animal(rows)]
+    if boxless == "skip":
+        rows = rows[~_may_lack_its_animal(rows)]
+    rows = rows[rows["label"] != ""]
     classes = sorted(set(rows["label"]))
     if len(classes) < 2:
         raise UserError(

@@ -27,7 +27,7 @@ Point = dict[str, float]
 """One step of the training curves."""
 
 _SECONDS_BETWEEN_CHECKPOINTS = 300
-_VALIDATIONS = 5
+_VALIDATIONS = 3
 
 
 def fit(

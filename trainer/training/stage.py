@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import pandas as pd
+import torch
 from torch import Tensor
 
 from data_prep.errors import UserError, name_some
@@ -25,11 +26,12 @@ from trainer.recipe import Recipe
 from trainer.run_folder import RunFolder
 from trainer.training.cameras import fit_cameras
 from trainer.training.feeds import Feeder, embed
-from trainer.training.lessons import at_most, judging_samples, teaching_samples
+from trainer.training.lessons import at_most, judging_samples, teaching_samples, unlabelled_field_samples
 from trainer.training.loop import Point, fit
 
 BLENDS = {"blend-50": 0.5, "blend-75": 0.75, "tuned": 1.0}
-PROBE_SAMPLES_PER_CLASS = 1000
+_PROBE_SAMPLES_PER_CLASS = 1000
+_ALIGNING_SAMPLES = 2000
 _CURVE_SAMPLES = 600
 
 
@@ -46,7 +48,7 @@ class TrainingStage:
         )
         self._machine = Machine.detect(recipe.machine)
         self._encoder = Encoder(pretrained.backbone, pretrained.preprocessing).to(self._machine.device)
-        self._teaching = teaching_samples(shards, recipe.train.labels)
+        self._teaching = teaching_samples(shards, recipe.train.labels, recipe.train.boxless)
         self._judging = judging_samples(shards, recipe.train.labels)
         self._feeder = self._new_feeder()
         self._tables: dict[str, pd.DataFrame] = {}
@@ -58,8 +60,10 @@ class TrainingStage:
         self._enter("untuned", baseline, self._feeder.frozen_features(self._judging))
         save_model(self._saved(baseline), self._run.baseline)
 
+        self._encoder.preprocessing = replace(self._encoder.preprocessing, stretch=self._recipe.model.stretch)
         self._start_from_earlier_model()
-        probe = self._probe()
+        self._feeder = self._new_feeder()
+        probe = self._probe(self._teaching, self._recipe.train.align)
         self._enter("probe", probe, self._feeder.frozen_features(self._judging))
 
         history: list[Point] = []
@@ -98,15 +102,23 @@ class TrainingStage:
                     name_some(unnamed),
                 )
             return "zero-shot", zero_shot_head(self._text, classes, self._taxonomy)
-        if self._teaching.loc[self._teaching["domain"] == "clean", "label"].nunique() > 1:
-            return "clean-probe", self._probe(only_domain="clean")
-        return "field-probe", self._probe()
+        photos = self._teaching[self._teaching["domain"] == "clean"]
+        if photos["label"].nunique() > 1:
+            return "clean-probe", self._probe(photos)
+        return "field-probe", self._probe(self._teaching)
 
-    def _probe(self, only_domain: str | None = None) -> Head:
-        rows = at_most(self._teaching, PROBE_SAMPLES_PER_CLASS, per=["domain", "label"])
-        features = self._feeder.frozen_features(rows)
-        chosen = (rows["domain"] == (only_domain or rows["domain"])).to_numpy(copy=True)
-        return probe_head(features[chosen], rows.loc[chosen, "label"])
+    def _probe(self, rows: pd.DataFrame, align: bool | None = False) -> Head:
+        rows = at_most(rows, _PROBE_SAMPLES_PER_CLASS, per=["domain", "label"])
+        features, labels = self._feeder.frozen_features(rows), list(rows["label"])
+        is_clean = (rows["domain"] == "clean").to_numpy(copy=True)
+        unlabelled = unlabelled_field_samples(self._shards).head(_ALIGNING_SAMPLES)
+        if align and is_clean.any() and len(unlabelled):
+            # Learning from a copy moved to the field's mean gives one head for both domains, so nothing at
+            # prediction time needs to know which an image is from.
+            shift = self._feeder.frozen_features(unlabelled).mean(dim=0) - features[is_clean].mean(dim=0)
+            features = torch.cat([features, features[is_clean] + shift])
+            labels += list(rows.loc[is_clean, "label"])
+        return probe_head(features, labels)
 
     def _start_from_earlier_model(self) -> None:
         if (where := self._recipe.train.init_from) is None:
@@ -119,7 +131,6 @@ class TrainingStage:
                 f"train.init_from is a model of {earlier.backbone_name}, whose weights do not fit "
                 f"{self._recipe.model.backbone}. Use the same model.backbone and model.size."
             ) from error
-        self._feeder = self._new_feeder()
 
     def _tune(self, head: Head, report: Callable[[Point], None]) -> tuple[Tuning, list[Point]]:
         recipe, encoder, machine = self._recipe, self._encoder, self._machine

@@ -1,0 +1,58 @@
+import json
+
+import pandas as pd
+import pytest
+from PIL import Image
+
+import fieldtune
+
+
+def test_folds_test_every_image_once_on_a_model_that_never_saw_its_site(recipe, corpus, tmp_path, command):
+    results = fieldtune.run(recipe, overrides={"data.split.folds": 3, "model.tune": "probe"}, out=tmp_path)
+    pooled = pd.read_csv(tmp_path / "predictions/tuned.csv", dtype={"site": str})
+    assert pooled.groupby("domain")["file"].nunique().to_dict() == {"clean": 48, "field": 288} and len(pooled) == 336
+    for fold, rows in pooled.query("domain == 'field'").groupby("fold"):
+        split = pd.read_csv(tmp_path / f"folds/{fold}/data/split.csv", dtype=str)
+        assert set(rows["site"]) == set(split.query("split == 'test'")["site"])
+    assert (results["counts"]["field_sites"], len(results["folds"])) == (12, 3)
+    assert "pool 3 folds" in (tmp_path / "report.html").read_text()
+    assert len(fieldtune.predict(tmp_path, corpus / "photos")) == 48
+    assert "Nothing to do" in command("run", tmp_path)[1]
+
+    model = (tmp_path / "model/model.safetensors").read_bytes()
+    assert command("run", tmp_path, "--set", "data.split.folds=")[0] == 0
+    assert (tmp_path / "previous/1/model/model.safetensors").read_bytes() == model
+
+
+def test_an_ablation_adds_one_ingredient_at_a_time_and_reaches_the_report_and_wandb(recipe, tmp_path, command):
+    status, output, _ = command("ablate", recipe, "--set=wandb.mode=offline", "--skip=boxed", "--out", tmp_path)
+    assert status == 0 and "stretch" in output
+    folder = tmp_path / "ablation"
+    steps = json.loads((folder / "ablation.json").read_text())["steps"]
+    assert [row["step"] for row in steps] == ["baseline", "probe", "stretch", "tuning", "camera"]
+    for before, row in zip(steps, steps[1:], strict=False):  # noqa: RUF007
+        assert row["field"] == json.loads((folder / row["step"] / "results.json").read_text())["tuned"]["field"]
+        assert row["step_gain"]["value"] == pytest.approx(row["field"]["value"] - before["field"]["value"])
+        assert row["description"] in (folder / "report.html").read_text()
+    taught = [
+        json.loads((folder / step / "training.json").read_text())["training_samples"] for step in ("probe", "stretch")
+    ]
+    assert taught[0] > taught[1]
+
+    (table,) = folder.glob("wandb/offline-run-*/files/media/table/ablation*.json")
+    logged = json.loads(table.read_text())
+    assert [row[logged["columns"].index("field/value")] for row in logged["data"]] == [
+        row["field"]["value"] for row in steps
+    ]
+    assert "Did you mean 'camera'" in command("ablate", recipe, "--skip=camara", "--out", tmp_path)[2]
+
+
+def test_preview_shows_the_fitted_camera_closer_to_the_field(recipe, tmp_path, command):
+    status, output, _ = command("preview", recipe, "--out", tmp_path)
+    assert status == 0 and "through the fitted camera" in output
+    assert Image.open(tmp_path / "preview.png").height > 4 * 160
+    camera = json.loads((tmp_path / "camera.json").read_text())
+    for measure in ("statistics", "features"):
+        assert camera["distances"]["fitted"][measure] < camera["distances"]["clean"][measure]
+    assert all(shot["infrared"] and shot["jpeg_quality"] in (95, None) for shot in camera["shots"])
+    assert "No camera" in command("preview", recipe, "--set=data.clean=", "--out", tmp_path / "field only")[1]

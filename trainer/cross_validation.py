@@ -1,0 +1,114 @@
+"""`data.split.folds`: one ordinary run per fold, whose test predictions are pooled, so every site is tested once."""
+
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from data_prep.progress import log
+from data_prep.shards import SPLIT, Shards
+from data_prep.storage import atomic, fingerprint, read_versioned_json, remove, write_json
+from data_prep.tables import read_table, write_table
+from trainer.evaluation import scores
+from trainer.pipeline import Pipeline
+from trainer.recipe import Recipe
+from trainer.reporting.tracking import Tracker
+from trainer.run_folder import FORMAT_VERSION, Provenance, RunFolder
+
+
+class CrossValidation:
+    """Has the stages of a `Pipeline`. The run's own model is the first fold's, which no score chose."""
+
+    def __init__(self, recipe: Recipe, run: RunFolder) -> None:
+        self.run = run
+        self.did_work = False
+        self._recipe = recipe
+        self._folds = [RunFolder(run.root / "folds" / str(fold + 1)) for fold in range(recipe.data.split.folds or 0)]
+
+    def close(self) -> None:
+        """Each fold's pipeline is closed as it finishes."""
+
+    def prepare(self) -> Shards:
+        return [pipeline.prepare() for pipeline in self._pipelines()][0]  # noqa: RUF015
+
+    def train(self) -> None:
+        if not self.run.model.exists():  # so that the folder alone can resume it
+            self.run.store(self._recipe, Provenance("", "folds/1/data", self._recipe.keys_left_out()))
+        for pipeline in self._pipelines():
+            pipeline.train()
+            pipeline.evaluate()
+        remove(self.run.activations)
+        self._adopt_first_fold()
+
+    def evaluate(self) -> dict[str, Any]:
+        run, recipe = self.run, self._recipe
+        for pipeline in self._pipelines():
+            pipeline.evaluate()
+        resolved, provenance = self._adopt_first_fold()
+        report_id = fingerprint(provenance.training_fingerprint, recipe.reporting_keys())
+        if run.is_done("report", report_id, run.results, run.report, run.table("baseline"), run.table("tuned")):
+            return read_versioned_json(run.results, scores.FORMAT_VERSION)
+        from trainer.reporting.publishing import publish
+
+        self.did_work = True
+        for model in ("baseline", "tuned"):
+            pooled = [read_table(fold.table(model), ["file"]).assign(fold=fold.root.name) for fold in self._folds]
+            write_table(run.table(model), pd.concat(pooled).sort_values(["source", "file"]))
+        results, _ = publish(run, resolved, Shards(run.root / provenance.shards))
+        tracker = Tracker(resolved, str(provenance.wandb_id), run.root)
+        tracker.summarise(results)
+        tracker.finish()
+        run.mark_done("report", report_id)
+        return results
+
+    def _pipelines(self) -> Iterator[Pipeline]:
+        recipe = self._recipe
+        for number, fold in enumerate(self._folds, start=1):
+            keys = {
+                "name": f"{recipe.name} fold {number}",
+                "data.split.fold": number,
+                "wandb.group": recipe.wandb.group or recipe.name,
+                "machine.cache": recipe.machine.cache or self.run.activations,
+            }
+            if not fold.results.exists():
+                log.info("Fold %d of %d.", number, len(self._folds))
+            with fold.claimed(), closing(Pipeline(recipe.with_keys(keys), fold)) as pipeline:
+                yield pipeline
+                self.did_work |= pipeline.did_work
+
+    def _adopt_first_fold(self) -> tuple[Recipe, Provenance]:
+        run, first = self.run, self._folds[0]
+        records = [stored for fold in self._folds if (stored := fold.stored())]
+        trained, source = records[0]
+        resolved = self._recipe.with_keys(source.defaults)
+        identity = fingerprint([provenance.training_fingerprint for _, provenance in records])
+        stored = run.stored()
+        if stored and stored[1].training_fingerprint == identity and run.has_finished_training:
+            run.store(resolved, stored[1])
+            return resolved, stored[1]
+        if run.model.exists():
+            run.set_aside("The folds have changed", run.root / (stored[1].shards if stored else "data") / SPLIT)
+        shards = source.shards if trained.data.store else f"folds/1/{source.shards}"
+        provenance = replace(source, shards=shards, training_fingerprint=identity, wandb_id=uuid.uuid4().hex[:12])
+        run.begin_training()
+        run.store(resolved, provenance)
+        for original, copy in ((first.baseline, run.baseline), (first.model, run.model)):
+            with atomic(copy) as partial:
+                shutil.copytree(original, partial)
+        trainings = [read_versioned_json(fold.training, FORMAT_VERSION) for fold in self._folds]
+        folds = [{key: training[key] for key in ("selected", "candidates")} for training in trainings]
+        write_json(run.training, trainings[0] | {"folds": folds})
+        return resolved, provenance
+
+
+@contextmanager
+def open_stages(recipe: Recipe, run: RunFolder) -> Iterator[Pipeline | CrossValidation]:
+    """Claim the run's folder, and give the stages that the recipe asks for."""
+    split = recipe.data.split
+    stages = CrossValidation if split.folds and not split.fold else Pipeline
+    with run.claimed(), closing(stages(recipe, run)) as opened:
+        yield opened

@@ -1,0 +1,93 @@
+"""`preview`: clean photos, the same through the fitted camera, and real crops, side by side and in numbers."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import albumentations
+import numpy as np
+import torch
+from PIL import Image, ImageDraw, ImageFont
+
+from data_prep.images import Pixels, model_view
+from data_prep.progress import progress
+from data_prep.shards import Shards
+from data_prep.storage import atomic, write_json
+from trainer.augment.camera import TrapCamera
+from trainer.augment.statistics import feature_distance, image_statistics, statistics_distance
+from trainer.augment.views import Augmenter, transformed
+from trainer.machine import Machine
+from trainer.models.classifier import Encoder
+from trainer.models.loading import load_pretrained
+from trainer.recipe import Recipe
+from trainer.training.cameras import fit_cameras
+from trainer.training.lessons import unlabelled_field_samples
+
+FORMAT_VERSION = 1
+_MEASURED = 64
+_COLUMNS, _TILE, _CAPTION = 9, 160, 26
+
+
+def write_preview(recipe: Recipe, shards: Shards, folder: Path) -> dict[str, Any]:
+    """Write preview.png and camera.json. Only training sites are shown, and without the contrast stretch."""
+    pretrained = load_pretrained(recipe.model.backbone, recipe.model.size)
+    preprocessing, seed = pretrained.preprocessing, recipe.train.seed
+    # From the end, so that on a corpus of any size these are not the crops that the camera is fitted to.
+    frames = shards.crops(unlabelled_field_samples(shards).tail(_MEASURED))
+    photos = shards.crops(shards.samples("train").query("domain == 'clean'").tail(_MEASURED))
+    real, clean = ([model_view(crops[n], preprocessing) for n in range(len(crops))] for crops in (frames, photos))
+    shots = fit_cameras(shards, preprocessing, seed)
+
+    rows: dict[str, list[Pixels]] = {}
+    distances = {}
+    if shots:
+        rng = np.random.default_rng(seed)
+        unfitted, fitted = (
+            [transformed(camera, photo, rng) for photo in clean]
+            for camera in (albumentations.Compose([TrapCamera(these)]) for these in ((), shots))
+        )
+        rows = {"Clean photos": clean, "The same photos, through the camera fitted to the training sites": fitted}
+        machine = Machine.detect(recipe.machine)
+        encoder = Encoder(pretrained.backbone, preprocessing).to(machine.device)
+        distances = _distances({"clean": clean, "unfitted": unfitted, "fitted": fitted}, real, encoder, machine)
+    augmenter = Augmenter(preprocessing, recipe.train.augment)
+    rows["Real field crops"] = real
+    rows["The same crops, as training moves and flips them"] = [
+        augmenter.view(frames[n], False, (seed, n)) for n in range(min(len(frames), _COLUMNS))
+    ]
+    _draw(rows, folder / "preview.png")
+    described = {"format_version": FORMAT_VERSION, "distances": distances, "shots": [asdict(shot) for shot in shots]}
+    write_json(folder / "camera.json", described)
+    return described
+
+
+def _distances(
+    made: dict[str, list[Pixels]], real: list[Pixels], encoder: Encoder, machine: Machine
+) -> dict[str, dict[str, float]]:
+    if min(len(real), *map(len, made.values())) < 2:
+        return {}
+    statistics, features = {}, {}
+    for name, images in progress("Measuring", (made | {"real": real}).items(), unit="set"):
+        statistics[name] = np.stack([image_statistics(image) for image in images])
+        with torch.no_grad(), machine.autocast():
+            batches = torch.from_numpy(np.stack(images)).split(machine.micro_batch)
+            features[name] = torch.cat([encoder(batch.to(machine.device)).cpu() for batch in batches]).numpy()
+    return {
+        name: {
+            "statistics": statistics_distance(statistics[name], statistics["real"]),
+            "features": feature_distance(features[name], features["real"]),
+        }
+        for name in made
+    }
+
+
+def _draw(rows: dict[str, list[Pixels]], target: Path) -> None:
+    sheet = Image.new("RGB", (_COLUMNS * (_TILE + 4) + 4, len(rows) * (_TILE + _CAPTION) + 4), "white")
+    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(15)
+    for row, (caption, images) in enumerate(rows.items()):
+        top = row * (_TILE + _CAPTION)
+        pen.text((4, top + 5), caption, fill="black", font=font)
+        for column, pixels in enumerate(images[:_COLUMNS]):
+            sheet.paste(Image.fromarray(pixels).resize((_TILE, _TILE)), (4 + column * (_TILE + 4), top + _CAPTION))
+    with atomic(target) as partial:
+        sheet.save(partial, "PNG")
