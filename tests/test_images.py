@@ -1,4 +1,5 @@
 import io
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -64,6 +65,15 @@ def test_the_view_is_a_square_with_a_margin_around_the_box():
 def test_a_crop_keeps_enough_for_448_pixels_and_is_never_enlarged(box_side, stored_side):
     crop = cut_crop(Image.new("RGB", (2000, 2000)), (0.25, 0.25, box_side / 2000, box_side / 2000))
     assert open_image(crop.jpeg).width == pytest.approx(stored_side, abs=2)
+
+
+def test_stretching_makes_a_dim_copy_look_like_the_original_but_leaves_a_flat_crop_flat():
+    def stretched(frame):
+        return model_view(cut_crop(frame, None), replace(VIEW, stretch=True)).astype(float)
+
+    photo = blotches(0, (200, 200))
+    assert np.abs(stretched(photo.point(lambda level: level // 4 + 20)) - stretched(photo)).mean() < 5
+    assert np.ptp(stretched(photo.point(lambda level: level // 128))) < 64
 
 
 def test_fine_stripes_do_not_alias():

@@ -101,6 +101,27 @@ def test_every_backbone_takes_another_input_size(backbone_name, tmp_path):
     torch.testing.assert_close(load_model(tmp_path / "model").classifier(larger), model(larger))
 
 
+def test_patch_dropout_shortens_a_plain_vits_input_and_leaves_other_backbones_alone(backbone_name):
+    encoder, lengths = classifier(backbone_name).encoder, []
+    whole = encoder(PIXELS)
+    if encoder.backbone.prefix_tokens is None:
+        assert torch.equal(encoder(PIXELS, patch_dropout=0.75), whole)
+        return
+    encoder.backbone.blocks()[0].register_forward_pre_hook(lambda _, inputs: lengths.append(inputs[0].shape[1]))
+    assert encoder(PIXELS, patch_dropout=0.75).shape == whole.shape
+    assert lengths == [1 + 4]
+
+
+def test_every_adapter_takes_part(backbone_name):
+    model = classifier(backbone_name)
+    for parameter in model.parameters():  # some layers start at zero, and would pass no gradient back
+        parameter.data += 0.01
+    Tuning(model, ModelSection(backbone=backbone_name, tune="lora"), seed=0)
+    model(PIXELS).sum().backward()
+    updates = [parameter for name, parameter in model.named_parameters() if name.endswith(".up")]
+    assert updates and all(update.grad is not None for update in updates)
+
+
 def changed_by(name, **settings):
     model = classifier(name)
     before = copy.deepcopy(model.encoder.backbone.net.state_dict())

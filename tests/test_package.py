@@ -38,10 +38,8 @@ def test_the_wheel_runs_the_demo_outside_the_checkout(tmp_path, tiny_vit):
     new_process("-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
-    script = (
-        "import fieldtune, trainer; print(trainer.__file__);"
-        f"fieldtune.run('demo', overrides={{'model': {{'backbone': {tiny_vit!r}, 'tune': 'probe'}}, 'wandb.mode': 'disabled'}})"
-    )
+    overrides = {"model": {"backbone": tiny_vit, "tune": "probe"}, "wandb.mode": "disabled"}
+    script = f"import fieldtune, trainer; print(trainer.__file__); fieldtune.run('demo', overrides={overrides})"
     done = new_process("-c", script, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")})
     assert done.stdout.startswith(str(tmp_path / "site"))
     assert (tmp_path / "checkpoints/demo/report.html").exists()

@@ -76,7 +76,7 @@ def touch_everything(corpus):
         ("machine.workers=1", set()),
         (touch_everything, set()),
         ("evaluate.min_images=5", {"report"}),
-        ("train.lr=1e-3", {"train", "predict", "report"}),
+        ("train.lr=2e-3", {"train", "predict", "report"}),
         (rename_a_taxon, {"train", "predict", "report"}),
         ("data.split.seed=1", set(STAGE_OUTPUTS)),
         (add_a_photo, set(STAGE_OUTPUTS)),
@@ -187,7 +187,14 @@ def test_a_dry_run_forecasts_and_leaves_nothing(recipe, tmp_path, command):
 
 
 def test_the_demo_draws_its_corpus_and_says_so(tiny_vit, tmp_path):
-    overrides = {"model.backbone": tiny_vit, "model.size": 32, "train.max_steps": 2, "wandb.mode": "disabled"}
+    overrides = {
+        "model.backbone": tiny_vit,
+        "model.size": 32,
+        "train.augment": "framing",
+        "train.views": 0,
+        "train.max_steps": 2,
+        "wandb.mode": "disabled",
+    }
     results = fieldtune.run("demo", overrides=overrides, out=tmp_path)
     assert len(results["gap_classes"]) == 5
     assert "The images are synthetic" in (tmp_path / "report.html").read_text()

@@ -60,8 +60,9 @@ def test_a_repeated_key_is_not_silently_dropped(tmp_path):
 
 def test_defaults_suit_the_device_and_yield_to_the_recipe(tmp_path):
     cpu, gpu = (with_defaults(load(tmp_path), on_cpu) for on_cpu in (True, False))
-    assert (cpu.model.tune, cpu.train.views > 0) == ("last-blocks", True)
-    assert (gpu.model.tune, gpu.train.views) == ("lora", 0)
+    assert cpu.model.tune == gpu.model.tune == "lora"
+    assert cpu.train.epochs < gpu.train.epochs and cpu.train.patch_dropout > gpu.train.patch_dropout
+    assert with_defaults(load(tmp_path, "model.tune=last-blocks"), on_cpu=True).train.views > 0
     chosen = with_defaults(load(tmp_path, "model.tune=full", "train.epochs=7"), on_cpu=True)
     assert (chosen.train.epochs, chosen.train.views) == (7, 0)
 

@@ -27,6 +27,7 @@ def simulated(field_accuracy, clean_accuracy=0.95, seed=0):
             "boxed": truth.random(750) < 0.8,
         }
     )
+    table["box_origin"] = np.where(table["boxed"], truth.choice(["labels", "detector"], 750), "")
     rng = np.random.default_rng(seed + 1)
     knows = rng.random(750) < np.where(table["domain"] == "field", field_accuracy, clean_accuracy)
     return table.assign(prediction=table["label"].where(knows, rng.choice([*classes, "wolf"], 750)))
@@ -51,6 +52,8 @@ def test_scores_agree_with_scikit_learn():
             "field": recall(shared),
             "gap": recall(clean) - recall(shared),
             "field_boxed": recall(shared[shared["boxed"]]),
+            "field_own_boxes": recall(shared.query("box_origin == 'labels'")),
+            "field_detector_boxes": recall(shared.query("box_origin == 'detector'")),
             "field_all": metrics.balanced_accuracy_score(field["label"], field["prediction"]),
             "top1": metrics.accuracy_score(field["label"], field["prediction"]),
             "macro_f1": metrics.f1_score(

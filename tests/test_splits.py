@@ -86,6 +86,15 @@ def test_impossible_splits_are_refused(records, plan, message):
         split_records(records, plan)
 
 
+@pytest.mark.parametrize("by", ["site", "random"])
+def test_folds_test_every_image_once(by):
+    records = even_corpus(17)
+    splits = [split_records(records, SplitPlan(by=by, folds=5, fold=fold)) for fold in range(1, 6)]
+    for places in zip(*(split.of_record for split in splits), strict=True):
+        assert places.count("test") == 1
+    assert all(0.15 < split.of_record.count("test") / len(records) < 0.25 for split in splits)
+
+
 def test_a_random_split_keeps_bursts_whole():
     records = [Record(f"{n}.jpg", Path(), labels=("a",), sequence=str(n // 3)) for n in range(60)]
     split = split_records(records, SplitPlan(by="random"))

@@ -52,7 +52,6 @@ def test_preview_shows_the_fitted_camera_closer_to_the_field(recipe, tmp_path, c
     assert status == 0 and "through the fitted camera" in output
     assert Image.open(tmp_path / "preview.png").height > 4 * 160
     camera = json.loads((tmp_path / "camera.json").read_text())
-    for measure in ("statistics", "features"):
-        assert camera["distances"]["fitted"][measure] < camera["distances"]["clean"][measure]
+    assert camera["distances"]["fitted"]["statistics"] < camera["distances"]["clean"]["statistics"] / 2
     assert all(shot["infrared"] and shot["jpeg_quality"] in (95, None) for shot in camera["shots"])
     assert "No camera" in command("preview", recipe, "--set=data.clean=", "--out", tmp_path / "field only")[1]

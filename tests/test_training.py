@@ -12,10 +12,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 import fieldtune
 from data_prep.images import Preprocessing
 from data_prep.shards import Shards
+from tests.builders import clean_photo, put
 from trainer.defaults import with_defaults
 from trainer.machine import Machine
 from trainer.models.classifier import Classifier, Encoder, Head
@@ -48,6 +50,7 @@ def assert_identical(first, second):
 def test_tuning_beats_the_probe_on_a_constructed_shift(recipe, tmp_path, tune, lr):
     probe = fieldtune.run(recipe, overrides={"model.tune": "probe", "data.clean": None}, out=tmp_path / "probe")
     overrides = {"model.tune": tune, "train.lr": lr, "train.max_steps": 300, "data.clean": None}
+    overrides |= {"model.blocks": 2} if tune == "last-blocks" else {}
     tuned = fieldtune.run(recipe, overrides=overrides, out=tmp_path / tune)
     assert tuned["selected"] not in ("untuned", "probe")
     assert tuned["tuned"]["field"]["value"] > probe["tuned"]["field"]["value"] + 0.2
@@ -89,6 +92,7 @@ def signal_at(monkeypatch):
 @pytest.mark.parametrize(("tune", "number"), [("lora", signal.SIGTERM), ("last-blocks", signal.SIGINT)])
 def test_a_stopped_run_resumes_to_the_same_weights(recipe, tiny_vit, tmp_path, command, signal_at, tune, number):
     keys = [f"model.backbone={tiny_vit}", f"model.tune={tune}", "train.max_steps=16", "machine.micro_batch=8"]
+    keys += ["train.patch_dropout=0.5", "model.blocks=2", "model.stretch=true"]
     train = ["train", recipe, *[f"--set={key}" for key in keys], "--out"]
     assert command(*train, tmp_path / "whole")[0] == 0
     signal_at(5, number)
@@ -125,7 +129,9 @@ def test_the_micro_batch_does_not_change_the_result(recipe, tmp_path):
 def test_cached_views_run_the_frozen_layers_once_per_view(recipe, tmp_path, monkeypatch):
     seen, stem = [], OpenClipBackbone.stem
     monkeypatch.setattr(OpenClipBackbone, "stem", lambda self, images: seen.append(len(images)) or stem(self, images))
-    fieldtune.train(recipe, overrides={"train.max_steps": 80, "train.views": 2}, out=tmp_path)
+    fieldtune.train(
+        recipe, overrides={"model.tune": "last-blocks", "model.blocks": 1, "train.max_steps": 80}, out=tmp_path
+    )
     taught = json.loads((tmp_path / "training.json").read_text())["training_samples"]
     assert sum(seen) == 3 * taught + len(Shards(tmp_path / "data").samples("val").query("domain == 'field'"))
 
@@ -136,7 +142,8 @@ def test_cached_views_run_the_frozen_layers_once_per_view(recipe, tmp_path, monk
     ids=["clean labels only", "test sites"],
 )
 def test_labels_that_may_not_be_used_change_no_weight(own_recipe, tmp_path, overrides, is_spoiled):
-    overrides = overrides | {"data.split": {"test_sites": ["000", "001", "002"], "val_sites": ["003", "004"]}}
+    overrides = overrides | {"model.tune": "lora", "train.augment": "field"}
+    overrides |= {"data.split": {"test_sites": ["000", "001", "002"], "val_sites": ["003", "004"]}}
     fieldtune.train(own_recipe, overrides=overrides, out=tmp_path / "true")
     path = own_recipe.parent / "labels.json"
     content = json.loads(path.read_text())
@@ -149,6 +156,21 @@ def test_labels_that_may_not_be_used_change_no_weight(own_recipe, tmp_path, over
     assert_identical(tmp_path / "true", tmp_path / "spoiled")
     first, second = ((tmp_path / name / "model/model.safetensors").read_bytes() for name in ("true", "spoiled"))
     assert first == second
+
+
+def test_aligning_the_means_undoes_a_colour_cast_without_field_labels(own_recipe, tiny_vit, tmp_path):
+    rng = np.random.default_rng(0)
+    content = json.loads((own_recipe.parent / "labels.json").read_text())
+    for image, annotation in zip(content["images"], content["annotations"], strict=True):
+        photo = clean_photo(content["categories"][annotation["category_id"]]["name"], rng).resize((64, 48))
+        put(
+            own_recipe.parent / "images" / image["file_name"],
+            Image.blend(photo, Image.new("RGB", (64, 48), "red"), 0.5),
+        )
+    overrides = {"train.labels": "clean", "model.backbone": tiny_vit}
+    results = fieldtune.run(own_recipe, overrides=overrides, out=tmp_path / "run")
+    assert results["selected"] == "probe"
+    assert results["field_gain"]["value"] > 0.2 and results["clean_change"]["value"] > -0.02
 
 
 def test_training_can_start_from_an_earlier_model(recipe, finished_run, tmp_path):
@@ -191,10 +213,11 @@ def test_reads_stay_within_a_window_of_shards():
     assert set(shard[order.epoch(0)[:160]]) != set(shard[order.epoch(1)[:160]])
 
 
-def test_balanced_softmax_leaves_the_long_tail_out_of_the_logits():
+@pytest.mark.parametrize("smoothing", [0.0, 0.1])
+def test_balanced_softmax_leaves_the_long_tail_out_of_the_logits(smoothing):
     logits = torch.zeros(2, requires_grad=True)
     targets = torch.tensor([0] * 9 + [1])
-    balanced_softmax_loss(logits.expand(10, 2), targets, torch.tensor([9.0, 1.0])).backward()
+    balanced_softmax_loss(logits.expand(10, 2), targets, torch.tensor([9.0, 1.0]), smoothing).backward()
     torch.testing.assert_close(logits.grad, torch.zeros(2))
 
 

@@ -84,9 +84,8 @@ def describe_ablation(ablation: dict[str, Any]) -> str:
         values = "".join(
             f"{percent(row[key]['value']) if row[key] else '-':>7}" for key in ("clean", "field", "field_boxed")
         )
-        lines.append(
-            f"{row['step']:<10}{values}   {with_bounds(row['step_gain'], True):<26}{with_bounds(row['field_gain'], True)}"
-        )
+        step, overall = (with_bounds(row[key], signed=True) for key in ("step_gain", "field_gain"))
+        lines.append(f"{row['step']:<10}{values}   {step:<26}{overall}")
     return "\n".join(lines + [textwrap.fill(f"Note: {caveat}", 110) for caveat in ablation["caveats"]])
 
 
