@@ -21,6 +21,10 @@ class Box:
     origin: str = "labels"
     """Who drew it: `labels`, `detector`, or whatever the source says."""
 
+    def __post_init__(self) -> None:
+        if self.confidence is not None and not math.isfinite(self.confidence):
+            raise ValueError(f"a box has the confidence {self.confidence}")
+
 
 @dataclass(frozen=True, slots=True)
 class Record:

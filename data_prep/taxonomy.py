@@ -15,10 +15,12 @@ def read_taxonomy(path: Path) -> dict[str, Taxon]:
     """Taxa by `label_key`."""
     table = read_table(path, ["label"])
     columns = [name for name in (*RANKS, "common_name") if name in table]
-    if not columns:
-        raise UserError(f"{path} has only labels. Add some of the columns {', '.join(RANKS)} and common_name.")
+    if table.empty or not columns:
+        raise UserError(f"{path} names no taxa. Give each label a row, with some of {', '.join(RANKS)} and common_name.")
     taxa: dict[str, Taxon] = {}
     for line, row in table.iterrows():
+        if not row["label"]:
+            raise UserError(f"{path}, line {line}: the label is empty. Fill it in, or delete the row.")
         taxon = {name: " ".join(row[name].split()) for name in columns if row[name] not in ("", "NA", "N/A")}
         if taxa.setdefault(label_key(row["label"]), taxon) != taxon:
             raise UserError(f"{path}, line {line}: '{row['label']}' already has another taxonomy. Keep one row.")

@@ -135,6 +135,12 @@ def test_new_data_moves_none_of_a_runs_sites(own_recipe, tmp_path):
         assert set(first.splitlines()) < set(later.splitlines())
 
 
+def test_an_earlier_split_whose_sites_were_mangled_is_refused(recipe, tmp_path):
+    earlier = put(tmp_path / "split.csv", "site,split\n1,test\n2,val\n")
+    with pytest.raises(fieldtune.UserError, match="No site in"):
+        fieldtune.prepare(recipe, overrides={"data.split.earlier": earlier}, out=tmp_path / "run")
+
+
 def test_runs_share_one_copy_of_the_shards_in_a_store(recipe, tiny_vit, tmp_path):
     store = {"data.store": tmp_path / "store"}
     first = fieldtune.prepare(recipe, overrides=store, out=tmp_path / "a")

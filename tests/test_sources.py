@@ -1,4 +1,5 @@
 import json
+import os
 
 import pytest
 
@@ -8,6 +9,7 @@ from data_prep.errors import UserError
 from data_prep.records import Box, Record, ranked
 from data_prep.sources import Source, read_labels
 from tests.builders import blotches, coco, put
+from tests.conftest import new_process
 
 
 def read(tmp_path, content):
@@ -74,6 +76,12 @@ def test_inspect_merges_spellings_and_counts_images_once(tmp_path, command):
     assert expected.items() <= json.loads(output).items()
 
 
+def test_a_console_that_cannot_show_a_label_still_gets_the_results(tmp_path):
+    labels = put(tmp_path / "labels.json", coco([{"file_name": "a.jpg", "animals": ["élan"]}]))
+    done = new_process("-m", "fieldtune", "inspect", labels, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert "\\xe9lan" in done.stdout
+
+
 def test_inspect_a_folder_per_label(corpus, command):
     assert fieldtune.inspect(corpus / "photos")["classes"] == {"fox": 16, "frog": 16, "jay": 16}
     assert "frog" in command("inspect", corpus / "photos")[1]
@@ -99,6 +107,12 @@ def test_detections_join_by_image_never_by_position(tmp_path):
     assert (absent, failed) == (records[1], records[2])
     assert (person.detector_answer, person.shows_person, person.boxes) == ("person", True, ())
     assert [box.rect[0] for box in ranked(two.boxes)] == [0.6, 0.1]
+
+
+def test_a_confidence_must_be_a_number(tmp_path):
+    path = put(tmp_path / "md.json", {"images": [{"file": "a.jpg", "detections": [detection("1", float("nan"))]}]})
+    with pytest.raises(UserError, match="confidence nan"):
+        read_detections(path)
 
 
 def test_detections_for_other_images_are_refused(tmp_path):

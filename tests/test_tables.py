@@ -61,6 +61,10 @@ def test_prompts_follow_bioclips_form(corpus):
     ]
 
 
-def test_a_label_cannot_have_two_taxonomies(tmp_path):
-    with pytest.raises(UserError, match="line 3"):
-        read_taxonomy(put(tmp_path / "t.csv", "label,genus\nfox,Vulpes\nFox,Urocyon\n"))
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [("fox,Vulpes\nFox,Urocyon\n", "line 3.*another taxonomy"), (",Vulpes\n", "line 2.*empty"), ("", "names no taxa")],
+)
+def test_bad_taxonomies_are_explained(tmp_path, rows, message):
+    with pytest.raises(UserError, match=message):
+        read_taxonomy(put(tmp_path / "t.csv", "label,genus\n" + rows))

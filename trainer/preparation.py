@@ -5,7 +5,7 @@ from pathlib import Path
 
 from data_prep.cores import usable_cores
 from data_prep.corpus import Corpus, load_corpus
-from data_prep.errors import name_some
+from data_prep.errors import UserError, name_some
 from data_prep.progress import log
 from data_prep.sharding import data_fingerprint
 from data_prep.shards import SPLIT
@@ -33,7 +33,7 @@ def plan_data(recipe: Recipe, run: RunFolder, scratch: RunFolder | None = None) 
     )
     corpus = load_corpus(field, clean, home.digests, preparation_workers(recipe))
     settings = recipe.data.split.model_dump(exclude={"earlier"})
-    split = split_records(corpus.records, SplitPlan(**settings, earlier=_earlier_split(recipe, run)))
+    split = split_records(corpus.records, SplitPlan(**settings, earlier=_earlier_split(recipe, run, corpus)))
     return DataPlan(corpus, split, data_fingerprint(corpus, split))
 
 
@@ -52,10 +52,19 @@ def _source(section: SourceSection, synthetic: Path) -> Source:
     return Source(synthetic / drawn if drawn else section.path, **section.model_dump(exclude={"path"}))
 
 
-def _earlier_split(recipe: Recipe, run: RunFolder) -> dict[str, str]:
+def _earlier_split(recipe: Recipe, run: RunFolder, corpus: Corpus) -> dict[str, str]:
     """A run keeps its sites where they are while `data.split` stays the same, so new data never moves a test site."""
     earlier = {}
     if (stored := run.stored()) and stored[0].data.split == recipe.data.split and not recipe.data.split.folds:
         own = run.root / stored[1].shards / SPLIT
         earlier = read_split(own) if own.exists() else {}
-    return earlier | (read_split(recipe.data.split.earlier) if recipe.data.split.earlier else {})
+    if path := recipe.data.split.earlier:
+        given, sites = read_split(path), {record.site for record in corpus.records}
+        # A spreadsheet may have turned site 007 into 7, which would silently set it free.
+        absent = sorted(given.keys() - sites)
+        if len(absent) == len(given):
+            raise UserError(f"No site in {path} has images here (it has: {name_some(absent)}). Check the sites' names.")
+        if absent:
+            log.warning("%s lists sites that have no images here: %s.", path, name_some(absent))
+        earlier |= given
+    return earlier

@@ -1,5 +1,6 @@
 """COCO Camera Traps JSON, as LILA publishes it."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -51,7 +52,7 @@ def parse_coco(path: Path, content: Any, images: Path | None) -> Iterator[Record
         labels = [names[str(annotation["category_id"])] for annotation in annotations]
         try:
             boxes = tuple(
-                Box(rect, label, _confidence(annotation), str(annotation.get("box_source") or "labels"))
+                Box(rect, label, _confidence(annotation), _text(annotation.get("box_source")) or "labels")
                 for annotation, label in zip(annotations, labels, strict=True)
                 if label != BLANK and (rect := _rect(annotation, entry, root / file))
             )
@@ -100,7 +101,7 @@ def _rect(annotation: Entry, entry: Entry, image: Path) -> Rect | None:
     x, y, width, height = map(float, annotation["bbox"])
     # Pixels are those of the stated size: the files on disk have often been resized since.
     across, down = float(entry.get("width") or 0), float(entry.get("height") or 0)
-    if min(across, down) <= 0:
+    if not (0 < across < math.inf and 0 < down < math.inf):
         try:
             across, down = open_image(image).size
         except UnreadableImageError:

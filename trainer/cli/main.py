@@ -2,6 +2,7 @@
 
 import argparse
 import errno
+import io
 import logging
 import os
 import sys
@@ -25,6 +26,8 @@ _REMEDIES = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = build_parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a label that the console cannot show must not lose the results
+        sys.stdout.reconfigure(errors="backslashreplace")
     log, handler = logging.getLogger("fieldtune"), logging.StreamHandler()
     handler.setFormatter(_PlainFormatter())
     log.addHandler(handler)

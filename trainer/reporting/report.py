@@ -19,7 +19,7 @@ from trainer.reporting import plots, text
 _MISTAKES = 18
 _CLASSES_IN_MATRIX = 25
 _OTHER = "(other)"
-_THUMBNAIL = Preprocessing(size=192, mean=(), std=())
+_THUMBNAIL = Preprocessing(size=192, mean=(), std=(), stretch=True)
 
 
 def write_report(
