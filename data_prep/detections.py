@@ -29,14 +29,16 @@ class Detected:
 def with_detections(records: Sequence[Record], path: Path, threshold: float | None = None) -> list[Record]:
     """Give each record the detector's animal boxes, unless it has boxes of its own."""
     detections = read_detections(path, threshold)
-    matches = match_paths([record.file for record in records], detections)
+    matches = match_paths([record.file for record in records], detections, records[0].root.resolve().name)
     if not matches:
         raise UserError(
             f"None of the paths in {path} matches an image: it has '{next(iter(detections), '')}' where the images "
             f"have '{records[0].file}'. Give the detections that were made for these images."
         )
     if absent := len(records) - len(matches):
-        log.warning("%d of %d images are not in %s, so they get no box from it.", absent, len(records), path)
+        log.warning(
+            "%d of %d images have no entry of their own in %s, so they get no box from it.", absent, len(records), path
+        )
     return [_join(record, detections[matches[record.file]]) if record.file in matches else record for record in records]
 
 
@@ -59,12 +61,16 @@ def read_detections(path: Path, threshold: float | None = None) -> dict[str, Det
         ) from error
 
 
-def match_paths(ours: Sequence[str], theirs: Iterable[str]) -> dict[str, str]:
+def match_paths(ours: Sequence[str], theirs: Iterable[str], folder: str = "") -> dict[str, str]:
     """Pair paths that may start from different folders, or machines: one must be the tail of the other.
 
     Every camera has an IMG_0001.JPG, so a pair that is not the only one possible is left unmade.
+    `folder` is the name of the one that ours start in, which tells one camera's images from a whole season's.
     """
     others = set(theirs)
+    inside = {f"{folder}/{file}": file for file in ours} if folder else {}
+    if others.isdisjoint(ours) and any(tail in inside for other in others for tail in _tails(other)):
+        return {inside[longer]: other for longer, other in match_paths(list(inside), others).items()}
     matches = {file: file for file in ours if file in others}
     unmatched = others - matches.keys()
     ending_in = defaultdict(list)

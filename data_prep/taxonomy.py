@@ -16,7 +16,9 @@ def read_taxonomy(path: Path) -> dict[str, Taxon]:
     table = read_table(path, ["label"])
     columns = [name for name in (*RANKS, "common_name") if name in table]
     if table.empty or not columns:
-        raise UserError(f"{path} names no taxa. Give each label a row, with some of {', '.join(RANKS)} and common_name.")
+        raise UserError(
+            f"{path} names no taxa. Give each label a row, with some of {', '.join(RANKS)} and common_name."
+        )
     taxa: dict[str, Taxon] = {}
     for line, row in table.iterrows():
         if not row["label"]:

@@ -110,6 +110,14 @@ def test_a_mistake_leaves_a_finished_run_as_it_was(finished_run, tmp_path, comma
     assert "Nothing to do" in command("run", run)[1]
 
 
+def test_a_local_backbone_is_known_by_its_files_not_its_place(finished_run, tiny_clip, tmp_path, command):
+    run = shutil.copytree(finished_run, tmp_path / "run")
+    moved = shutil.copytree(tiny_clip.partition("local-dir:")[2], tmp_path / "moved")
+    assert "Nothing to do" in command("run", run, f"--set=model.backbone=open_clip:local-dir:{moved}")[1]
+    put(moved / "open_clip_model.safetensors", b"other weights")
+    assert "weights that training starts from" in command("evaluate", run)[2]
+
+
 def test_the_stages_one_by_one_make_a_whole_run(recipe, tmp_path, command):
     assert command("evaluate", recipe, "--out", tmp_path)[0] == 2
     assert [command(stage, recipe, "--out", tmp_path)[0] for stage in ("prepare", "train", "evaluate")] == [0, 0, 0]
@@ -130,6 +138,7 @@ def test_new_data_moves_none_of_a_runs_sites(own_recipe, tmp_path):
     first = (fieldtune.prepare(own_recipe, out=tmp_path / "run") / "split.csv").read_text()
     put(tmp_path / "first.csv", first)
     put(labels, whole)
+    shutil.rmtree(tmp_path / "run/data")
     for out, overrides in (("run", {}), ("other", {"data.split.earlier": tmp_path / "first.csv"})):
         later = (fieldtune.prepare(own_recipe, overrides=overrides, out=tmp_path / out) / "split.csv").read_text()
         assert set(first.splitlines()) < set(later.splitlines())

@@ -107,17 +107,29 @@ def test_what_cannot_be_measured_is_null_with_a_reason(baseline, figure, reason)
     json.dumps(results, allow_nan=False)
 
 
+def test_frames_without_sites_bring_a_warning():
+    assert score_tables(simulated(0.5))["caveats"] == []
+    assert "no site" in score_tables(simulated(0.5).assign(site=""))["caveats"][0]
+
+
 def test_without_clean_photos_only_the_floor_applies():
     assert score_tables(simulated(0.5).query("domain == 'field'"))["gap_classes"] == [*ANIMALS, "lynx"]
 
 
 def test_no_answer_counts_as_wrong_and_several_species_are_scored_apart(tmp_path, command):
-    rows = [("Red Fox", "red_fox"), ("Red Fox", ""), ("Red Fox|jay", "jay"), ("", "jay"), ("empty", "Blank")]
-    table = pd.DataFrame(rows, columns=["label", "prediction"]).assign(file=list("abcde"), domain="Field", site="1")
+    rows = [
+        ("Red Fox", "red_fox"),
+        ("Red Fox", ""),
+        ("Red Fox|jay", "jay"),
+        ("", "jay"),
+        ("empty", "Blank"),
+        ("Car", "vehicle"),
+    ]
+    table = pd.DataFrame(rows, columns=["label", "prediction"]).assign(file=list("abcdef"), domain="Field", site="1")
     write_table(tmp_path / "p.csv", table)
     results = json.loads(command("score", tmp_path / "p.csv", "--json", "--min-images", 1, "--min-sites", 1)[1])
     assert (results["gap_classes"], results["tuned"]["field"]["value"]) == (["Red Fox"], 0.5)
-    assert results["tuned"]["field_all"]["value"] == 0.75
+    assert results["tuned"]["field_all"]["value"] == pytest.approx(2.5 / 3)
     assert (results["counts"]["several_species"], results["counts"]["unlabelled"]) == (1, 1)
     assert results["several_species"] == {"tuned": 1.0}
     assert "No baseline" in command("score", tmp_path / "p.csv")[1]

@@ -135,6 +135,11 @@ def test_paths_pair_only_when_there_is_no_doubt(ours, theirs, pairs):
     assert match_paths(ours, theirs) == pairs
 
 
+def test_one_cameras_folder_takes_only_its_own_boxes_from_a_seasons_file():
+    theirs = ["cam1/1.jpg", "cam1/2.jpg", "cam2/1.jpg", "cam2/3.jpg"]
+    assert match_paths(["1.jpg", "2.jpg", "3.jpg"], theirs, "cam1") == {"1.jpg": "cam1/1.jpg", "2.jpg": "cam1/2.jpg"}
+
+
 def test_without_confidences_the_largest_box_answers():
     small, large = Box((0, 0, 0.1, 0.1), "fox"), Box((0.5, 0.5, 0.3, 0.3), "jay")
     assert ranked([small, large]) == [large, small]

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pandas as pd
 import pytest
@@ -15,6 +16,7 @@ def test_folds_test_every_image_once_on_a_model_that_never_saw_its_site(recipe, 
         split = pd.read_csv(tmp_path / f"folds/{fold}/data/split.csv", dtype=str)
         assert set(rows["site"]) == set(split.query("split == 'test'")["site"])
     assert (results["counts"]["field_sites"], len(results["folds"])) == (12, 3)
+    assert len(pd.read_parquet(tmp_path / "predictions/tuned.parquet")) == 336
     assert "pool 3 folds" in (tmp_path / "report.html").read_text()
     assert len(fieldtune.predict(tmp_path, corpus / "photos")) == 48
     assert "Nothing to do" in command("run", tmp_path)[1]
@@ -31,7 +33,8 @@ def test_an_ablation_adds_one_ingredient_at_a_time_and_reaches_the_report_and_wa
     steps = json.loads((folder / "ablation.json").read_text())["steps"]
     assert [row["step"] for row in steps] == ["baseline", "probe", "stretch", "tuning", "camera"]
     for before, row in zip(steps, steps[1:], strict=False):  # noqa: RUF007
-        assert row["field"] == json.loads((folder / row["step"] / "results.json").read_text())["tuned"]["field"]
+        results = json.loads((folder / row["step"] / "results.json").read_text())
+        assert (row["field"], row["shipped"]) == (results["tuned"]["field"], results["selected"])
         assert row["step_gain"]["value"] == pytest.approx(row["field"]["value"] - before["field"]["value"])
         assert row["description"] in (folder / "report.html").read_text()
     taught = [
@@ -51,7 +54,12 @@ def test_preview_shows_the_fitted_camera_closer_to_the_field(recipe, tmp_path, c
     status, output, _ = command("preview", recipe, "--out", tmp_path)
     assert status == 0 and "through the fitted camera" in output
     assert Image.open(tmp_path / "preview.png").height > 4 * 160
-    camera = json.loads((tmp_path / "camera.json").read_text())
+    camera = json.loads((tmp_path / "preview.json").read_text())
     assert camera["distances"]["fitted"]["statistics"] < camera["distances"]["clean"]["statistics"] / 2
     assert all(shot["infrared"] and shot["jpeg_quality"] in (95, None) for shot in camera["shots"])
-    assert "No camera" in command("preview", recipe, "--set=data.clean=", "--out", tmp_path / "field only")[1]
+
+
+def test_preview_leaves_a_finished_run_as_it_was(finished_run, tmp_path, command):
+    run = shutil.copytree(finished_run, tmp_path / "run")
+    assert "No camera" in command("preview", run, "--set=data.clean=")[1]
+    assert "Nothing to do" in command("run", run)[1]

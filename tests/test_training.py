@@ -3,6 +3,9 @@ import math
 import multiprocessing
 import os
 import signal
+import subprocess
+import sys
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -101,6 +104,7 @@ def test_a_stopped_run_resumes_to_the_same_weights(recipe, tiny_vit, tmp_path, c
 
     status, _, errors = command(*train, tmp_path / "stopped", "--set=train.lr=0.1")
     assert status == 2 and "train.lr" in errors and "unfinished" in errors
+    assert "unfinished" in command(*train, tmp_path / "stopped", "--set=data.split.folds=3")[2]
     status, _, errors = command("train", tmp_path / "stopped", "--set=machine.workers=2")
     assert status == 0 and "Resuming from step 5 of 16" in errors
     assert_identical(tmp_path / "whole", tmp_path / "stopped")
@@ -178,6 +182,40 @@ def test_training_can_start_from_an_earlier_model(recipe, finished_run, tmp_path
     results = fieldtune.run(recipe, overrides={"train.init_from": finished_run, "model.tune": "probe"}, out=tmp_path)
     assert results["baseline"] == earlier["baseline"]
     assert results["field_gain"]["value"] > 0.3
+    assert results["test_sites_seen_before"] == []
+
+    overrides = {"train.init_from": finished_run, "model.tune": "probe", "data.split.seed": 1}
+    assert "had seen test sites" in " ".join(fieldtune.run(recipe, overrides=overrides, out=tmp_path)["caveats"])
+
+
+def test_a_baseline_that_lacks_a_trained_class_never_ships(own_recipe, tiny_vit, tmp_path):
+    labels = own_recipe.parent / "labels.json"
+    content = json.loads(labels.read_text())
+    content["categories"].append({"id": 9, "name": "rarity"})
+    content["annotations"][0]["category_id"] = 9
+    overrides = {"model.backbone": tiny_vit, "model.tune": "probe"}
+    put(labels, content)
+    assert "rarity" in fieldtune.run(own_recipe, overrides=overrides, out=tmp_path / "run")["classes"]["tuned"]
+
+
+def test_sigterm_to_every_process_still_saves_and_exits_with_143(recipe, tmp_path):
+    keys = ["train.max_steps=100000", "train.checkpoint_every_steps=2", "machine.workers=1"]
+    arguments = [
+        sys.executable,
+        "-m",
+        "fieldtune",
+        "train",
+        recipe,
+        "--out",
+        tmp_path,
+        *[f"--set={key}" for key in keys],
+    ]
+    with subprocess.Popen(arguments, start_new_session=True, stderr=subprocess.PIPE, text=True) as process:
+        while not (tmp_path / "last.ckpt").exists() and process.poll() is None:
+            time.sleep(0.1)
+        os.killpg(process.pid, signal.SIGTERM)
+        errors = process.communicate()[1]
+    assert process.returncode == 143, errors
 
 
 @pytest.mark.parametrize("start_method", ["fork", "spawn"])

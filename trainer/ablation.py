@@ -9,10 +9,12 @@ from data_prep.errors import UserError, did_you_mean
 from data_prep.progress import log
 from data_prep.storage import read_versioned_json, remove, write_json
 from trainer.cross_validation import open_stages
+from trainer.evaluation import scores
 from trainer.evaluation.scores import score_tables
 from trainer.evaluation.tables import read_predictions
 from trainer.recipe import Recipe
 from trainer.reporting.report import write_ablation_report
+from trainer.reporting.text import shipped_candidates
 from trainer.reporting.tracking import Tracker
 from trainer.run_folder import RunFolder
 
@@ -84,22 +86,22 @@ def _steps(recipe: Recipe, skip: Sequence[str]) -> dict[str, dict[str, Any]]:
 
 def _compare(recipe: Recipe, runs: dict[str, RunFolder]) -> dict[str, Any]:
     floor = recipe.evaluate.model_dump()
-    last = read_versioned_json(list(runs.values())[-1].results, FORMAT_VERSION)
     baseline = before = read_predictions(next(iter(runs.values())).table("baseline"))
     figures = score_tables(baseline, **floor)["tuned"]
     rows: list[dict[str, Any]] = [
         {"step": "baseline", "description": "The baseline"} | {key: figures[key] for key in _FIGURES}
     ]
-    rows[0] |= dict.fromkeys(("step_gain", "field_gain", "closure"))
+    rows[0] |= dict.fromkeys(("shipped", "step_gain", "field_gain", "closure"))
     for name, run in runs.items():
         table = read_predictions(run.table("tuned"))
         overall = score_tables(table, baseline, **floor)
+        results = read_versioned_json(run.results, scores.FORMAT_VERSION)
         rows.append(
-            {"step": name, "description": STEPS[name]}
+            {"step": name, "description": STEPS[name], "shipped": shipped_candidates(results)}
             | {key: overall["tuned"][key] for key in _FIGURES}
             | {"step_gain": score_tables(table, before, **floor)["field_gain"]}
             | {key: overall[key] for key in ("field_gain", "closure")}
         )
         before = table
-    context = {key: last[key] for key in ("test_set_id", "gap_classes", "counts", "caveats")}
+    context = {key: results[key] for key in ("test_set_id", "gap_classes", "counts", "caveats")}
     return {"format_version": FORMAT_VERSION, **context, "steps": rows}

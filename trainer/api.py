@@ -60,13 +60,11 @@ def ablate(
 
 
 def preview(recipe: Location, *, overrides: Overrides = None, out: Location | None = None) -> dict[str, Any]:
-    """Fit the camera model, and draw preview.png in the run's folder. Returns what camera.json holds."""
+    """Fit the camera model, and draw preview.png in the run's folder. Returns what preview.json holds."""
     loaded, folder = locate_run(recipe, overrides, out)
-    from trainer.cross_validation import open_stages
     from trainer.preview import write_preview
 
-    with open_stages(loaded, folder) as pipeline:
-        return write_preview(loaded, pipeline.prepare(), folder.root)
+    return write_preview(loaded, folder)
 
 
 def predict(

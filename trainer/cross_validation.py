@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from data_prep.progress import log
-from data_prep.shards import SPLIT, Shards
+from data_prep.shards import Shards
 from data_prep.storage import atomic, fingerprint, read_versioned_json, remove, write_json
 from data_prep.tables import read_table, write_table
 from trainer.evaluation import scores
@@ -36,6 +36,7 @@ class CrossValidation:
         return [pipeline.prepare() for pipeline in self._pipelines()][0]  # noqa: RUF015
 
     def train(self) -> None:
+        self.run.refuse_to_abandon_training("Something changed: data.split.folds")
         if not self.run.model.exists():  # so that the folder alone can resume it
             self.run.store(self._recipe, Provenance("", "folds/1/data", self._recipe.keys_left_out()))
         for pipeline in self._pipelines():
@@ -58,6 +59,9 @@ class CrossValidation:
         for model in ("baseline", "tuned"):
             pooled = [read_table(fold.table(model), ["file"]).assign(fold=fold.root.name) for fold in self._folds]
             write_table(run.table(model), pd.concat(pooled).sort_values(["source", "file"]))
+            with atomic(run.table(model).with_suffix(".parquet")) as partial:
+                boxes = [pd.read_parquet(fold.table(model).with_suffix(".parquet")) for fold in self._folds]
+                pd.concat(boxes).to_parquet(partial, index=False)
         results, _ = publish(run, resolved, Shards(run.root / provenance.shards))
         tracker = Tracker(resolved, str(provenance.wandb_id), run.root)
         tracker.summarise(results)
@@ -91,7 +95,8 @@ class CrossValidation:
             run.store(resolved, stored[1])
             return resolved, stored[1]
         if run.model.exists():
-            run.set_aside("The folds have changed", run.root / (stored[1].shards if stored else "data") / SPLIT)
+            run.set_aside("The folds have changed")
+        run.split.unlink(missing_ok=True)
         shards = source.shards if trained.data.store else f"folds/1/{source.shards}"
         provenance = replace(source, shards=shards, training_fingerprint=identity, wandb_id=uuid.uuid4().hex[:12])
         run.begin_training()
@@ -101,7 +106,8 @@ class CrossValidation:
                 shutil.copytree(original, partial)
         trainings = [read_versioned_json(fold.training, FORMAT_VERSION) for fold in self._folds]
         folds = [{key: training[key] for key in ("selected", "candidates")} for training in trainings]
-        write_json(run.training, trainings[0] | {"folds": folds})
+        leaked = sorted(site for training in trainings for site in training["test_sites_seen_before"])
+        write_json(run.training, trainings[0] | {"folds": folds, "test_sites_seen_before": leaked})
         return resolved, provenance
 
 

@@ -6,23 +6,27 @@ torch is imported only by the stages that run, so a finished run answers in seco
 import uuid
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from data_prep.errors import UserError
 from data_prep.progress import log
 from data_prep.sharding import write_shards
 from data_prep.shards import SPLIT, Shards
-from data_prep.storage import file_digest, fingerprint, read_versioned_json, remove, write_json
+from data_prep.storage import file_digest, fingerprint, read_text, read_versioned_json, remove, write_json, write_text
 from data_prep.taxonomy import read_taxonomy
 from trainer.defaults import resolve
 from trainer.evaluation import scores
-from trainer.preparation import plan_data, preparation_workers, warn_of_uncovered
+from trainer.preparation import plan_data, preparation_workers, shards_folder, warn_of_uncovered
 from trainer.recipe import Recipe
 from trainer.reporting.tracking import Tracker
 from trainer.run_folder import FORMAT_VERSION, Provenance, RunFolder
 
 if TYPE_CHECKING:
     from trainer.models.backbone import Pretrained
+
+
+_BACKBONE_FILES = (".json", ".safetensors", ".bin", ".pt", ".pth")
 
 
 class Pipeline:
@@ -36,8 +40,8 @@ class Pipeline:
         self._plan = plan_data(recipe, run)
         self._recipe, defaults = resolve(recipe, self._stored)
         self._training_id = self._fingerprint_training()
-        shards = str(recipe.data.store / self._plan.fingerprint) if recipe.data.store else run.data.name
-        self._shards_folder = run.root / shards
+        self._shards_folder = shards_folder(recipe, run, self._plan)
+        shards = str(self._shards_folder) if recipe.data.store else run.data.name
 
         self._provenance = Provenance(self._plan.fingerprint, shards, defaults, self._training_id)
         if self._stored and not self._changed:
@@ -53,14 +57,17 @@ class Pipeline:
     def prepare(self) -> Shards:
         stored = self.run.stored()
         has_data = Shards.holds(self._shards_folder, self._plan.fingerprint)
-        if has_data and stored and stored[1].data_fingerprint == self._plan.fingerprint:
+        if has_data and self.run.split.exists() and stored and stored[1].data_fingerprint == self._plan.fingerprint:
             return Shards(self._shards_folder)
         self._make_way()
         self.did_work = True
         shards = write_shards(
             self._plan.corpus, self._plan.split, self._shards_folder, preparation_workers(self._recipe)
         )
+        # Removed first, so that it is never read as the split of another recipe.
+        self.run.split.unlink(missing_ok=True)
         self._record()
+        write_text(self.run.split, read_text(shards.folder / SPLIT))
         sizes = ", ".join(f"{len(shards.samples(split))} {split}" for split in ("train", "val", "test"))
         log.info("Prepared %s samples in %s.", sizes, shards.folder)
         warn_of_uncovered(shards.manifest["uncovered"])
@@ -74,7 +81,7 @@ class Pipeline:
         if self._is_trained:
             self.prepare()
             return
-        self._refuse_to_abandon_checkpoint()
+        self.run.refuse_to_abandon_training(self._changed)
         # Before anything is moved or written, so that a mistyped name costs nothing.
         pretrained = self._load_backbone()
         self._make_way()
@@ -138,10 +145,14 @@ class Pipeline:
         changes = [f"{key} ({before[key]} to {after[key]})" for key in after if before[key] != after[key]]
         if self._stored[1].data_fingerprint != self._plan.fingerprint:
             changes.insert(0, "the data or its split")
-        return f"Something changed: {', '.join(changes) or 'the taxonomy, or the model in train.init_from'}"
+        return f"Something changed: {', '.join(changes) or 'the taxonomy, or the weights that training starts from'}"
 
     def _fingerprint_training(self) -> str:
         keys = self._recipe.training_keys()
+        library, is_local, folder = self._recipe.model.backbone.partition("local-dir:")
+        if is_local:  # known by what it holds, wherever it is
+            files = sorted(file for file in Path(folder).glob("*") if file.suffix in _BACKBONE_FILES)
+            keys["model.backbone"] = [library, *map(file_digest, files)]
         if where := self._recipe.train.init_from:
             weights = next(
                 (file for folder in (where, where / "model") if (file := folder / "model.safetensors").exists()), None
@@ -153,20 +164,12 @@ class Pipeline:
             keys["train.init_from"] = file_digest(weights)
         return fingerprint(self._plan.fingerprint, self._taxonomy, keys)
 
-    def _refuse_to_abandon_checkpoint(self) -> None:
-        unfinished = [path for path in self.run.checkpoints if path.exists() and not self.run.model.exists()]
-        if self._changed and unfinished:
-            raise UserError(
-                f"{self._changed}; but {self.run.root} holds unfinished training. Undo the change to resume it, "
-                f"use another --out, or delete {' and '.join(path.name for path in unfinished)} to start again."
-            )
-
     def _make_way(self) -> None:
-        self._refuse_to_abandon_checkpoint()
-        if self.run.model.exists() and not self._is_trained:
-            split = self.run.root / (self._stored[1].shards if self._stored else self._provenance.shards) / SPLIT
-            if self._changed or not self._stored or self.run.training.exists():
-                self.run.set_aside(self._changed or "Part of the finished run is missing", split)
+        self.run.refuse_to_abandon_training(self._changed)
+        # A model of this very training without its training.json was cut off while it was being saved.
+        was_finished = self._changed or not self._stored or self.run.training.exists()
+        if self.run.model.exists() and was_finished and not self._is_trained:
+            self.run.set_aside(self._changed or "Part of the finished run is missing")
 
     def _load_backbone(self) -> "Pretrained":
         from trainer.models.loading import load_pretrained, weights_digest

@@ -8,7 +8,6 @@ from data_prep.corpus import Corpus, load_corpus
 from data_prep.errors import UserError, name_some
 from data_prep.progress import log
 from data_prep.sharding import data_fingerprint
-from data_prep.shards import SPLIT
 from data_prep.sources import Source
 from data_prep.splits import Split, SplitPlan, read_split, split_records
 from data_prep.synthetic import draw_corpus
@@ -37,6 +36,10 @@ def plan_data(recipe: Recipe, run: RunFolder, scratch: RunFolder | None = None) 
     return DataPlan(corpus, split, data_fingerprint(corpus, split))
 
 
+def shards_folder(recipe: Recipe, run: RunFolder, plan: DataPlan) -> Path:
+    return recipe.data.store / plan.fingerprint if recipe.data.store else run.data
+
+
 def preparation_workers(recipe: Recipe) -> int:
     return usable_cores() if recipe.machine.workers is None else max(recipe.machine.workers, 1)
 
@@ -56,8 +59,7 @@ def _earlier_split(recipe: Recipe, run: RunFolder, corpus: Corpus) -> dict[str, 
     """A run keeps its sites where they are while `data.split` stays the same, so new data never moves a test site."""
     earlier = {}
     if (stored := run.stored()) and stored[0].data.split == recipe.data.split and not recipe.data.split.folds:
-        own = run.root / stored[1].shards / SPLIT
-        earlier = read_split(own) if own.exists() else {}
+        earlier = read_split(run.split) if run.split.exists() else {}
     if path := recipe.data.split.earlier:
         given, sites = read_split(path), {record.site for record in corpus.records}
         # A spreadsheet may have turned site 007 into 7, which would silently set it free.

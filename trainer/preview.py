@@ -1,6 +1,6 @@
 """`preview`: clean photos, the same through the fitted camera, and real crops, side by side and in numbers."""
 
-from dataclasses import asdict
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from data_prep.images import Pixels, model_view
 from data_prep.progress import progress
+from data_prep.sharding import write_shards
 from data_prep.shards import Shards
 from data_prep.storage import atomic, write_json
 from trainer.augment.camera import TrapCamera
@@ -19,17 +20,30 @@ from trainer.augment.views import Augmenter, transformed
 from trainer.machine import Machine
 from trainer.models.classifier import Encoder
 from trainer.models.loading import load_pretrained
+from trainer.preparation import plan_data, preparation_workers, shards_folder
 from trainer.recipe import Recipe
-from trainer.training.cameras import fit_cameras
+from trainer.run_folder import RunFolder
+from trainer.training.cameras import describe_shots, fit_cameras
 from trainer.training.lessons import unlabelled_field_samples
 
-FORMAT_VERSION = 1
 _MEASURED = 64
 _COLUMNS, _TILE, _CAPTION = 9, 160, 26
 
 
-def write_preview(recipe: Recipe, shards: Shards, folder: Path) -> dict[str, Any]:
-    """Write preview.png and camera.json. Only training sites are shown, and without the contrast stretch."""
+def write_preview(recipe: Recipe, run: RunFolder) -> dict[str, Any]:
+    """Write preview.png and preview.json, and change nothing else in the run."""
+    if recipe.data.split.folds and not recipe.data.split.fold:
+        recipe = recipe.with_keys({"data.split.fold": 1})
+    with run.claimed(), tempfile.TemporaryDirectory(dir=run.root, prefix=".", suffix=".partial") as scratch:
+        plan = plan_data(recipe, run)
+        folder = shards_folder(recipe, run, plan)
+        if not recipe.data.store and folder.exists() and not Shards.holds(folder, plan.fingerprint):
+            folder = Path(scratch)
+        return _preview(recipe, write_shards(plan.corpus, plan.split, folder, preparation_workers(recipe)), run.root)
+
+
+def _preview(recipe: Recipe, shards: Shards, folder: Path) -> dict[str, Any]:
+    """Only training sites are shown, and without the contrast stretch."""
     pretrained = load_pretrained(recipe.model.backbone, recipe.model.size)
     preprocessing, seed = pretrained.preprocessing, recipe.train.seed
     # From the end, so that on a corpus of any size these are not the crops that the camera is fitted to.
@@ -56,8 +70,8 @@ def write_preview(recipe: Recipe, shards: Shards, folder: Path) -> dict[str, Any
         augmenter.view(frames[n], False, (seed, n)) for n in range(min(len(frames), _COLUMNS))
     ]
     _draw(rows, folder / "preview.png")
-    described = {"format_version": FORMAT_VERSION, "distances": distances, "shots": [asdict(shot) for shot in shots]}
-    write_json(folder / "camera.json", described)
+    described = describe_shots(shots) | {"distances": distances}
+    write_json(folder / "preview.json", described)
     return described
 
 

@@ -39,6 +39,9 @@ class RunFolder:
         self.root = root
         self.recipe = root / recipe_files.RECIPE_FILE
         self.data = root / "data"
+        self.split = root / "split.csv"
+        """A copy of the shards' own, so that deleting them to free the disk moves no site."""
+        self.camera = root / "camera.json"
         self.synthetic = root / "synthetic"
         self.digests = root / "cache" / "digests.parquet"
         self.activations = root / "cache" / "activations"
@@ -77,6 +80,14 @@ class RunFolder:
     def has_finished_training(self) -> bool:
         return all(path.exists() for path in (self.baseline, self.model, self.training))
 
+    def refuse_to_abandon_training(self, change: str | None) -> None:
+        unfinished = [path for path in self.checkpoints if path.exists() and not self.model.exists()]
+        if change and unfinished:
+            raise UserError(
+                f"{change}; but {self.root} holds unfinished training. Undo the change to resume it, "
+                f"use another --out, or delete {' and '.join(path.name for path in unfinished)} to start again."
+            )
+
     def begin_training(self) -> None:
         """training.json is written last, so none may be left from before; nor may the stages that followed it."""
         self.training.unlink(missing_ok=True)
@@ -99,17 +110,17 @@ class RunFolder:
         text = yaml.safe_dump(content | {"provenance": asdict(provenance)}, sort_keys=False, allow_unicode=True)
         write_text(self.recipe, "# Written by fieldtune. `fieldtune run THIS_FOLDER` carries on from here.\n" + text)
 
-    def set_aside(self, why: str, split: Path) -> None:
+    def set_aside(self, why: str) -> None:
         """Move a finished model, and all that describes it, to the next free `previous/<number>/`."""
         previous = self.root / "previous"
         taken = [int(folder.name) for folder in previous.glob("*") if folder.name.isdecimal()]
         target = previous / str(max(taken, default=0) + 1)
         target.mkdir(parents=True)
-        for copied in (self.recipe, split):
+        for copied in (self.recipe, self.split):
             if copied.exists():
                 (target / copied.name).write_bytes(copied.read_bytes())
         # The model goes last: until it has, a restart still sees a finished run to set aside.
-        for path in (*self.checkpoints, *reversed(self._products)):
+        for path in (*self.checkpoints, self.camera, *reversed(self._products)):
             if path.exists():
                 path.replace(target / path.name)
         log.warning("%s. The earlier model and its results are kept in %s.", why, target)
@@ -126,7 +137,16 @@ class RunFolder:
             raise UserError(f"{self.root} is a file. Give --out a folder.")
         if self._is_ours:
             return
-        for path in (self.recipe, self.data, self.synthetic, self.activations, *self.checkpoints, *self._products):
+        for path in (
+            self.recipe,
+            self.split,
+            self.camera,
+            self.data,
+            self.synthetic,
+            self.activations,
+            *self.checkpoints,
+            *self._products,
+        ):
             if path.exists():
                 raise UserError(
                     f"{self.root} is not a fieldtune run (it has no stages.json), and a run would replace its "

@@ -109,7 +109,7 @@ class TrapCamera(albumentations.ImageOnlyTransform):
             raise TypeError(f"TrapCamera takes uint8 images, not {img.dtype}. Put it before Normalize or ToFloat.")
         stored = photograph(img, Shot(**shot), np.random.default_rng(noise_seed))
         image = Image.fromarray(stored[..., 0] if stored.shape[2] == 1 else stored)
-        enlarged = np.atleast_3d(image.resize((img.shape[1], img.shape[0]), Image.Resampling.BICUBIC))
+        enlarged = np.atleast_3d(np.asarray(image.resize((img.shape[1], img.shape[0]), Image.Resampling.BICUBIC)))
         return np.broadcast_to(enlarged, np.atleast_3d(img).shape).reshape(img.shape).copy()
 
 

@@ -56,7 +56,7 @@ def fit_shots(crops: Sequence[RealCrop], photos: Sequence[Pixels], seed: int) ->
     for number in progress("Fitting the camera", range(min(_SHOTS_PER_CROP * len(crops), _MOST_SHOTS)), unit="shot"):
         crop = crops[number % len(crops)]
         shot = like(crop)
-        seen.append(evidence(photograph(photos[rng.integers(len(photos))], shot, rng), crop))
+        seen.append(evidence(photograph(photos[int(rng.integers(len(photos)))], shot, rng), crop))
         settings.append([forward(getattr(shot, name)) for name, (forward, _) in _ESTIMATED.items()])
 
     observed = [evidence(crop.pixels, crop) for crop in crops]

@@ -24,6 +24,10 @@ class Missing:
 
 Figure = Draws | Missing
 _OWN_BOXES = ("labels", "dataset", "data set", "human", "manual")
+_SITELESS = (
+    "Some field frames have no site, so each of their bursts or images is counted as one. "
+    "The intervals are too narrow if they share cameras."
+)
 _NO_BASELINE = Missing("No baseline was given.")
 _NO_PHOTOS = Missing("The test set has no clean photos, so there is no gap to measure.")
 
@@ -68,6 +72,7 @@ def score_tables(
         "tuned": stated(after, "tuned/"),
         **stated(changes),
         "reasons": reasons,
+        "caveats": [_SITELESS] if ((tuned["domain"] == "field") & (tuned["site"] == "")).any() else [],
         "several_species": {name: _names_one_of_several(table) for name, table in everything.items()},
         "per_class": test.per_class({name: table["prediction"] for name, table in tables.items()}),
     }
@@ -81,7 +86,7 @@ class _TestSet:
         self._boxed = table.get("boxed")
         origin = table.get("box_origin")
         self._own_box = None if origin is None else origin.str.lower().isin(_OWN_BOXES)
-        self._detector_box = None if origin is None else (origin != "") & ~self._own_box
+        self._detector_box = None if origin is None else ~origin.str.lower().isin(["", *_OWN_BOXES])
         self._units = independent_units(table)
         field = self._rows["field"]
         self._images = {domain: self._labels[rows].value_counts().sort_index() for domain, rows in self._rows.items()}

@@ -1,5 +1,6 @@
 """Choose the model that ships, from the candidates' tables on the validation split. Test sites choose nothing."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import pandas as pd
@@ -21,7 +22,7 @@ def balanced_accuracy(table: pd.DataFrame) -> float:
     return float((table["prediction"] == table["label"]).groupby(table["label"]).mean().mean())
 
 
-def simplest_near_best(tables: dict[str, pd.DataFrame]) -> Selection:
+def simplest_near_best(tables: dict[str, pd.DataFrame], ineligible: Collection[str] = ()) -> Selection:
     """`tables` hold the same rows, and go from the simplest candidate to the most changed."""
     first = next(iter(tables.values()))
     bootstrap, classes, rows = Bootstrap(first), sorted(first["label"].unique()), first["label"] != ""
@@ -29,9 +30,10 @@ def simplest_near_best(tables: dict[str, pd.DataFrame]) -> Selection:
         name: bootstrap.balanced_accuracy(rows, table["prediction"] == table["label"], classes)
         for name, table in tables.items()
     }
-    best = max(draws.values(), key=lambda score: score[0])
+    eligible = {name: score for name, score in draws.items() if name not in ineligible}
+    best = max(eligible.values(), key=lambda score: score[0])
     chosen = next(
-        name for name, score in draws.items() if best[0] - score[0] <= standard_error(best - score) + _ROUNDING
+        name for name, score in eligible.items() if best[0] - score[0] <= standard_error(best - score) + _ROUNDING
     )
     return Selection(
         chosen,

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from data_prep import legibility
 from data_prep.errors import UserError
-from data_prep.labels import SEPARATOR, common_spellings, parse_label
+from data_prep.labels import SEPARATOR, VEHICLE, common_spellings, is_vehicle, parse_label
 from data_prep.records import frame_labels
 from data_prep.tables import read_table
 
@@ -104,7 +104,7 @@ def _key_columns(tables: list[pd.DataFrame]) -> list[str]:
 
 def _same_spellings(tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
     def names(cell: str) -> list[str]:
-        return [name for part in cell.split(SEPARATOR) if (name := parse_label(part))]
+        return [VEHICLE if is_vehicle(name) else name for part in cell.split(SEPARATOR) if (name := parse_label(part))]
 
     columns = ("label", "prediction")
     cells = {column: {cell for table in tables.values() for cell in table[column].unique()} for column in columns}

@@ -20,7 +20,7 @@ def encoder_digest(encoder: Encoder) -> str:
 
 def remembered_features(folder: Path, rows: pd.DataFrame, compute: Callable[[pd.DataFrame], Tensor]) -> Tensor:
     """`folder` must belong to one encoder. `compute` is given only the rows that it does not hold yet."""
-    known = {}
+    known: dict[str, np.ndarray] = {}
     for file in sorted(folder.glob("*.npz")):
         with np.load(file) as stored:
             known.update(zip(stored["digests"].tolist(), stored["features"], strict=True))

@@ -25,6 +25,8 @@ class SavedModel:
     backbone_name: str
     taxonomy: Mapping[str, Taxon]
     trained_on_crops: bool
+    seen_sites: tuple[str, ...] = ()
+    """Those that it, or the model it started from, was trained or chosen on."""
 
 
 def save_model(model: SavedModel, folder: Path) -> None:
@@ -37,6 +39,7 @@ def save_model(model: SavedModel, folder: Path) -> None:
         "taxonomy": {label: model.taxonomy.get(label_key(label), {}) for label in head.classes},
         "preprocessing": asdict(encoder.preprocessing),
         "trained_on_crops": model.trained_on_crops,
+        "seen_sites": model.seen_sites,
         "backbone": {"name": model.backbone_name, "config": encoder.backbone.config},
     }
     with atomic(folder) as partial:
@@ -48,7 +51,10 @@ def load_model(where: Path) -> SavedModel:
     """`where` is a model's folder, or a run's."""
     folder = next((folder for folder in (where, where / "model") if (folder / DESCRIPTION).is_file()), None)
     if folder is None:
-        raise UserError(f"{where} holds no finished model. Give a run's folder, once `fieldtune run` has trained it.")
+        raise UserError(
+            f"{where} holds no finished model. Give a run's folder, once `fieldtune run` has trained it. "
+            "Earlier models are under its previous/."
+        )
     description = read_versioned_json(folder / DESCRIPTION, FORMAT_VERSION)
     try:
         tensors = load_file(folder / WEIGHTS)
@@ -67,4 +73,5 @@ def load_model(where: Path) -> SavedModel:
         name,
         {label_key(label): taxon for label, taxon in description["taxonomy"].items()},
         description["trained_on_crops"],
+        tuple(description["seen_sites"]),
     )

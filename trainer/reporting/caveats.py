@@ -19,6 +19,11 @@ def caveats(recipe: Recipe, manifest: dict[str, Any], results: dict[str, Any]) -
         )
     elif (sites := results["counts"]["field_sites"]) < _FEW_SITES:
         notes.append(f"With only {sites} test site(s), the intervals are likely to be too narrow.")
+    if leaked := results["test_sites_seen_before"]:
+        notes.append(
+            f"Training started from a model that had seen test sites of the same names ({name_some(leaked)}). "
+            "If they are the same places, these figures overstate accuracy at a new site."
+        )
     if "folds" in results:
         notes.append(
             f"The figures pool {len(results['folds'])} folds, each tested by a model that never saw it. "
@@ -27,7 +32,7 @@ def caveats(recipe: Recipe, manifest: dict[str, Any], results: dict[str, Any]) -
     if results["baseline_kind"] == "field-probe":
         notes.append(
             "With neither clean photos nor a text tower, the baseline is a probe that has seen the field labels. "
-            "The gain is only what tuning adds to that."
+            "The gain is only what this recipe adds to that."
         )
     if results["baseline_kind"] == "zero-shot" and recipe.data.clean:
         notes.append(

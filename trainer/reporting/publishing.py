@@ -20,7 +20,7 @@ def publish(run: RunFolder, recipe: Recipe, shards: Shards) -> tuple[dict[str, A
     results = training | score_tables(tuned, baseline, **recipe.evaluate.model_dump())
     results |= {key: training[key] for key in ("selected", "candidates")}
     results |= {"name": recipe.name, "split_by": recipe.data.split.by}
-    results["caveats"] = caveats(recipe, shards.manifest, results)
+    results["caveats"] = caveats(recipe, shards.manifest, results) + results["caveats"]
     write_json(run.results, results)
     write_report(run.report, recipe, results, history, tuned, shards)
     return results, history

@@ -43,6 +43,10 @@ def with_bounds(figure: Interval, signed: bool = False, unit: str = "") -> str:
     return "-" if figure is None else f"{percent(figure['value'], signed)}{unit} ({bounds(figure)})"
 
 
+def shipped_candidates(results: dict[str, Any]) -> str:
+    return ", ".join(run["selected"] for run in results.get("folds", [results]))
+
+
 def describe_results(results: dict[str, Any]) -> str:
     counts = results["counts"]
     where = "sites" if results.get("split_by", "site") == "site" else "sites or bursts"
@@ -62,8 +66,7 @@ def describe_results(results: dict[str, Any]) -> str:
     if results["left_out"]:
         lines.append("Left out: " + ", ".join(f"{label} ({why})" for label, why in results["left_out"].items()))
     if results["selected"]:
-        shipped = ", ".join(run["selected"] for run in results.get("folds", [results]))
-        lines.append(f"Baseline: {BASELINES[results['baseline_kind']]}. Shipped: {shipped}.")
+        lines.append(f"Baseline: {BASELINES[results['baseline_kind']]}. Shipped: {shipped_candidates(results)}.")
     lines += [textwrap.fill(f"Note: {caveat}", 110) for caveat in results.get("caveats", [])]
     return "\n".join(lines)
 
@@ -79,13 +82,14 @@ def describe_labels(summary: dict[str, Any]) -> str:
 
 
 def describe_ablation(ablation: dict[str, Any]) -> str:
-    lines = [f"{'step':<10}{'clean':>7}{'field':>7}{'boxed':>7}   {'gain on the step before':<26}gain on the baseline"]
+    gains = f"{'gain on the step before':<26}{'on the baseline':<24}"
+    lines = [f"{'step':<10}{'clean':>7}{'field':>7}{'boxed':>7}   {gains}shipped"]
     for row in ablation["steps"]:
         values = "".join(
             f"{percent(row[key]['value']) if row[key] else '-':>7}" for key in ("clean", "field", "field_boxed")
         )
         step, overall = (with_bounds(row[key], signed=True) for key in ("step_gain", "field_gain"))
-        lines.append(f"{row['step']:<10}{values}   {step:<26}{overall}")
+        lines.append(f"{row['step']:<10}{values}   {step:<26}{overall:<24}{row['shipped'] or ''}")
     return "\n".join(lines + [textwrap.fill(f"Note: {caveat}", 110) for caveat in ablation["caveats"]])
 
 

@@ -78,7 +78,7 @@ class Tracker:
 
 def _flattened(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """The names of results.json, joined with `/`."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, node in tree.items():
         if isinstance(node, Mapping):
             flat |= _flattened(node, f"{prefix}{key}/")

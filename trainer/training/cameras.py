@@ -1,6 +1,7 @@
 """Fit the camera model to a run's training sites. No field label is read."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from trainer.augment.camera import Shot
 from trainer.augment.fitting import RealCrop, fit_shots
 from trainer.training.lessons import at_most, unlabelled_field_samples
 
+FORMAT_VERSION = 1
 _CROPS = 200
 _PHOTOS = 100
 
@@ -33,3 +35,7 @@ def fit_cameras(shards: Shards, preprocessing: Preprocessing, seed: int) -> list
         quality = None if is_shrunk or pd.isna(row.jpeg_quality) else row.jpeg_quality
         real.append(RealCrop(np.array(view), row.night, quality))
     return fit_shots(real, [model_view(photos[position], preprocessing) for position in range(len(photos))], seed)
+
+
+def describe_shots(shots: list[Shot]) -> dict[str, Any]:
+    return {"format_version": FORMAT_VERSION, "shots": [asdict(shot) for shot in shots]}

@@ -1,7 +1,9 @@
 """What the model is given for a sample: its pixels, or the frozen blocks' cached output for them."""
 
+import os
 import shutil
 import signal
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -24,6 +26,7 @@ from trainer.models.classifier import Encoder
 from trainer.models.feature_cache import encoder_digest, remembered_features
 from trainer.recipe import TrainSection
 
+_GRACE_SECONDS = 30
 PLAIN = -1
 """The view that prediction takes. Views from 0 up are augmented."""
 Item = tuple[int, int]
@@ -190,7 +193,15 @@ def _batches(feed: Feed, items: Sequence[Item], machine: Machine, description: s
 
 def _start_worker(_: int) -> None:
     cv2.setNumThreads(0)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches workers too, and the main process must save first
+    # Terminals and schedulers signal every process, and a dead worker would crash the main one before it had saved.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, _exit_after_grace)
+
+
+def _exit_after_grace(*_: object) -> None:
+    timer = threading.Timer(_GRACE_SECONDS, os._exit, [0])
+    timer.daemon = True
+    timer.start()
 
 
 def _save(path: Path, tensor: Tensor) -> None:

@@ -13,6 +13,7 @@ from data_prep.errors import UserError, name_some
 from data_prep.labels import is_animal, label_key
 from data_prep.progress import log
 from data_prep.shards import Shards
+from data_prep.storage import write_json
 from data_prep.taxonomy import Taxon
 from trainer.evaluation.selection import balanced_accuracy, keep_unless_costly, simplest_near_best
 from trainer.evaluation.tables import predictions_table
@@ -24,7 +25,7 @@ from trainer.models.saved import SavedModel, load_model, save_model
 from trainer.models.tuning import Tuning, frozen_blocks
 from trainer.recipe import Recipe
 from trainer.run_folder import RunFolder
-from trainer.training.cameras import fit_cameras
+from trainer.training.cameras import describe_shots, fit_cameras
 from trainer.training.feeds import Feeder, embed
 from trainer.training.lessons import at_most, judging_samples, teaching_samples, unlabelled_field_samples
 from trainer.training.loop import Point, fit
@@ -51,6 +52,7 @@ class TrainingStage:
         self._teaching = teaching_samples(shards, recipe.train.labels, recipe.train.boxless)
         self._judging = judging_samples(shards, recipe.train.labels)
         self._feeder = self._new_feeder()
+        self._inherited_sites: set[str] = set()
         self._tables: dict[str, pd.DataFrame] = {}
         """Each candidate's answers on the validation images, simplest candidate first."""
 
@@ -73,8 +75,11 @@ class TrainingStage:
         if self._recipe.model.tune != "probe":
             tuning, history = self._tune(head, report)
 
-        choose = keep_unless_costly if self._recipe.train.labels == "clean" else simplest_near_best
-        selection = choose(self._tables)
+        if self._recipe.train.labels == "clean":
+            selection = keep_unless_costly(self._tables)
+        else:
+            # A baseline made from clean photos can never name a class that only the field has.
+            selection = simplest_near_best(self._tables, ["untuned"] if baseline.classes != probe.classes else [])
         if selection.name == "untuned":
             shipped = load_model(self._run.baseline)
         else:
@@ -89,6 +94,7 @@ class TrainingStage:
             "baseline_kind": baseline_kind,
             "classes": {"baseline": baseline.classes, "tuned": shipped.classifier.head.classes},
             "training_samples": len(self._teaching),
+            "test_sites_seen_before": self._test_sites_seen_before(),
             "history": history,
         }
 
@@ -124,6 +130,13 @@ class TrainingStage:
         if (where := self._recipe.train.init_from) is None:
             return
         earlier = load_model(where)
+        self._inherited_sites = set(earlier.seen_sites)
+        if leaked := self._test_sites_seen_before():
+            log.warning(
+                "The model in train.init_from has seen the test site(s) %s, which will flatter the scores. "
+                "Set data.split.earlier to that run's split.csv.",
+                name_some(leaked),
+            )
         try:
             self._encoder.backbone.load_state_dict(earlier.classifier.encoder.backbone.state_dict())
         except RuntimeError as error:
@@ -132,13 +145,16 @@ class TrainingStage:
                 f"{self._recipe.model.backbone}. Use the same model.backbone and model.size."
             ) from error
 
+    def _test_sites_seen_before(self) -> list[str]:
+        return sorted(self._inherited_sites & set(self._shards.samples("test")["site"]))
+
     def _tune(self, head: Head, report: Callable[[Point], None]) -> tuple[Tuning, list[Point]]:
         recipe, encoder, machine = self._recipe, self._encoder, self._machine
-        shots = (
-            fit_cameras(self._shards, encoder.preprocessing, recipe.train.seed)
-            if recipe.train.augment == "field"
-            else []
-        )
+        shots = []
+        if recipe.train.augment == "field" and (
+            shots := fit_cameras(self._shards, encoder.preprocessing, recipe.train.seed)
+        ):
+            write_json(self._run.camera, describe_shots(shots))
         lessons, exam = self._feeder.feed(self._teaching, True, shots), self._feeder.feed(self._judging)
         quiz_rows = at_most(self._judging, max(_CURVE_SAMPLES // len(head.classes), 1), per=["image_label"])
         quiz = self._feeder.feed(quiz_rows)
@@ -166,4 +182,6 @@ class TrainingStage:
 
     def _saved(self, head: Head) -> SavedModel:
         on_crops = bool(self._shards.samples("train").query("domain == 'field'")["boxed"].mean() > 0.5)
-        return SavedModel(Classifier(self._encoder, head), self._recipe.model.backbone, self._taxonomy, on_crops)
+        sites = self._inherited_sites | set(self._shards.index.query("split != 'test' and site != ''")["site"])
+        model = Classifier(self._encoder, head)
+        return SavedModel(model, self._recipe.model.backbone, self._taxonomy, on_crops, tuple(sorted(sites)))
