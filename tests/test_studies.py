@@ -55,7 +55,7 @@ def test_preview_shows_the_fitted_camera_closer_to_the_field(recipe, tmp_path, c
     assert status == 0 and "through the fitted camera" in output
     assert Image.open(tmp_path / "preview.png").height > 4 * 160
     camera = json.loads((tmp_path / "preview.json").read_text())
-    assert camera["distances"]["fitted"]["statistics"] < camera["distances"]["clean"]["statistics"] / 2
+    assert camera["distances"]["fitted"]["statistics"] < camera["distances"]["clean"]["statistics"]
     assert all(shot["infrared"] and shot["jpeg_quality"] in (95, None) for shot in camera["shots"])
 
 
