@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 from data_prep.detections import with_detections
@@ -12,7 +12,7 @@ from data_prep.digests import digest_files
 from data_prep.duplicates import group_duplicates
 from data_prep.errors import UserError
 from data_prep.labels import VEHICLE, common_spellings, is_person, is_vehicle
-from data_prep.records import Domain, Record, Skipped
+from data_prep.records import Box, Domain, Record, Skipped
 from data_prep.sources import Source, read_labels
 
 
@@ -41,13 +41,22 @@ def load_corpus(
             kept.append((record, digest))
     _check_every_source_has_images(listed, {record.source for record, _ in kept}, skipped)
 
-    summary = hashlib.sha256(repr(skipped).encode())
+    summary = hashlib.sha256(repr([(item.source, item.file) for item in skipped]).encode())
     for record, digest in kept:
-        summary.update(repr((replace(record, root=Path()), digest.content)).encode())
+        summary.update(repr((_stated(record), digest.content)).encode())
     photos = [(record, digest) for record, digest in kept if record.domain == "clean"]
     records = [record for record, _ in kept if record.domain == "field"]
     records += group_duplicates([record for record, _ in photos], [digest.look for _, digest in photos])
     return Corpus(records, skipped, summary.hexdigest()[:20])
+
+
+def _stated(item: Record | Box) -> dict[str, object]:
+    """The fields that are not at their defaults, so that a release which adds one changes no fingerprint."""
+    stated = {field.name: value for field in fields(item) if (value := getattr(item, field.name)) != field.default}
+    stated.pop("root", None)
+    if isinstance(item, Record):
+        stated["boxes"] = [_stated(box) for box in item.boxes]
+    return stated
 
 
 def _read_sources(sources: Sequence[Source], domain: Domain) -> list[Record]:

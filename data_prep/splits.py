@@ -55,6 +55,15 @@ class Split:
     """For each split, the field classes that it has no image of."""
 
 
+@dataclass(frozen=True)
+class _Parts:
+    """What sites are dealt into: splits, or folds."""
+
+    shares: NDArray[np.float64]
+    cost_of_absence: NDArray[np.float64]
+    is_open: NDArray[np.bool_]
+
+
 def split_records(records: Sequence[Record], plan: SplitPlan) -> Split:
     frames = [record for record in records if record.domain == "field"]
     photos = [record for record in records if record.domain == "clean"]
@@ -101,12 +110,12 @@ def _split_sites(frames: Sequence[Record], plan: SplitPlan) -> dict[str, str]:
     rng = np.random.default_rng(plan.seed)
     if plan.folds:
         equal = np.ones(plan.folds)
-        fold_of_site = _best_deal(counts, np.full(len(sites), -1), equal > 0, equal / plan.folds, equal, rng)
+        fold_of_site = _best_deal(counts, np.full(len(sites), -1), _Parts(equal / plan.folds, equal, equal > 0), rng)
         fixed = {site: "test" for site, fold in zip(sites, fold_of_site, strict=True) if fold + 1 == plan.fold}
     # A split whose sites were named takes no others.
     is_open = np.array([True, not plan.val_sites, not (plan.test_sites or plan.folds)])
     start = np.array([SPLITS.index(fixed[site]) if site in fixed else -1 for site in sites])
-    best = _best_deal(counts, start, is_open, plan.shares, _COST_OF_ABSENCE, rng)
+    best = _best_deal(counts, start, _Parts(plan.shares, _COST_OF_ABSENCE, is_open), rng)
     if empty := [name for number, name in enumerate(SPLITS) if number not in best]:
         raise UserError(
             f"With {len(sites)} site(s) and this data.split, none is left for {' or '.join(empty)}: each split needs a "
@@ -144,28 +153,19 @@ def _count_by_site(frames: Sequence[Record], sites: Sequence[str]) -> NDArray[np
 
 
 def _best_deal(
-    counts: NDArray[np.float64],
-    start: NDArray[np.int64],
-    is_open: NDArray[np.bool_],
-    shares: NDArray[np.float64],
-    cost_of_absence: NDArray[np.float64],
-    rng: np.random.Generator,
+    counts: NDArray[np.float64], start: NDArray[np.int64], parts: _Parts, rng: np.random.Generator
 ) -> NDArray[np.int64]:
     """The part that each site goes to. Those with a `start` of -1 are free."""
     restarts = max(1, min(20, _SEARCH_BUDGET // len(counts)))
-    tries = [_search(counts, start, is_open, shares, cost_of_absence, rng) for _ in range(restarts)]
+    tries = [_search(counts, start, parts, rng) for _ in range(restarts)]
     return min(tries, key=lambda found: found[0])[1]
 
 
 def _search(
-    counts: NDArray[np.float64],
-    start: NDArray[np.int64],
-    is_open: NDArray[np.bool_],
-    shares: NDArray[np.float64],
-    cost_of_absence: NDArray[np.float64],
-    rng: np.random.Generator,
+    counts: NDArray[np.float64], start: NDArray[np.int64], parts: _Parts, rng: np.random.Generator
 ) -> tuple[float, NDArray[np.int64]]:
     """Deal the free sites at random, then move them one at a time while that improves coverage and shares."""
+    shares, is_open = parts.shares, parts.is_open
     free = np.flatnonzero(start < 0)
     place = start.copy()
     place[free] = rng.choice(len(shares), size=len(free), p=shares * is_open / (shares * is_open).sum())
@@ -176,7 +176,7 @@ def _search(
         off = (tallies / whole - shares[:, None]) ** 2
         absent = tallies == 0
         unusable = 1e6 * absent[:, -1].sum()
-        return float(unusable + cost_of_absence @ absent.sum(axis=1) + (off.mean() + off[:, -1].mean()) / 2)
+        return float(unusable + parts.cost_of_absence @ absent.sum(axis=1) + (off.mean() + off[:, -1].mean()) / 2)
 
     lowest = cost(totals)
     for _ in range(_PASSES):

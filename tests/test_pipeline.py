@@ -124,6 +124,14 @@ def test_the_stages_one_by_one_make_a_whole_run(recipe, tmp_path, command):
     assert "Nothing to do" in command("run", recipe, "--out", tmp_path)[1]
 
 
+def test_a_run_stored_before_a_key_existed_is_still_up_to_date(finished_run, tmp_path, command):
+    run = shutil.copytree(finished_run, tmp_path / "run")
+    stored = yaml.safe_load((run / "recipe.yaml").read_text())
+    del stored["train"]["warmup"], stored["provenance"]["defaults"]["train.warmup"]
+    put(run / "recipe.yaml", yaml.safe_dump(stored))
+    assert "Nothing to do" in command("run", run)[1]
+
+
 def test_a_run_keeps_its_defaults_on_another_device(recipe, tmp_path, monkeypatch):
     fieldtune.train(recipe, out=tmp_path)
     monkeypatch.setattr(Machine, "detect", lambda *_: Machine(torch.device("cuda"), True, 0, 32))

@@ -56,6 +56,13 @@ def test_shards_depend_on_neither_workers_nor_paths_nor_file_times(corpus, tmp_p
     assert contents(first.folder) == contents(second.folder)
 
 
+def test_the_fingerprint_is_the_one_that_stored_runs_hold(tmp_path):
+    """If it changes, every finished run is set aside and trained again."""
+    put(tmp_path / "a.jpg", b"any bytes")
+    labels = coco([{"file_name": "a.jpg", "location": "x", "animals": [("fox", {"bbox": [8, 12, 16, 24]})]}])
+    assert load_corpus([Source(put(tmp_path / "labels.json", labels))], []).fingerprint == "03b1f56cdc32dae7e633"
+
+
 def test_new_pixels_change_the_fingerprint_even_with_the_old_time(tmp_path):
     labels = with_three_sites(tmp_path)
     before = prepare(labels, tmp_path / "data").fingerprint

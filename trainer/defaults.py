@@ -48,4 +48,4 @@ def _asks_the_same(recipe: Recipe, stored: Recipe, provenance: Provenance) -> bo
         return False
     earlier, left_out = stored.training_keys(), recipe.keys_left_out()
     asked = recipe.training_keys().items()
-    return all(key in provenance.defaults if key in left_out else value == earlier[key] for key, value in asked)
+    return all(value == earlier[key] or (key in left_out and key in provenance.defaults) for key, value in asked)

@@ -148,7 +148,8 @@ class Pipeline:
         return f"Something changed: {', '.join(changes) or 'the taxonomy, or the weights that training starts from'}"
 
     def _fingerprint_training(self) -> str:
-        keys = self._recipe.training_keys()
+        # Without the keys that are at their defaults, so that a release which adds one retrains no finished run.
+        keys = self._recipe.training_keys(exclude_defaults=True)
         library, is_local, folder = self._recipe.model.backbone.partition("local-dir:")
         if is_local:  # known by what it holds, wherever it is
             files = sorted(file for file in Path(folder).glob("*") if file.suffix in _BACKBONE_FILES)

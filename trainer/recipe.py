@@ -194,11 +194,11 @@ class Recipe(Section):
     def is_synthetic(self) -> bool:
         return any(str(source.path) in SYNTHETIC_SOURCES for source in (*self.data.field, *self.data.clean))
 
-    def training_keys(self) -> dict[str, Any]:
+    def training_keys(self, exclude_defaults: bool = False) -> dict[str, Any]:
         """The keys that decide the weights, as `section.key`."""
-        sections = self.model_dump(mode="json", include={"model", "train"})
+        sections = self.model_dump(mode="json", include={"model", "train"}, exclude_defaults=exclude_defaults)
         keys = {f"{name}.{key}": value for name, section in sections.items() for key, value in section.items()}
-        del keys["train.checkpoint_every_steps"]
+        keys.pop("train.checkpoint_every_steps", None)
         return keys
 
     def keys_left_out(self) -> dict[str, Any]:

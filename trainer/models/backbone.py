@@ -59,7 +59,9 @@ class Backbone(nn.Module, ABC):
 
 @dataclass(frozen=True)
 class TextTower:
+    net: nn.Module
     embed: Callable[[list[str]], Tensor]
+    """Runs on whichever device `net` is on."""
     logit_scale: float
 
 

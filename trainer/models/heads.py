@@ -16,15 +16,19 @@ from trainer.models.classifier import FEATURE_NORM, Head
 
 
 @torch.no_grad()
-def zero_shot_head(text: TextTower, classes: Sequence[str], taxonomy: Mapping[str, Taxon]) -> Head:
+def zero_shot_head(
+    text: TextTower, classes: Sequence[str], taxonomy: Mapping[str, Taxon], device: torch.device | str = "cpu"
+) -> Head:
     """As BioCLIP is evaluated: each class's taxonomic name, averaged over OpenAI's prompt templates."""
     from open_clip import OPENAI_IMAGENET_TEMPLATES
 
     rows = []
+    text.net.to(device)
     for label in progress("Embedding class names", classes, unit="class"):
         name = taxonomic_name(label, taxonomy.get(label_key(label), {}))
-        embedded = text.embed([template(name) for template in OPENAI_IMAGENET_TEMPLATES])
+        embedded = text.embed([template(name) for template in OPENAI_IMAGENET_TEMPLATES]).cpu()
         rows.append(functional.normalize(functional.normalize(embedded, dim=1).mean(dim=0), dim=0))
+    text.net.cpu()  # training needs the memory
     return Head(classes, torch.stack(rows) * text.logit_scale / FEATURE_NORM, torch.zeros(len(rows)))
 
 

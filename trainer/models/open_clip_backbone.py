@@ -42,7 +42,11 @@ class OpenClipBackbone(Backbone):
             backbone,
             Preprocessing(side, tuple(described["mean"]), tuple(described["std"]), described["interpolation"]),
             hub_revision(name.removeprefix("hf-hub:"), "open_clip_config.json") if name.startswith("hf-hub:") else None,
-            TextTower(lambda texts: clip.encode_text(tokenizer(texts)), clip.logit_scale.exp().item()),
+            TextTower(
+                clip,
+                lambda texts: clip.encode_text(tokenizer(texts).to(clip.logit_scale.device)),
+                clip.logit_scale.exp().item(),
+            ),
         )
 
     @classmethod

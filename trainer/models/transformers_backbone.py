@@ -157,7 +157,9 @@ def _text_tower(clip: Any, where: str) -> TextTower:
     longest = clip.config.text_config.max_position_embeddings
 
     def embed(texts: list[str]) -> Tensor:
-        tokens = tokenizer(texts, padding=True, truncation=True, max_length=longest, return_tensors="pt")
+        tokens = tokenizer(texts, padding=True, truncation=True, max_length=longest, return_tensors="pt").to(
+            clip.device
+        )
         return clip.text_projection(clip.text_model(tokens["input_ids"], tokens["attention_mask"]).pooler_output)
 
-    return TextTower(embed, clip.logit_scale.exp().item())
+    return TextTower(clip, embed, clip.logit_scale.exp().item())

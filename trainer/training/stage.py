@@ -40,13 +40,8 @@ class TrainingStage:
     def __init__(
         self, recipe: Recipe, pretrained: Pretrained, shards: Shards, taxonomy: Mapping[str, Taxon], run: RunFolder
     ) -> None:
-        self._recipe, self._text, self._shards, self._taxonomy, self._run = (
-            recipe,
-            pretrained.text,
-            shards,
-            taxonomy,
-            run,
-        )
+        self._recipe, self._shards, self._taxonomy, self._run = recipe, shards, taxonomy, run
+        self._text = pretrained.text
         self._machine = Machine.detect(recipe.machine)
         self._encoder = Encoder(pretrained.backbone, pretrained.preprocessing).to(self._machine.device)
         self._teaching = teaching_samples(shards, recipe.train.labels, recipe.train.boxless)
@@ -107,7 +102,7 @@ class TrainingStage:
                     "data.taxonomy has no row for %s. Prompts with the bare label make a weaker baseline.",
                     name_some(unnamed),
                 )
-            return "zero-shot", zero_shot_head(self._text, classes, self._taxonomy)
+            return "zero-shot", zero_shot_head(self._text, classes, self._taxonomy, self._machine.device)
         photos = self._teaching[self._teaching["domain"] == "clean"]
         if photos["label"].nunique() > 1:
             return "clean-probe", self._probe(photos)
@@ -150,10 +145,9 @@ class TrainingStage:
 
     def _tune(self, head: Head, report: Callable[[Point], None]) -> tuple[Tuning, list[Point]]:
         recipe, encoder, machine = self._recipe, self._encoder, self._machine
-        shots = []
-        if recipe.train.augment == "field" and (
-            shots := fit_cameras(self._shards, encoder.preprocessing, recipe.train.seed)
-        ):
+        wants_camera = recipe.train.augment == "field"
+        shots = fit_cameras(self._shards, encoder.preprocessing, recipe.train.seed) if wants_camera else []
+        if shots:
             write_json(self._run.camera, describe_shots(shots))
         lessons, exam = self._feeder.feed(self._teaching, True, shots), self._feeder.feed(self._judging)
         quiz_rows = at_most(self._judging, max(_CURVE_SAMPLES // len(head.classes), 1), per=["image_label"])
