@@ -121,17 +121,24 @@ class TrapFraming(BaseCrop):
 
     def get_params_dependent_on_data(self, params: dict[str, Any], data: dict[str, Any]) -> dict[str, Any]:
         height, width = params["shape"][:2]
-        region = reframed((0, 0, width, height), (width, height), self.random_generator)
+        whole = (0, 0, width, height)
+        region = reframed(whole, whole, (width, height), self.random_generator)
         return {"crop_coords": tuple(round(edge) for edge in region)}
 
 
-def reframed(view: Region, size: tuple[int, int], rng: np.random.Generator) -> Region:
+def reframed(view: Region, animal: Region, size: tuple[int, int], rng: np.random.Generator) -> Region:
     left, top, right, bottom = view
     is_partial = rng.random() < 0.12
     zoom = rng.uniform(0.6, 0.8) if is_partial else rng.uniform(0.8, 1.2)
     stretch = rng.uniform(0.93, 1.07)
     width, height = min((right - left) * zoom * stretch, size[0]), min((bottom - top) * zoom / stretch, size[1])
     across, down = rng.uniform(-1, 1, 2) * (0.2 if is_partial else 0.07)
-    x = float(np.clip((left + right - width) / 2 + across * (right - left), 0, size[0] - width))
-    y = float(np.clip((top + bottom - height) / 2 + down * (bottom - top), 0, size[1] - height))
+    x = _placed((left + right) / 2 + across * (right - left), width, (animal[0] + animal[2]) / 2, size[0])
+    y = _placed((top + bottom) / 2 + down * (bottom - top), height, (animal[1] + animal[3]) / 2, size[1])
     return x, y, min(x + width, size[0]), min(y + height, size[1])
+
+
+def _placed(centre: float, side: float, animal: float, limit: int) -> float:
+    """Where a view starts. At the frame's edge the animal is off centre, and a partial view must not lose it."""
+    centre = np.clip(centre, animal - 0.4 * side, animal + 0.4 * side)
+    return float(np.clip(centre - side / 2, 0, limit - side))

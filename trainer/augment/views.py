@@ -6,7 +6,17 @@ from collections.abc import Sequence
 import albumentations
 import numpy as np
 
-from data_prep.images import Crop, Pixels, Preprocessing, exposed, model_view, open_image, resized, view_region
+from data_prep.images import (
+    Crop,
+    Pixels,
+    Preprocessing,
+    exposed,
+    model_view,
+    open_image,
+    resized,
+    to_pixels,
+    view_region,
+)
 from trainer.augment.camera import Shot, TrapCamera, reframed
 
 _SHARE_THROUGH_CAMERA = 0.7
@@ -28,7 +38,8 @@ class Augmenter:
             return model_view(crop, self._preprocessing)
         rng = np.random.default_rng(seed)
         image = open_image(crop.jpeg)
-        region = reframed(view_region(image, crop.rect, self._preprocessing.margin), image.size, rng)
+        animal = to_pixels(crop.rect or (0, 0, 1, 1), image.size)
+        region = reframed(view_region(image, crop.rect, self._preprocessing.margin), animal, image.size, rng)
         pixels = transformed(self._any_image, resized(image, region, self._preprocessing), rng)
         # Field frames have been through a trap camera already.
         if is_clean and self._style == "field":

@@ -1,6 +1,7 @@
 """Figures and their names in words, for the terminal and the report alike."""
 
 import textwrap
+from collections import Counter
 from typing import Any
 
 Interval = dict[str, float] | None
@@ -44,7 +45,10 @@ def with_bounds(figure: Interval, signed: bool = False, unit: str = "") -> str:
 
 
 def shipped_candidates(results: dict[str, Any]) -> str:
-    return ", ".join(run["selected"] for run in results.get("folds", [results]))
+    if "folds" not in results:
+        return str(results["selected"])
+    chosen = Counter(fold["selected"] for fold in results["folds"])
+    return ", ".join(f"{name} in {folds} of {chosen.total()}" for name, folds in chosen.most_common())
 
 
 def describe_results(results: dict[str, Any]) -> str:
