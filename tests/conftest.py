@@ -13,6 +13,9 @@ from data_prep.taxonomy import read_taxonomy
 from tests import builders
 from trainer.cli.main import main
 
+# Tiny models lose more to starting threads than they gain. Nothing has imported torch yet.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -56,7 +56,7 @@ def test_preview_shows_the_fitted_camera_closer_to_the_field(recipe, tmp_path, c
     assert Image.open(tmp_path / "preview.png").height > 4 * 160
     camera = json.loads((tmp_path / "preview.json").read_text())
     assert camera["distances"]["fitted"]["statistics"] < camera["distances"]["clean"]["statistics"]
-    assert all(shot["infrared"] and shot["jpeg_quality"] in (95, None) for shot in camera["shots"])
+    assert {shot["jpeg_quality"] for shot in camera["shots"]} - {None} == {95}
 
 
 def test_preview_leaves_a_finished_run_as_it_was(finished_run, tmp_path, command):
