@@ -89,7 +89,7 @@ def build_parser() -> argparse.ArgumentParser:
         action="append",
         default=[],
         metavar="STEP",
-        help="fold probe, boxed, stretch, align or tuning into the next step",
+        help="save a run: probe, boxed, stretch, align, tuning or camera",
     )
 
     predict = command("predict", commands.predict)
