@@ -1,19 +1,33 @@
-"""Gather a recipe's sources into one list of usable records, and account for every image that is left out."""
+"""From the images that a recipe lists to those that can be used, with a reason for each that is left out."""
 
 import hashlib
-import re
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
-from data_prep.detections import with_detections
-from data_prep.digests import digest_files
+from data_prep.caps import capped
+from data_prep.digests import Digest, Digests
+from data_prep.downloads import download
 from data_prep.duplicates import group_duplicates
 from data_prep.errors import UserError
-from data_prep.labels import VEHICLE, common_spellings, is_person, is_vehicle
-from data_prep.records import Box, Domain, Record, Skipped
-from data_prep.sources import Source, read_labels
+from data_prep.listing import CorpusPlan, list_corpus, read_sources
+from data_prep.records import Box, Record, Skipped
+from data_prep.taxonomy import Taxon
+from data_prep.times import has_clock, with_bursts
+
+_PLACES = ("root", "url", "alias")
+
+
+@dataclass(frozen=True)
+class Workspace:
+    cache: Path
+    downloads: Path | None = None
+    """Inside `cache` unless given."""
+    workers: int = 1
+    connections: int = 8
+    fetch: bool = True
+    """Without it, images that are not yet downloaded are taken on trust."""
+    retry_downloads: bool = True
 
 
 @dataclass(frozen=True)
@@ -22,76 +36,81 @@ class Corpus:
     skipped: list[Skipped]
     fingerprint: str
     """Of the labels and the images' bytes. Where the files are, and their times, play no part."""
+    taxa: dict[str, Taxon]
+    ties: dict[str, str]
 
 
-def load_corpus(
-    field: Sequence[Source], clean: Sequence[Source], digest_cache: Path | None = None, workers: int = 1
-) -> Corpus:
-    listed = _read_sources(field, "field") + _read_sources(clean, "clean")
-    spellings = common_spellings(label for record in listed for label in record.labels)
-    names = {label: VEHICLE if is_vehicle(label) else spelling for label, spelling in spellings.items()}
-    listed = [record.renamed(names) for record in listed]
+def load_corpus(plan: CorpusPlan, workspace: Workspace) -> Corpus:
+    listed = list_corpus(plan, read_sources(plan), workspace.cache)
+    digests = Digests(workspace.cache / "digests.parquet", workspace.workers)
+    records = listed.records
+    if plan.caps.per_burst:  # it needs the bursts, and only EXIF may have them
+        untimed = [record for record in records if not (record.skip or record.url or record.sequence)]
+        records = _with_exif_times(records, digests.of([record for record in untimed if record.domain == "field"]))
+    records = _downloaded(capped(records, plan.caps), workspace)
 
-    kept, skipped = [], []
-    digests = digest_files(listed, digest_cache, workers)
-    for record, digest in zip(listed, digests, strict=True):
-        if reason := digest.problem or _policy_reason(record):
-            skipped.append(Skipped.of(record, reason))
-        else:
-            kept.append((record, digest))
-    _check_every_source_has_images(listed, {record.source for record, _ in kept}, skipped)
+    present = [record for record in records if not record.skip and (workspace.fetch or not record.url)]
+    found = digests.of(present)
+    digests.save()
+    records = [record.skipped(found.get(record.name, Digest("")).problem) for record in records]
+    records = _with_exif_times(records, found)
+    _check_every_source_has_images(records)
 
+    kept = [record for record in records if not record.skip]
+    skipped = [Skipped.of(record, record.skip) for record in records if record.skip]
     summary = hashlib.sha256(repr([(item.source, item.file) for item in skipped]).encode())
-    for record, digest in kept:
-        summary.update(repr((_stated(record), digest.content)).encode())
-    photos = [(record, digest) for record, digest in kept if record.domain == "clean"]
-    records = [record for record, _ in kept if record.domain == "field"]
-    records += group_duplicates([record for record, _ in photos], [digest.look for _, digest in photos])
-    return Corpus(records, skipped, summary.hexdigest()[:20])
+    for record in kept:
+        summary.update(repr((_stated(record), found.get(record.name, Digest("")).content)).encode())
+    photos = [record for record in kept if record.domain == "clean" and record.name in found]
+    others = [record for record in kept if record.domain == "field" or record.name not in found]
+    grouped = group_duplicates(photos, [found[photo.name].look for photo in photos])
+    return Corpus(others + grouped, skipped, summary.hexdigest()[:20], listed.taxa, listed.ties)
+
+
+def _downloaded(records: list[Record], workspace: Workspace) -> list[Record]:
+    if not (urls := [record.url for record in records if record.url and not record.skip]):
+        return records
+    folder, failed = workspace.downloads or workspace.cache / "downloads", {}
+    if workspace.fetch:
+        ledger = workspace.cache / "failed-downloads.json"
+        failed = download(urls, folder, workspace.connections, ledger, workspace.retry_downloads)
+    return [
+        replace(record, root=folder).skipped(failed.get(record.url)) if record.url else record for record in records
+    ]
+
+
+def _with_exif_times(records: list[Record], found: dict[str, Digest]) -> list[Record]:
+    def timed(record: Record) -> Record:
+        if has_clock(record.time) or not (digest := found.get(record.name)) or not digest.time:
+            return record
+        return replace(record, time=digest.time)
+
+    return with_bursts(list(map(timed, records)))
 
 
 def _stated(item: Record | Box) -> dict[str, object]:
     """The fields that are not at their defaults, so that a release which adds one changes no fingerprint."""
-    stated = {field.name: value for field in fields(item) if (value := getattr(item, field.name)) != field.default}
-    stated.pop("root", None)
+    stated = {
+        field.name: value
+        for field in fields(item)
+        if field.name not in _PLACES and (value := getattr(item, field.name)) != field.default
+    }
     if isinstance(item, Record):
         stated["boxes"] = [_stated(box) for box in item.boxes]
     return stated
 
 
-def _read_sources(sources: Sequence[Source], domain: Domain) -> list[Record]:
-    gathered = []
-    for number, source in enumerate(sources, start=1):
-        _, records = read_labels(source)
-        if source.detections:
-            records = with_detections(records, source.detections, source.detection_threshold)
-        if source.site_pattern:
-            records = [replace(record, site=_site_in_path(record.file, source.site_pattern)) for record in records]
-        records.sort(key=lambda record: record.file)
-        gathered += [replace(record, source=f"{domain}-{number}", domain=domain) for record in records]
-    return gathered
-
-
-def _site_in_path(file: str, pattern: str) -> str | None:
-    """`*/{site}/*` finds `cam 4` in `deer/cam 4/2024/a.jpg`. A star stops at a slash, unless it ends the pattern."""
-    expression = re.escape(pattern).replace(r"\{site\}", "([^/]+?)").replace(r"\*", "[^/]*?")
-    match = re.fullmatch(expression + (".*" if pattern.endswith("*") else ""), file)
-    return match[1] if match else None
-
-
-def _policy_reason(record: Record) -> str | None:
-    if record.shows_person or any(is_person(label) for label in record.labels):
-        return "shows a person"
-    if record.domain == "clean" and len(record.labels) != 1:
-        return "a clean photo needs exactly one label"
-    return None
-
-
-def _check_every_source_has_images(listed: list[Record], usable: set[str], skipped: list[Skipped]) -> None:
-    for record in listed:
-        if record.source not in usable:
-            reason, _ = Counter(item.reason for item in skipped if item.source == record.source).most_common(1)[0]
-            raise UserError(
-                f"No image of the source {record.source} can be used (most often: {reason}). The first should be at "
-                f"{record.path}. If they are elsewhere, set the source's `images` to where its paths start."
-            )
+def _check_every_source_has_images(records: list[Record]) -> None:
+    usable = {record.source for record in records if not record.skip}
+    if not (lost := [record for record in records if record.source not in usable]):
+        return
+    lost = [record for record in lost if record.source == lost[0].source]
+    # One that was looked for says more than any number that a policy left out.
+    sought = [record for record in lost if str(record.skip).startswith(("missing", "download failed"))]
+    reason, _ = Counter(record.skip for record in sought or lost).most_common(1)[0]
+    example = next(record for record in lost if record.skip == reason)
+    remedy = f"The first is {example.file}. `fieldtune inspect` shows what a recipe's policies leave out."
+    if sought:
+        place = example.url.partition("?")[0] if example.url else example.path
+        remedy = f"The first should be at {place}. If not, set the source's `images` to where its paths start."
+    raise UserError(f"No image of the source {example.source} can be used (most often: {reason}). {remedy}")

@@ -1,7 +1,7 @@
-"""A detector's boxes, read from MegaDetector batch JSON and joined to images by path."""
+"""A detector's boxes, read from MegaDetector or SpeciesNet JSON and joined to images by path."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,9 +10,11 @@ from typing import Any
 from data_prep.errors import UserError
 from data_prep.labels import BLANK, PERSON, VEHICLE, is_person, is_vehicle, parse_label
 from data_prep.progress import log
-from data_prep.records import Box, Record, clipped, portable
-from data_prep.sources.coco import parse_coco
-from data_prep.storage import read_json
+from data_prep.records import Box, Record, clipped, download_name
+from data_prep.sources.coco import compact, parse_coco
+from data_prep.sources.formats import unwrapped
+from data_prep.sources.source import Source
+from data_prep.user_files import portable, read_json
 
 _THRESHOLD = 0.2
 _V4_THRESHOLD = 0.8
@@ -30,6 +32,13 @@ def with_detections(records: Sequence[Record], path: Path, threshold: float | No
     """Give each record the detector's animal boxes, unless it has boxes of its own."""
     detections = read_detections(path, threshold)
     matches = match_paths([record.file for record in records], detections, records[0].root.resolve().name)
+    # A detector may have run on the cameras' own files, or on the folder of downloads.
+    for other_name in (lambda record: record.alias, lambda record: record.url and download_name(record.url)):
+        names = [(other_name(record), record.file) for record in records if record.file not in matches]
+        uses = Counter(name for name, _ in names)
+        if file_of := {name: file for name, file in names if name and uses[name] == 1}:
+            found = match_paths(list(file_of), detections.keys() - set(matches.values()))
+            matches |= {file_of[name]: theirs for name, theirs in found.items()}
     if not matches:
         raise UserError(
             f"None of the paths in {path} matches an image: it has '{next(iter(detections), '')}' where the images "
@@ -44,19 +53,21 @@ def with_detections(records: Sequence[Record], path: Path, threshold: float | No
 
 def read_detections(path: Path, threshold: float | None = None) -> dict[str, Detected]:
     """What was found in each image. The boxes of a COCO Camera Traps file serve too, without their labels."""
-    content = read_json(path)
+    path = unwrapped(Source(path)).path
+    content = read_json(path, compact)
     if isinstance(content, dict) and "annotations" in content:
         return {
             record.file: Detected(tuple(replace(box, label=None) for box in record.boxes))
-            for record in parse_coco(path, content, None)
+            for record in parse_coco(Source(path), content).records
         }
     try:
         categories = content.get("detection_categories") or {"1": "animal", "2": PERSON, "3": VEHICLE}
         cut = _usual_threshold(content.get("info") or {}) if threshold is None else threshold
-        return {portable(image["file"]): _detected(image, categories, cut) for image in content["images"]}
+        images, key = (content["predictions"], "filepath") if "predictions" in content else (content["images"], "file")
+        return {portable(image[key]): _detected(image, categories, cut) for image in images}
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise UserError(
-            f"{path} is not MegaDetector batch JSON ({type(error).__name__}: {error}). "
+            f"{path} is not MegaDetector or SpeciesNet JSON ({type(error).__name__}: {error}). "
             "It needs 'images', each with a 'file' and 'detections' that have 'category', 'conf' and 'bbox'."
         ) from error
 
@@ -104,13 +115,15 @@ def _usual_threshold(info: dict[str, Any]) -> float:
 
 
 def _detected(image: dict[str, Any], categories: dict[str, str], threshold: float) -> Detected:
-    if image.get("failure") or image.get("detections") is None:
+    if image.get("failure") or "DETECTOR" in (image.get("failures") or ()) or image.get("detections") is None:
         return Detected()  # a failed frame is not an empty one
     animals = []
     others: dict[str, float] = {}
     strongest_rejected = 0.0
     for detection in image["detections"]:
-        name, confidence = categories[str(detection["category"])], float(detection["conf"])
+        # AddaxAI puts the species in `category`, and keeps what the detector said.
+        kinds = [categories[str(detection["category"])], categories.get(str(detection.get("prev_category")), "")]
+        name, confidence = next(filter(is_person, kinds), kinds[0]), float(detection["conf"])
         if parse_label(name) == BLANK:
             continue
         if confidence < threshold:
@@ -127,7 +140,8 @@ def _detected(image: dict[str, Any], categories: dict[str, str], threshold: floa
 
 
 def _join(record: Record, detected: Detected) -> Record:
-    record = replace(record, shows_person=detected.shows_person)
+    if detected.shows_person:
+        record = replace(record, shows_person=True)
     if record.boxes:
         return record
     return replace(

@@ -1,6 +1,7 @@
 """What is in each image file, remembered by size and time so that a second look costs one `stat`."""
 
 import hashlib
+import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,12 +11,15 @@ import pandas as pd
 import pyarrow
 
 from data_prep.duplicates import perceptual_hashes
-from data_prep.images import UnreadableImageError, open_image, read_bytes
+from data_prep.images import UnreadableImageError, open_header, open_image, read_bytes
 from data_prep.progress import progress
 from data_prep.records import Record
 from data_prep.storage import atomic
+from data_prep.times import exif_time
+from data_prep.user_files import stamp
 
 _CHUNK = 256
+_SECONDS_BETWEEN_SAVES = 120
 
 
 class Digest(NamedTuple):
@@ -23,51 +27,59 @@ class Digest(NamedTuple):
     content: str = ""
     look: str = ""
     """Perceptual hashes, of clean photos only."""
+    time: str = ""
+    """From EXIF."""
     problem: str = ""
     """Why the file cannot be used, if it cannot."""
 
 
-def digest_files(records: Sequence[Record], cache: Path | None, workers: int) -> list[Digest]:
-    known = _load(cache)
+class Digests:
+    def __init__(self, cache: Path, workers: int) -> None:
+        self._cache, self._workers = cache, workers
+        self._stored, self._used = _load(cache), dict[str, Digest]()
 
-    def digest(record: Record) -> Digest:
-        stamp = _stamp(record)
-        return known.get(stamp) or _digest(record, stamp)
+    def of(self, records: Sequence[Record]) -> dict[str, Digest]:
+        """By each record's name."""
+        found, saved_at = {}, time.monotonic()
+        with ThreadPoolExecutor(self._workers) as pool, progress("Checking images", total=len(records)) as bar:
+            for start in range(0, len(records), _CHUNK):
+                chunk = records[start : start + _CHUNK]
+                for record, digest in zip(chunk, pool.map(self._digest, chunk), strict=True):
+                    found[record.name] = digest
+                    if not digest.problem:  # one such as a permission can be put right without changing the stamp
+                        self._used[digest.stamp] = digest
+                bar.update(len(chunk))
+                if time.monotonic() - saved_at > _SECONDS_BETWEEN_SAVES:
+                    self._write(self._stored | self._used)
+                    saved_at = time.monotonic()
+        return found
 
-    digests: list[Digest] = []
-    with ThreadPoolExecutor(workers) as pool, progress("Checking images", total=len(records)) as bar:
-        for start in range(0, len(records), _CHUNK):
-            digests += pool.map(digest, records[start : start + _CHUNK])
-            bar.update(len(digests) - bar.n)
-    # A problem such as a permission can be put right without changing the stamp.
-    sound = {digest.stamp: digest for digest in digests if not digest.problem}
-    if cache and sound != known:
-        with atomic(cache) as partial:
-            pd.DataFrame(sound.values(), columns=Digest._fields).to_parquet(partial)
-    return digests
+    def save(self) -> None:
+        """Keep those that were asked for, and forget the rest."""
+        self._write(self._used)
+
+    def _write(self, digests: dict[str, Digest]) -> None:
+        if digests != self._stored:
+            with atomic(self._cache) as partial:
+                pd.DataFrame(digests.values(), columns=Digest._fields).to_parquet(partial)
+            self._stored = dict(digests)
+
+    def _digest(self, record: Record) -> Digest:
+        key = f"{record.domain}:{stamp(record.path)}"
+        if known := self._used.get(key) or self._stored.get(key):
+            return known
+        try:
+            content = read_bytes(record.path)
+            look = perceptual_hashes(open_image(content)) if record.domain == "clean" else ""
+            taken = exif_time(open_header(content)) or ""
+        except UnreadableImageError as error:
+            return Digest(key, problem=str(error))
+        return Digest(key, hashlib.sha256(content).hexdigest()[:32], look, taken)
 
 
-def _load(cache: Path | None) -> dict[str, Digest]:
-    if cache is None:
-        return {}
+def _load(cache: Path) -> dict[str, Digest]:
     try:
-        return {row[0]: Digest(*row) for row in pd.read_parquet(cache).itertuples(index=False)}
+        rows = pd.read_parquet(cache, columns=list(Digest._fields)).itertuples(index=False)
+        return {row[0]: Digest(*row) for row in rows}
     except (OSError, pyarrow.ArrowInvalid):
         return {}
-
-
-def _stamp(record: Record) -> str:
-    try:
-        status = record.path.stat()
-    except OSError:
-        return ""
-    return f"{record.domain}:{record.path}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
-
-
-def _digest(record: Record, stamp: str) -> Digest:
-    try:
-        content = read_bytes(record.path)
-        look = perceptual_hashes(open_image(content)) if record.domain == "clean" else ""
-    except UnreadableImageError as error:
-        return Digest(stamp, problem=str(error))
-    return Digest(stamp, hashlib.sha256(content).hexdigest()[:32], look)

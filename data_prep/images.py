@@ -5,7 +5,6 @@ file -> open_image -> frame -> cut_crop -> crop (what a shard stores) -> model_v
 
 import io
 import math
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -16,6 +15,7 @@ from PIL import Image, ImageOps
 
 from data_prep.errors import UserError
 from data_prep.records import Rect
+from data_prep.user_files import is_folder, open_binary, walk
 
 Pixels = NDArray[np.uint8]
 """Height by width by RGB."""
@@ -23,6 +23,9 @@ Region = tuple[float, float, float, float]
 """Left, top, right and bottom, in pixels."""
 
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff"})
+VIDEO_SUFFIXES = frozenset({".avi", ".mp4", ".mov", ".m4v", ".mpg", ".mpeg", ".mkv", ".wmv", ".asf", ".mts", ".webm"})
+MOST_IMAGE_BYTES = 500 * 10**6
+MOST_PIXELS = 150 * 10**6
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF")
 VIEW_MARGIN = 1.15
 STORED_MARGIN = 1.6
@@ -57,32 +60,24 @@ class Preprocessing:
     """Whether each view's contrast is stretched to the full range."""
 
 
-def find_images(folder: Path) -> list[str]:
-    """Image files at any depth, relative to `folder`, in order. Hidden files, such as macOS's `._a.JPG`, are not."""
-    if not folder.is_dir():
+def find_images(folder: Path, suffixes: frozenset[str] = IMAGE_SUFFIXES) -> list[str]:
+    """Image files at any depth, relative to `folder`, in order."""
+    if not is_folder(folder):
         raise UserError(f"{folder} is not a folder. Give the folder that holds the images.")
-    found, visited = [], set()
-    for parent, folders, files in os.walk(folder, followlinks=True):
-        here = Path(parent)
-        visited.add(here.resolve())
-        folders[:] = sorted(
-            name
-            for name in folders
-            if not name.startswith((".", "__MACOSX", "@eaDir", "$RECYCLE")) and (here / name).resolve() not in visited
-        )
-        found += [
-            (here / name).relative_to(folder).as_posix()
-            for name in files
-            if not name.startswith(".") and Path(name).suffix.lower() in IMAGE_SUFFIXES
-        ]
+    found = [file for file in walk(folder) if suffix_of(file) in suffixes]
     if not found:
         raise UserError(f"{folder} holds no images ({', '.join(sorted(IMAGE_SUFFIXES))}). Check the path.")
-    return sorted(found)
+    return found
+
+
+def suffix_of(file: str) -> str:
+    return file[file.rfind(".") :].lower()
 
 
 def read_bytes(path: Path) -> bytes:
     try:
-        content = path.read_bytes()
+        with open_binary(path, MOST_IMAGE_BYTES) as file:
+            content = file.read()
     except FileNotFoundError as error:
         raise UnreadableImageError("missing") from error
     except OSError as error:
@@ -96,17 +91,31 @@ def open_image(source: Path | bytes) -> Image.Image:
     """Decode a whole image, upright and in RGB. Nothing half-decoded comes back."""
     content = source if isinstance(source, bytes) else read_bytes(source)
     try:
-        image: Image.Image = Image.open(io.BytesIO(content), formats=_FORMATS)
+        image = open_header(content)
         image.load()
         image.info["jpeg_quality"] = _jpeg_quality(image)
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode.startswith("I;16"):  # convert() would clip these to white, not scale them
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
         return image if image.mode == "RGB" else image.convert("RGB")
+    except (OSError, ValueError, SyntaxError) as error:
+        raise UnreadableImageError(f"damaged: {error}") from error
+
+
+def open_header(content: bytes) -> Image.Image:
+    """An image's size and metadata, with no pixel decoded."""
+    too_large = f"too large: over {MOST_PIXELS // 10**6} megapixels"
+    try:
+        image = Image.open(io.BytesIO(content), formats=_FORMATS)
     except Image.UnidentifiedImageError as error:
         raise UnreadableImageError("not an image") from error
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError as error:
+        raise UnreadableImageError(too_large) from error
+    except (OSError, ValueError, SyntaxError) as error:
         raise UnreadableImageError(f"damaged: {error}") from error
+    if image.width * image.height > MOST_PIXELS:
+        raise UnreadableImageError(too_large)
+    return image
 
 
 def to_pixels(rect: Rect, size: tuple[int, int]) -> Region:

@@ -1,33 +1,78 @@
-"""Describe a labels file or folder, without needing its images."""
+"""Describe a corpus, without needing its images."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from data_prep.caps import capped
 from data_prep.labels import common_spellings
-from data_prep.sources import Source, read_labels
+from data_prep.listing import CorpusPlan, list_corpus, read_sources
+from data_prep.records import Record, count_reasons
+from data_prep.user_files import is_file
 
 
-def inspect_labels(path: Path) -> dict[str, Any]:
-    name, records = read_labels(Source(path))
-    spellings = common_spellings(label for record in records for label in record.labels)
-    records = [record.renamed(spellings) for record in records]
-    images = Counter(label for record in records for label in record.labels)
-    sites = defaultdict(set)
-    for record in records:
-        for label in record.labels:
-            sites[label].add(record.site)
-    classes = sorted(images, key=lambda label: (-images[label], label))
+def inspect_corpus(plan: CorpusPlan, cache: Path, min_images: int, min_sites: int) -> dict[str, Any]:
+    """`classes` are as the sources list them; `learned` are what the policies and the recipe make of them."""
+    listings = read_sources(plan)
+    formats = ", ".join(dict.fromkeys(listing.format for listing in listings))
+    as_given = [record for listing in listings for record in listing.records]
+    spellings = common_spellings(label for record in as_given for label in record.labels)
+    as_given = [record.renamed(spellings) for record in as_given]
+    records = capped(list_corpus(plan, listings, cache).records, plan.caps)
+
+    local = [record for record in records if not (record.skip or record.url)]
+    found = {record.name for record in local if is_file(record.path)}
+    if found:  # with none, the labels have come without their images
+        records = [item if item.url or item.name in found else item.skipped("missing") for item in records]
+    kept = [record for record in records if not record.skip]
+    listed = _by_site([(given.labels, record.site) for given, record in zip(as_given, records, strict=True)])
+    learned = _by_site([(record.labels, record.site) for record in kept])
     return {
-        "format": name,
+        "format": formats,
         "images": len(records),
         "sites": len({record.site for record in records} - {None}),
-        "classes": {label: images[label] for label in classes},
-        "sites_by_class": {label: len(sites[label] - {None}) for label in classes},
-        "sequences": len({record.sequence for record in records} - {None}),
+        "classes": {label: sites.total() for label, sites in listed.items()},
+        "sites_by_class": {label: len(sites.keys() - {""}) for label, sites in listed.items()},
+        "classes_by_site": _transposed(listed),
+        "learned": {label: sites.total() for label, sites in learned.items()},
+        "long_tail": [
+            label
+            for label, sites in learned.items()
+            if sites.total() < min_images or 0 < len(sites.keys() - {""}) < min_sites
+        ],
+        "skipped": count_reasons(record.skip for record in records if record.skip),
+        "sequences": len({(record.site, record.sequence) for record in records if record.sequence}),
+        **_tallies(as_given),
+        "images_to_download": sum(bool(record.url) for record in kept),
+        "images_on_disk": len(found),
+    }
+
+
+def _tallies(records: Sequence[Record]) -> dict[str, int]:
+    return {
         "boxes": sum(len(record.boxes) for record in records),
         "boxed_images": sum(bool(record.boxes) for record in records),
         "unlabelled_images": sum(not record.labels for record in records),
         "images_with_several_classes": sum(len(record.labels) > 1 for record in records),
-        "images_without_site": sum(record.site is None for record in records),
+        "images_with_burst_labels": sum(record.label_level == "sequence" for record in records),
+        "images_with_machine_labels": sum(record.by_machine for record in records),
+        "images_without_site": sum(record.site is None and record.domain == "field" for record in records),
     }
+
+
+def _by_site(images: Sequence[tuple[tuple[str, ...], str | None]]) -> dict[str, Counter[str]]:
+    """Each class's images at each site, the commonest class first."""
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for labels, site in images:
+        for label in labels:
+            counts[label][site or ""] += 1
+    return dict(sorted(counts.items(), key=lambda item: (-item[1].total(), item[0])))
+
+
+def _transposed(by_class: dict[str, Counter[str]]) -> dict[str, dict[str, int]]:
+    by_site: dict[str, dict[str, int]] = defaultdict(dict)
+    for label, sites in by_class.items():
+        for site in sites.keys() - {""}:
+            by_site[site][label] = sites[site]
+    return dict(sorted(by_site.items()))

@@ -1,8 +1,10 @@
 """Reserved labels, and one spelling for each class."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
+from functools import lru_cache
 
 BLANK = "blank"
 PERSON = "person"
@@ -10,27 +12,39 @@ VEHICLE = "vehicle"
 SEPARATOR = "|"
 """Joins the labels of a frame with several species, where a table has one cell for them."""
 
-_BLANKS = {BLANK, "empty", "nothing", "no animal", "false trigger"}
-_PEOPLE = {PERSON, "people", "human", "humans", "homo sapiens"}
-_VEHICLES = {VEHICLE, "vehicles", "car", "truck", "motorcycle"}
-_UNKNOWNS = {"", "unknown", "unidentified", "unidentifiable", "unclassified", "unlabelled", "unlabeled"}
+_BLANKS = {BLANK, "empty", "nothing", "no animal", "false trigger", "misfire"}
+_PEOPLE = re.compile(r"(people|persons?|humans?|homo)([ -].*)?")
+_VEHICLES = {VEHICLE, "vehicles", "car", "truck", "motorcycle", "official vehicle", "atv"}
+_UNKNOWNS = {
+    *("", "unknown", "unidentified", "unidentifiable", "unclassified", "unclassifiable", "unlabelled", "unlabeled"),
+    *("animal", "unknown animal", "unknown species", "no cv result"),
+}
 
 
+@lru_cache(maxsize=2**16)
 def label_key(label: str) -> str:
     """What `Red Fox`, `red fox` and `red_fox` have in common."""
-    return " ".join(unicodedata.normalize("NFC", label).replace("_", " ").split()).casefold()
+    plain = unicodedata.normalize("NFKC", tidy(label)).replace("_", " ").replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
+    return " ".join(plain.split()).casefold()
 
 
+def tidy(text: str) -> str:
+    """Single spaces, and none of the invisible characters that would pass for nothing or drive a terminal."""
+    return "".join(filter(str.isprintable, " ".join(unicodedata.normalize("NFC", text).split()))).strip()
+
+
+@lru_cache(maxsize=2**16)
 def parse_label(text: str) -> str | None:
     """A label as a source wrote it, tidied. None if it says that the content is not known."""
     key = label_key(text)
     if key in _UNKNOWNS:
         return None
-    return BLANK if key in _BLANKS else " ".join(text.replace(SEPARATOR, "/").split())
+    return BLANK if key in _BLANKS else tidy(text.replace(SEPARATOR, "/"))
 
 
 def is_person(label: str) -> bool:
-    return label_key(label) in _PEOPLE
+    """Also `Human-Pedestrian` and `Homo sapiens`."""
+    return _PEOPLE.fullmatch(label_key(label)) is not None
 
 
 def is_vehicle(label: str) -> bool:

@@ -1,6 +1,8 @@
 """The one record type. Readers turn every format into it, and nothing after them knows the format."""
 
+import hashlib
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -49,10 +51,23 @@ class Record:
     observation: str | None = None
     """Clean photos of one observation stay on one side of the split, and count as one in intervals."""
     time: str | None = None
+    """ISO 8601. A date alone where the time of day is not known."""
+    url: str | None = None
+    """Where to download it from. `root` is then the folder of downloads."""
+    alias: str | None = None
+    """Another name that a detector's file may know it by."""
+    licence: str | None = None
+    credit: str | None = None
+    by_machine: bool = False
+    """The labels are a model's answers that nobody has reviewed."""
+    split: str | None = None
+    """Where the corpus's publisher, or the recipe, puts it."""
+    skip: str | None = None
+    """Why it is to be left out."""
 
     @property
     def path(self) -> Path:
-        return self.root / self.file
+        return self.root / (download_name(self.url) if self.url else self.file)
 
     @property
     def name(self) -> str:
@@ -65,11 +80,22 @@ class Record:
             return box.label
         return self.labels[0] if len(self.labels) == 1 else None
 
-    def renamed(self, names: Mapping[str, str]) -> "Record":
-        if all(names[label] == label for label in self.labels):
+    def renamed(self, names: Mapping[str, str | None]) -> "Record":
+        """A label that maps to None is forgotten; one that is not in `names` stays."""
+        if all(names.get(label, label) == label for label in self.labels):
             return self
-        boxes = tuple(replace(box, label=names[box.label]) if box.label else box for box in self.boxes)
-        return replace(self, labels=frame_labels(names[label] for label in self.labels), boxes=boxes)
+        labels = frame_labels(names.get(label, label) for label in self.labels)
+        boxes = []
+        for box in self.boxes:
+            label = names.get(box.label, box.label) if box.label else None
+            # A box that loses its label would take that of another animal in the frame.
+            if label != BLANK and (label or not box.label or not labels):
+                boxes.append(replace(box, label=label))
+        return replace(self, labels=labels, boxes=tuple(boxes))
+
+    def skipped(self, reason: str | None) -> "Record":
+        """The first reason stands."""
+        return self if self.skip or not reason else replace(self, skip=reason)
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,5 +130,12 @@ def ranked(boxes: Sequence[Box]) -> list[Box]:
     return sorted(boxes, key=lambda box: (-(box.confidence or 0.0), -box.rect[2] * box.rect[3], box.rect))
 
 
-def portable(file: str) -> str:
-    return file.strip().replace("\\", "/").removeprefix("./")
+def download_name(url: str) -> str:
+    """A hash, so that no address can choose where its file is written."""
+    digest = hashlib.sha256(url.encode(errors="replace")).hexdigest()[:32]
+    return f"{digest[:2]}/{digest}.jpg"
+
+
+def count_reasons(reasons: Iterable[str]) -> dict[str, int]:
+    """Commonest first, and without the details that follow a colon."""
+    return dict(Counter(reason.partition(":")[0] for reason in reasons).most_common())

@@ -31,6 +31,8 @@ def make_samples(record: Record, as_background: bool = False) -> Iterator[Sample
         "sequence": record.sequence or "",
         "observation": record.observation or "",
         "time": record.time or "",
+        "licence": record.licence or "",
+        "credit": record.credit or "",
         "night": legibility.is_infrared(frame),
         "image_label": SEPARATOR.join(record.labels),
         "label_level": record.label_level,

@@ -19,12 +19,13 @@ from data_prep.errors import UserError
 from data_prep.images import UnreadableImageError
 from data_prep.labels import BLANK
 from data_prep.progress import progress
-from data_prep.records import Record, Skipped
+from data_prep.records import Record, Skipped, count_reasons
 from data_prep.samples import make_samples
 from data_prep.shards import FORMAT_VERSION, INDEX, MANIFEST, SKIPPED, SPLIT, Shards
 from data_prep.splits import SPLITS, Split
-from data_prep.storage import atomic, fingerprint, read_json, remove, remove_partials, write_json
+from data_prep.storage import atomic, fingerprint, remove, remove_partials, write_json
 from data_prep.tables import write_table
+from data_prep.user_files import read_json
 
 IMAGES_PER_SHARD = 500
 BACKGROUNDS_PER_SITE = 3
@@ -78,7 +79,9 @@ def write_shards(
             "fingerprint": identity,
             "split_by": "site" if split.of_site else "random",
             "uncovered": split.uncovered,
+            "listed": len(corpus.records) + len(corpus.skipped),
             "skipped": len(skipped),
+            "skipped_by_reason": count_reasons(item.reason for item in skipped),
             "shards": {task.tar.name: task.tar.stat().st_size for task in tasks},
         }
         write_json(folder / MANIFEST, manifest)

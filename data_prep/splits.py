@@ -36,6 +36,8 @@ class SplitPlan:
     test_sites: Sequence[str] = ()
     earlier: Mapping[str, str] = field(default_factory=dict)
     """Sites that an earlier split placed. They do not move."""
+    ties: Mapping[str, str] = field(default_factory=dict)
+    """Sites that go wherever another goes."""
     folds: int | None = None
     fold: int | None = None
     """With `folds`, the one that is tested, counting from 1. It takes the place of `test`."""
@@ -72,7 +74,9 @@ def split_records(records: Sequence[Record], plan: SplitPlan) -> Split:
         of_site = _split_sites(frames, plan)
         of_name = {frame.name: of_site[str(frame.site)] for frame in frames}
     else:
-        bursts = [f"{frame.source}/{frame.site}/{frame.sequence or frame.file}" for frame in frames]
+        bursts = [
+            f"{frame.source}/{frame.site}/{frame.sequence or frame.observation or frame.file}" for frame in frames
+        ]
         of_name = _split_groups(frames, bursts, plan)
     of_name |= _split_groups(photos, [photo.observation or photo.name for photo in photos], plan)
 
@@ -100,20 +104,24 @@ def _split_sites(frames: Sequence[Record], plan: SplitPlan) -> dict[str, str]:
     if siteless := [frame.file for frame in frames if frame.site is None]:
         raise UserError(
             f"{len(siteless)} of {len(frames)} field images have no site ({name_some(siteless, 2)}), so accuracy at "
-            "unseen sites cannot be measured. Give each image a `location` in its COCO file, or take the site from its "
-            "path with the source's `site_pattern` (such as '*/{site}/*'), or accept an optimistic score with "
-            "--set data.split.by=random."
+            "unseen sites cannot be measured. Give each image a `location` in its COCO file, name a table's site "
+            "column in the source's `columns`, take the site from the path with its `site_pattern` (such as "
+            "'*/{site}/*'), or accept an optimistic score with --set data.split.by=random."
         )
-    sites = sorted({str(frame.site) for frame in frames})
-    fixed = _fixed_sites(sites, plan)
-    counts = _count_by_site(frames, sites)
+    leader = {site: plan.ties.get(site, site) for site in sorted({str(frame.site) for frame in frames})}
+    sites = sorted(set(leader.values()))
+    official = set() if plan.folds else {(str(frame.site), frame.split) for frame in frames if frame.split}
+    fixed = _fixed_sites(list(leader), sorted(official), plan)
+    counts = _count_by_site(frames, sites, leader)
     rng = np.random.default_rng(plan.seed)
     if plan.folds:
         equal = np.ones(plan.folds)
         fold_of_site = _best_deal(counts, np.full(len(sites), -1), _Parts(equal / plan.folds, equal, equal > 0), rng)
         fixed = {site: "test" for site, fold in zip(sites, fold_of_site, strict=True) if fold + 1 == plan.fold}
     # A split whose sites were named takes no others.
-    is_open = np.array([True, not plan.val_sites, not (plan.test_sites or plan.folds)])
+    named = {name for _, name in official}
+    is_open = np.array([True, not (plan.val_sites or "val" in named), not (plan.test_sites or "test" in named)])
+    is_open[2] &= not plan.folds
     start = np.array([SPLITS.index(fixed[site]) if site in fixed else -1 for site in sites])
     best = _best_deal(counts, start, _Parts(plan.shares, _COST_OF_ABSENCE, is_open), rng)
     if empty := [name for number, name in enumerate(SPLITS) if number not in best]:
@@ -122,32 +130,38 @@ def _split_sites(frames: Sequence[Record], plan: SplitPlan) -> dict[str, str]:
             "site of its own. Add sites, name fewer of them, or accept an optimistic score with "
             "--set data.split.by=random."
         )
-    return dict(sorted((fixed | {site: SPLITS[number] for site, number in zip(sites, best, strict=True)}).items()))
+    dealt = dict(zip(sites, best, strict=True))
+    return dict(sorted((dict(plan.earlier) | {site: SPLITS[dealt[leader[site]]] for site in leader}).items()))
 
 
-def _fixed_sites(sites: Sequence[str], plan: SplitPlan) -> dict[str, str]:
-    fixed = dict(plan.earlier)
+def _fixed_sites(sites: Sequence[str], official: Sequence[tuple[str, str]], plan: SplitPlan) -> dict[str, str]:
+    placed = [*plan.earlier.items(), *official]
     for name, named in (("val", plan.val_sites), ("test", plan.test_sites)):
         if unknown := sorted(set(named) - set(sites)):
             raise UserError(
                 f"data.split.{name}_sites names {name_some(unknown)}, but the sites with images are "
                 f"{name_some(sites, 20)}. Correct the names, and quote those with leading zeros."
             )
-        for site in named:
-            if fixed.setdefault(site, name) != name:
-                raise UserError(f"data.split puts site '{site}' in both {fixed[site]} and {name}. Keep it in one.")
+        placed += [(site, name) for site in named]
+    fixed: dict[str, str] = {}
+    for site, name in placed:
+        if (first := fixed.setdefault(plan.ties.get(site, site), name)) != name:
+            raise UserError(
+                f"The site '{site}' is put in both {first} and {name}, by data.split, an earlier split or a source's "
+                "own. Keep it in one. If two corpora use that id for different places, give each its own `corpus`."
+            )
     return fixed
 
 
-def _count_by_site(frames: Sequence[Record], sites: Sequence[str]) -> NDArray[np.float64]:
+def _count_by_site(frames: Sequence[Record], sites: Sequence[str], leader: Mapping[str, str]) -> NDArray[np.float64]:
     """Sites by classes, and a last column for all frames."""
-    seen = Counter((str(frame.site), frame.labels[0]) for frame in frames if len(frame.labels) == 1)
+    seen = Counter((leader[str(frame.site)], frame.labels[0]) for frame in frames if len(frame.labels) == 1)
     row = {site: number for number, site in enumerate(sites)}
     column = {label: number for number, label in enumerate(sorted({label for _, label in seen}))}
     counts = np.zeros((len(sites), len(column) + 1))
     for (site, label), images in seen.items():
         counts[row[site], column[label]] = images
-    for site, images in Counter(str(frame.site) for frame in frames).items():
+    for site, images in Counter(leader[str(frame.site)] for frame in frames).items():
         counts[row[site], -1] = images
     return counts
 

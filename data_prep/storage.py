@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from data_prep.errors import UserError
+from data_prep.user_files import read_json
 
 
 def fingerprint(*parts: Any) -> str:
@@ -60,30 +61,6 @@ def write_text(target: Path, text: str) -> None:
 
 def write_json(target: Path, content: Any) -> None:
     write_text(target, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
-
-
-def read_text(path: Path) -> str:
-    """Read a user's text file, in the encodings that editors and spreadsheets save."""
-    try:
-        raw = path.read_bytes()
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from error
-    try:
-        return raw.decode(json.detect_encoding(raw))
-    except UnicodeDecodeError:
-        return raw.decode("cp1252", errors="replace")
-
-
-def read_json(path: Path) -> Any:
-    try:
-        return json.loads(read_text(path))
-    except json.JSONDecodeError as error:
-        raise UserError(
-            f"{path} is not valid JSON: {error.msg} at line {error.lineno}, column {error.colno}. "
-            "If the file was cut short, copy or export it again."
-        ) from error
-    except RecursionError as error:
-        raise UserError(f"{path} is nested more deeply than any real file. Check that it is the right one.") from error
 
 
 def check_format_version(path: Path, found: object, newest: int) -> None:

@@ -1,48 +1,162 @@
-"""CSV as people save it, and CSV that is safe to open in a spreadsheet."""
+"""CSV, TSV and xlsx as people save them, and CSV that is safe to open in a spreadsheet."""
 
 import csv
 import io
 import re
-from collections.abc import Sequence
+import warnings
+import zipfile
+from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from datetime import datetime
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from data_prep.errors import UserError, name_some
-from data_prep.storage import atomic, read_text
+from data_prep.storage import atomic
+from data_prep.user_files import check_zip, open_labels, open_text
+
+TABLE_SUFFIXES = frozenset({".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm"})
+Row = dict[str, str]
 
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_ROWS = 20
+_MOST_CELL_CHARACTERS = 10**7
 _FORMULA = r"'*[=+\-@\t\r]"
+_ESCAPED_FORMULA = re.compile(f"'{_FORMULA}")
 _NUMBER = r"[+-]?\d+(\.\d+)?"
+_NOTHING = frozenset({"NA", "N/A", "#N/A", "n/a", "NULL", "null", "NaN", "nan"})
+
+
+def column_key(name: str) -> str:
+    """What `File Name`, `file_name` and `FileName` have in common."""
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+class Table:
+    """Streams a table's rows. Its header is the first of the opening rows that has most of the `expected` names."""
+
+    def __init__(self, path: Path, expected: Iterable[str], quoted_tabs: bool = True) -> None:
+        self.path = path
+        self._quoted_tabs = quoted_tabs
+        wanted = set(map(column_key, expected))
+        openings = [(layout, number, row) for layout, rows in self._openings() for number, row in enumerate(rows)]
+        if not any("".join(row).strip() for *_, row in openings):
+            raise UserError(f"{path} is empty. It needs a header row, and rows under it.")
+
+        def likeness(opening: tuple[str, int, list[str]]) -> tuple[int, ...]:
+            keys = set(map(column_key, opening[2])) - {""}
+            return len(wanted & keys), len(keys) > 1, -opening[1], len(keys)
+
+        self._layout, self._header_row, header = max(openings, key=likeness)
+        self.header = [cell.strip() for cell in header]
+        self._keys = list(map(column_key, self.header))
+
+    def has(self, *names: str) -> bool:
+        return all(column_key(name) in self._keys for name in names)
+
+    def first_of(self, *names: str) -> str | None:
+        return next((name for name in names if self.has(name)), None)
+
+    def describe_header(self) -> str:
+        return name_some(filter(None, self.header), 30)[:500]
+
+    def allow_row_names(self) -> None:
+        """R's `write.table` starts each row with its name, and gives that column no cell in the header."""
+        with closing(self._lines(self._layout, strict=False)) as lines:
+            _, first = next(islice(lines, self._header_row + 1, None), (0, []))
+        if len(first) == len(self.header) + 1 and first[0].strip().isdecimal() and first[-1].strip():
+            self.header, self._keys = ["", *self.header], ["", *self._keys]
+
+    def require(self, names: Collection[str]) -> None:
+        if missing := [name for name in names if not self.has(name)]:
+            raise UserError(
+                f"{self.path} lacks the column(s) {', '.join(missing)}; its header has {self.describe_header()}. "
+                "Add or rename them."
+            )
+        if repeated := [name for name in names if self._keys.count(column_key(name)) > 1]:
+            raise UserError(f"{self.path} has two columns called '{repeated[0]}'. Rename or delete one.")
+
+    def cells(self, required: Collection[str]) -> Iterator[tuple[int, list[str]]]:
+        """Each row's line in the file, and a cell for each column."""
+        self.require(required)
+        least = max((self._keys.index(column_key(name)) + 1 for name in required), default=0)
+        rows = islice(self._lines(self._layout, strict=True), self._header_row, None)
+        _, header = next(rows)
+        for line, row in rows:
+            if row != header and "".join(row).strip():  # joined exports repeat their header
+                yield line, row if len(row) == len(self.header) else self._fit(line, row, least)
+
+    def rows(self, required: Sequence[str], optional: Sequence[str] = ()) -> Iterator[tuple[int, Row]]:
+        """Trimmed text under the names asked for. `NA`, and a column that is absent, read as empty."""
+        places = [(name, self._keys.index(column_key(name))) for name in (*required, *optional) if self.has(name)]
+        empty = dict.fromkeys((*required, *optional), "")
+        for line, cells in self.cells(required):
+            row = empty.copy()
+            for name, place in places:
+                if (cell := cells[place]) and (cell := _tidy(cell)) not in _NOTHING:
+                    row[name] = cell
+            yield line, row
+
+    def _fit(self, line: int, row: list[str], least: int) -> list[str]:
+        """Editors add or drop empty cells at the end of a row. Anything else means that cells have shifted."""
+        width = len(self.header)
+        if not self._is_workbook and ("".join(row[width:]).strip() or len(row) < least):
+            raise UserError(
+                f"{self.path}, line {line}: {len(row)} cells under a header of {width}. "
+                "Quote any cell that holds the delimiter, and delete rows that are not data."
+            )
+        return (row + [""] * width)[:width]
+
+    @property
+    def _is_workbook(self) -> bool:
+        return self.path.suffix.lower() in (".xlsx", ".xlsm")
+
+    def _openings(self) -> Iterator[tuple[str, list[list[str]]]]:
+        """The first rows under each layout: a sheet's name, or a delimiter."""
+        for layout in _workbook(self.path).sheetnames if self._is_workbook else _DELIMITERS:
+            with closing(self._lines(layout, strict=False)) as lines:
+                yield layout, [row for _, row in islice(lines, _MOST_TITLE_ROWS)]
+
+    def _lines(self, layout: str, strict: bool) -> Generator[tuple[int, list[str]], None, None]:
+        if self._is_workbook:
+            yield from _sheet_lines(self.path, layout)
+            return
+        csv.field_size_limit(max(csv.field_size_limit(), _MOST_CELL_CHARACTERS))
+        with open_text(self.path) as file:
+            is_quoted = self._quoted_tabs or layout != "\t"
+            reader = csv.reader(
+                iter(lambda: file.readline(2 * _MOST_CELL_CHARACTERS), ""),
+                delimiter=layout,
+                skipinitialspace=True,
+                strict=strict,
+                quoting=csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE,
+            )
+            try:
+                for row in reader:
+                    yield reader.line_num, row
+            except csv.Error as error:
+                if strict or reader.line_num <= 1:
+                    raise UserError(
+                        f"{self.path}, line {reader.line_num} is not valid CSV: {error}. "
+                        "Look for an unclosed quote, or a space after a closing one; or save the file again."
+                    ) from error
 
 
 def read_table(path: Path, required: Sequence[str]) -> pd.DataFrame:
     """Read every cell as trimmed text, under lower-case column names. The index is the row's line in the file."""
-    text = read_text(path)
-    try:
-        delimiter, header_row = _find_header(path, text, required)
-        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True)
-        header = [_column_name(cell) for cell in next(islice(reader, header_row, None))]
-        lines, rows = [], []
-        for row in reader:
-            if "".join(row).strip():
-                lines.append(reader.line_num)
-                rows.append(row if len(row) == len(header) else _fit(path, reader.line_num, row, header, required))
-    except csv.Error as error:
-        raise UserError(f"{path} is not valid CSV: {error}. Look for an unclosed quote, or save it again.") from error
-    if repeated := [name for name in required if header.count(name) > 1]:
-        raise UserError(f"{path} has two columns called '{repeated[0]}'. Rename or delete one.")
-    table = pd.DataFrame(rows, columns=header, index=lines, dtype="str")
-    table = table.loc[:, ~table.columns.duplicated() & (table.columns != "")]
-    for name in table:
-        table[name] = table[name].str.strip().str.replace(f"^'({_FORMULA})", r"\1", regex=True)
-    return table
+    source = Table(path, required)
+    asked = {column_key(name): name for name in required}
+    header = [asked.get(column_key(name)) or re.sub(r"\s+", "_", name.lower()) for name in source.header]
+    rows = {line: list(map(_tidy, cells)) for line, cells in source.cells(required)}
+    table = pd.DataFrame(list(rows.values()), columns=header, index=list(rows), dtype="str")
+    return table.loc[:, ~table.columns.duplicated() & (table.columns != "")]
 
 
 def write_table(target: Path, table: pd.DataFrame) -> None:
-    """Write UTF-8 CSV. Text that a spreadsheet would run as a formula gets an apostrophe, which `read_table` drops."""
+    """Write UTF-8 CSV. Text that a spreadsheet would run as a formula gets an apostrophe, which reading drops."""
     safe = table.copy()
     for name in safe.select_dtypes(include=["object", "str"]):
         text = safe[name].fillna("").astype("str")
@@ -51,36 +165,48 @@ def write_table(target: Path, table: pd.DataFrame) -> None:
         safe.to_csv(partial, index=False, lineterminator="\n", float_format="%.6g")
 
 
-def _column_name(cell: str) -> str:
-    return re.sub(r"\s+", "_", cell.strip().lower())
+def is_true(cell: str) -> bool:
+    return cell.casefold() in ("true", "t", "1", "1.0", "yes", "y", "wahr", "vrai", "verdadero")
 
 
-def _find_header(path: Path, text: str, required: Sequence[str]) -> tuple[str, int]:
-    """The delimiter, and the first row that names every required column."""
-    opening = "".join(islice(io.StringIO(text, newline=""), _MOST_TITLE_ROWS))
-    rows = [
-        (delimiter, number, [_column_name(cell) for cell in row])
-        for delimiter in _DELIMITERS
-        for number, row in enumerate(
-            csv.reader(io.StringIO(opening, newline=""), delimiter=delimiter, skipinitialspace=True)
-        )
-    ]
-    if not rows:
-        raise UserError(f"{path} is empty. It needs a header row with the columns: {', '.join(required)}.")
-    delimiter, number, names = max(rows, key=lambda row: (len(set(required) & set(row[2])), -row[1], len(row[2])))
-    if missing := [name for name in required if name not in names]:
-        raise UserError(
-            f"{path} lacks the column(s) {', '.join(missing)}; its header has {name_some(names, 12)[:300]}. "
-            "Add or rename them."
-        )
-    return delimiter, number
+def to_number(cell: str) -> float:
+    """For fractions and counts, where a comma can only be the decimal mark."""
+    return float(cell.replace(",", "."))
 
 
-def _fit(path: Path, line: int, row: list[str], header: list[str], required: Sequence[str]) -> list[str]:
-    """Editors add or drop empty cells at the end of a row. Anything else means that cells have shifted."""
-    if "".join(row[len(header) :]).strip() or set(header[len(row) :]) & set(required):
-        raise UserError(
-            f"{path}, line {line}: {len(row)} cells under a header of {len(header)}. "
-            "Quote any cell that holds the delimiter, and delete rows that are not data."
-        )
-    return (row + [""] * len(header))[: len(header)]
+def _tidy(cell: str) -> str:
+    cell = cell.strip()
+    return cell[1:] if cell[:1] == "'" and _ESCAPED_FORMULA.match(cell) else cell
+
+
+def _workbook(path: Path) -> Any:
+    import openpyxl
+
+    with open_labels(path) as file:
+        content = io.BytesIO(file.read())
+    try:
+        check_zip(path, zipfile.ZipFile(content))
+        with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which are not read
+            return openpyxl.load_workbook(content, read_only=True, data_only=True)
+    except (zipfile.BadZipFile, KeyError, OSError, SyntaxError, TypeError, ValueError) as error:
+        raise UserError(f"{path} is not a readable workbook ({error}). Save it again, as .xlsx or CSV.") from error
+
+
+def _sheet_lines(path: Path, name: str) -> Iterator[tuple[int, list[str]]]:
+    sheet = _workbook(path)[name]
+    if not hasattr(sheet, "reset_dimensions"):  # a chart
+        return
+    sheet.reset_dimensions()  # some programs state them wrongly
+    try:
+        for line, row in enumerate(sheet.iter_rows(values_only=True), start=1):
+            yield line, list(map(_cell_text, row))
+    except (zipfile.BadZipFile, SyntaxError, ValueError) as error:
+        raise UserError(f"The sheet '{name}' of {path} is damaged ({error}). Save it again.") from error
+
+
+def _cell_text(value: object) -> str:
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    if isinstance(value, datetime):
+        return value.isoformat(" ", "seconds")
+    return "" if value is None else str(value)

@@ -4,7 +4,7 @@ These names and `fieldtune.augment` are the public API; see docs/python.md.
 """
 
 from data_prep.errors import UserError
-from trainer.api import ablate, evaluate, inspect, predict, prepare, preview, recipes, run, score, train
+from trainer.api import ablate, evaluate, init, inspect, predict, prepare, preview, recipes, run, score, train
 from trainer.stopping import Stopped
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "UserError",
     "ablate",
     "evaluate",
+    "init",
     "inspect",
     "predict",
     "prepare",

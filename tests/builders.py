@@ -4,12 +4,17 @@ The corpus holds a constructed shift. In clean photos a class shows in its colou
 the class shows only in a texture that the tiny CLIP was never asked to notice.
 """
 
+import csv
 import io
 import json
+import zipfile
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
+
+from data_prep.corpus import Workspace, load_corpus
+from data_prep.listing import CorpusPlan
 
 COLOURS = {"fox": (200, 70, 40), "frog": (50, 180, 60), "jay": (50, 80, 210)}
 CLASSES = sorted(COLOURS)
@@ -78,6 +83,23 @@ def coco(frames):
             )
     named = [{"id": number, "name": name} for name, number in categories.items()]
     return {"images": images, "annotations": annotations, "categories": named}
+
+
+def loaded(folder, *field, **plan):
+    return load_corpus(CorpusPlan(field, **plan), Workspace(folder / ".cache"))
+
+
+def table(header, *rows, delimiter=","):
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter).writerows([header.split(","), *rows])
+    return text.getvalue()
+
+
+def zipped(target, members):
+    with zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return target
 
 
 def write_corpus(folder, sites=12, frames_per_site=24, photos_per_class=16):

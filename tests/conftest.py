@@ -33,6 +33,8 @@ def no_accounts(tmp_path_factory):
         for name in ("NETRC", "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
             patch.setenv(name, str(home / name))
         patch.setenv("HF_HUB_OFFLINE", "1")
+        for name in ("no_proxy", "NO_PROXY"):
+            patch.setenv(name, "127.0.0.1,localhost")
         yield
 
 

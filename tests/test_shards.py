@@ -1,13 +1,15 @@
 import json
 import os
 import shutil
+import struct
 
 import pytest
 import webdataset
 
 from data_prep import sharding
-from data_prep.corpus import load_corpus
+from data_prep.corpus import Workspace, load_corpus
 from data_prep.errors import UserError
+from data_prep.listing import CorpusPlan
 from data_prep.shards import Shards
 from data_prep.sources import Source
 from data_prep.splits import SplitPlan, split_records
@@ -17,7 +19,7 @@ from trainer.training.lessons import teaching_samples
 
 
 def prepare(labels, folder, workers=2, **source):
-    loaded = load_corpus([Source(labels, **source)], [], folder.parent / "digests.parquet")
+    loaded = load_corpus(CorpusPlan([Source(labels, **source)]), Workspace(folder.parent / "cache"))
     return sharding.write_shards(
         loaded, split_records(loaded.records, SplitPlan()), folder, workers, images_per_shard=40
     )
@@ -58,9 +60,10 @@ def test_shards_depend_on_neither_workers_nor_paths_nor_file_times(corpus, tmp_p
 
 def test_the_fingerprint_is_the_one_that_stored_runs_hold(tmp_path):
     """If it changes, every finished run is set aside and trained again."""
-    put(tmp_path / "a.jpg", b"any bytes")
+    put(tmp_path / "a.jpg", b"BM" + struct.pack("<IIIIHHHH", 30, 0, 26, 12, 1, 1, 1, 24) + bytes(4))
     labels = coco([{"file_name": "a.jpg", "location": "x", "animals": [("fox", {"bbox": [8, 12, 16, 24]})]}])
-    assert load_corpus([Source(put(tmp_path / "labels.json", labels))], []).fingerprint == "03b1f56cdc32dae7e633"
+    plan = CorpusPlan([Source(put(tmp_path / "labels.json", labels))])
+    assert load_corpus(plan, Workspace(tmp_path)).fingerprint == "1f9c662121b2c5ca3715"
 
 
 def test_new_pixels_change_the_fingerprint_even_with_the_old_time(tmp_path):

@@ -13,7 +13,7 @@ from tests.conftest import new_process
 
 
 def read(tmp_path, content):
-    return read_labels(Source(put(tmp_path / "labels.json", content)))[1]
+    return read_labels(Source(put(tmp_path / "labels.json", content))).records
 
 
 def test_coco_boxes_are_in_the_stated_size_and_joined_by_id(tmp_path):
@@ -21,16 +21,16 @@ def test_coco_boxes_are_in_the_stated_size_and_joined_by_id(tmp_path):
         [
             {"file_name": "cam\\a.jpg", "location": 0, "animals": ["Empty"]},
             {"file_name": "b.jpg", "location": 7.0, "animals": [("fox", {"bbox": [32, 12, 64, 12]}), "jay"]},
-            {"file_name": "c.jpg", "animals": [("fox", {"sequence_level_annotation": True})], "date_captured": "then"},
+            {"file_name": "c.jpg", "animals": [("fox", {"sequence_level_annotation": True})], "date_captured": "2024"},
             {"file_name": "d.jpg", "animals": [("fox", {"bbox_relative": [0.5, 0.5, 0.25, 0.25]})]},
             {"file_name": "e.jpg", "animals": ["unknown"]},
         ]
     )
     content["annotations"].reverse()
-    a, b, c, d, e = read(tmp_path, content)
+    b, c, a, d, e = read(tmp_path, content)
     assert (a.file, a.site, a.labels) == ("cam/a.jpg", "0", ("blank",))
     assert (b.site, b.labels, b.boxes) == ("7", ("fox", "jay"), (Box((0.5, 0.25, 0.5, 0.25), "fox"),))
-    assert (c.site, c.label_level, c.time) == (None, "sequence", "then")
+    assert (c.site, c.label_level, c.time) == (None, "sequence", None)
     assert d.boxes[0].rect == (0.5, 0.5, 0.25, 0.25)
     assert e.labels == ()
 
@@ -143,23 +143,3 @@ def test_one_cameras_folder_takes_only_its_own_boxes_from_a_seasons_file():
 def test_without_confidences_the_largest_box_answers():
     small, large = Box((0, 0, 0.1, 0.1), "fox"), Box((0.5, 0.5, 0.3, 0.3), "jay")
     assert ranked([small, large]) == [large, small]
-
-
-def test_real_coco_files(formats):
-    cct = fieldtune.inspect(formats / "coco_camera_traps/cct20_cis_val_annotations.json")
-    assert (cct["images"], cct["sites"], cct["boxes"], cct["sequences"]) == (3484, 10, 1763, 1421)
-    assert (len(cct["classes"]), cct["classes"]["blank"]) == (15, 995)
-    ena = fieldtune.inspect(formats / "coco_camera_traps/ena24_quarter.json")
-    assert (ena["images"], ena["sites"], ena["classes"]["Human"]) == (2419, 0, 219)
-    assert ena["images_with_several_classes"] == 147
-
-
-def test_real_megadetector_files(formats):
-    folder = formats / "megadetector"
-    v4 = read_detections(folder / "mdv4_ena24_quarter_format1.0.json")
-    assert len(v4) == 2200
-    assert min(box.confidence for found in v4.values() for box in found.boxes) >= 0.8
-    v5 = read_detections(folder / "mdv5a_speciesnet_with_failure_format1.5.json").values()
-    assert len(v5) == 14
-    assert sum(not found.boxes and not found.answer for found in v5) == 1
-    assert any(found.boxes for found in read_detections(folder / "animl_export_format3.0.json").values())

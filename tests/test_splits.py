@@ -6,12 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from data_prep.corpus import load_corpus
 from data_prep.errors import UserError
 from data_prep.records import Record
 from data_prep.sources import Source
 from data_prep.splits import SplitPlan, split_records
-from tests.builders import blotches, jpeg, put
+from tests.builders import blotches, jpeg, loaded, put
 
 
 def frames(*sightings):
@@ -109,7 +108,7 @@ def test_near_duplicate_photos_stay_on_one_side(tmp_path):
         put(tmp_path / f"fox/{number}-small.jpg", jpeg(photo.resize((100, 75)), quality=50))
         put(tmp_path / f"fox/{number}-mirrored.jpg", photo.transpose(Image.Transpose.FLIP_LEFT_RIGHT))
         put(tmp_path / f"fox/{number}-trimmed.jpg", photo.crop((2, 2, 198, 148)))
-    photos = load_corpus([], [Source(tmp_path)]).records
+    photos = loaded(tmp_path, clean=[Source(tmp_path)]).records
     assert len({photo.observation for photo in photos}) == 12
     records = photos + even_corpus(3)
     found = splits_of(records, split_records(records, SplitPlan()), lambda record: record.file.split("-")[0])
@@ -119,5 +118,5 @@ def test_near_duplicate_photos_stay_on_one_side(tmp_path):
 def test_a_site_can_come_from_the_path(tmp_path):
     put(tmp_path / "fox/cam 4/2024/a.jpg", blotches(0))
     put(tmp_path / "fox/b.jpg", blotches(1))
-    records = load_corpus([Source(tmp_path, site_pattern="*/{site}/*")], []).records
+    records = loaded(tmp_path, Source(tmp_path, site_pattern="*/{site}/*")).records
     assert [record.site for record in records] == [None, "cam 4"]

@@ -36,6 +36,7 @@ def ablate(recipe: Recipe, home: Path, skip: Sequence[str]) -> dict[str, Any]:
         "wandb.mode": "disabled",
         "data.store": recipe.data.store or folder.root / "shards",
         "machine.cache": recipe.machine.cache or folder.activations,
+        "machine.downloads": recipe.machine.downloads or RunFolder(home).cache / "downloads",
     }
     steps = _steps(recipe, skip)
     with folder.claimed():

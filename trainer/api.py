@@ -1,5 +1,6 @@
 """What the commands do, as functions. Heavy imports wait until a function is called."""
 
+import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -104,11 +105,27 @@ def score(
     return score_tables(read_predictions(Path(predictions)), before, min_images, min_sites)
 
 
-def inspect(labels: Location) -> dict[str, Any]:
-    """Describe a labels file or folder. The images need not be there."""
-    from data_prep.inspection import inspect_labels
+def inspect(labels: Location, *, overrides: Overrides = None) -> dict[str, Any]:
+    """Describe a labels file or folder, or all the sources of a recipe. The images need not be there."""
+    from trainer.recipe_files import is_recipe, load_recipe, recipe_for
 
-    return inspect_labels(Path(labels))
+    return _summary(load_recipe(labels, overrides)[0] if is_recipe(labels) else recipe_for(labels, overrides))
+
+
+def init(labels: Location, *, overrides: Overrides = None, out: Location | None = None) -> str:
+    """Returns a commented recipe for a labels file or folder, and writes it to `out`, which must not exist."""
+    from data_prep.storage import write_text
+    from trainer.recipe_files import RECIPE_FILE, local_path, recipe_for
+    from trainer.starter import starter_recipe
+
+    target = local_path(out or RECIPE_FILE, Path.cwd())
+    if out is not None and target.exists():
+        raise UserError(f"{target} exists already, and is left as it is. Choose another name with --out.")
+    recipe = recipe_for(labels, overrides)
+    text = starter_recipe(recipe, _summary(recipe), target)
+    if out is not None:
+        write_text(target, text)
+    return text
 
 
 def recipes() -> dict[str, str]:
@@ -131,3 +148,12 @@ def open_pipeline(
     from trainer.cross_validation import open_stages
 
     return open_stages(*located)
+
+
+def _summary(recipe: "Recipe") -> dict[str, Any]:
+    from data_prep.inspection import inspect_corpus
+    from trainer.preparation import corpus_plan
+
+    with tempfile.TemporaryDirectory() as scratch:
+        plan = corpus_plan(recipe, Path(scratch, "synthetic"))
+        return inspect_corpus(plan, Path(scratch), **recipe.evaluate.model_dump())

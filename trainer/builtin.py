@@ -1,10 +1,22 @@
-"""The recipes that ship with fieldtune."""
+"""The recipes and taxonomies that ship with fieldtune."""
 
 from pathlib import Path
 
+from data_prep.errors import UserError, did_you_mean
+
 
 def builtin_recipes() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(_folder().glob("*.yaml"))}
+
+
+def builtin_taxonomy(name: str) -> Path:
+    taxonomies = {path.stem: path for path in (_folder() / "taxonomies").glob("*.csv")}
+    if name not in taxonomies:
+        raise UserError(f"There is no built-in taxonomy '{name}'. {did_you_mean(name, taxonomies)}")
+    return taxonomies[name]
+
+
+def _folder() -> Path:
     package = Path(__file__).parent
     # A wheel carries them inside the package; a checkout keeps them at its top level.
-    folder = package / "builtin_recipes" if (package / "builtin_recipes").is_dir() else package.parent / "recipes"
-    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+    return package / "builtin_recipes" if (package / "builtin_recipes").is_dir() else package.parent / "recipes"

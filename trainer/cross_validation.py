@@ -77,6 +77,7 @@ class CrossValidation:
                 "data.split.fold": number,
                 "wandb.group": recipe.wandb.group or recipe.name,
                 "machine.cache": recipe.machine.cache or self.run.activations,
+                "machine.downloads": recipe.machine.downloads or self.run.cache / "downloads",
             }
             if not fold.results.exists():
                 log.info("Fold %d of %d.", number, len(self._folds))

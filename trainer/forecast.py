@@ -4,10 +4,12 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
+from data_prep.downloads import download
 from data_prep.images import UnreadableImageError
 from data_prep.records import Record
 from data_prep.samples import make_samples
@@ -34,7 +36,7 @@ def forecast(recipe: Recipe, run: RunFolder) -> str:
         runs, recipe = recipe.data.split.folds, recipe.with_keys({"data.split.fold": 1})
     with tempfile.TemporaryDirectory() as scratch:
         plan = plan_data(recipe, run, RunFolder(Path(scratch)))
-        shard_bytes, shard_seconds = _cost_of_sharding(plan.corpus.records)
+        shard_bytes, download_bytes, shard_seconds = _cost_of_sharding(plan.corpus.records, Path(scratch))
     recipe, _ = resolve(recipe, run.stored())
     warn_of_uncovered(plan.split.uncovered)
     samples: Counter[str] = Counter()
@@ -51,6 +53,8 @@ def forecast(recipe: Recipe, run: RunFolder) -> str:
             f"Tuning: {recipe.model.tune}, on {Machine.detect(recipe.machine).device.type}",
             f"Disk:   about {shard_bytes / 1e6:,.0f} MB of shards, {model_bytes / 1e6:,.0f} MB of models and "
             f"checkpoints, and {cache_bytes / 1e6:,.0f} MB of cache while training",
+            *[f"        and {download_bytes / 1e6:,.0f} MB of downloads, whose time is not counted"]
+            * bool(download_bytes),
             f"Time:   about {max(seconds / 60, 1):,.0f} min for a whole run, from timing one batch here",
             *[f"That is the first of {runs} folds; each of the others needs as much again."] * (runs > 1),
         ]
@@ -69,8 +73,12 @@ def _split_table(plan: DataPlan) -> list[str]:
     return lines
 
 
-def _cost_of_sharding(records: list[Record]) -> tuple[float, float]:
+def _cost_of_sharding(records: list[Record], scratch: Path) -> tuple[float, float, float]:
+    """Bytes of shards, bytes of downloads, and seconds."""
     tried = records[:: max(len(records) // _RECORDS_TRIED, 1)]
+    download([record.url for record in tried if record.url], scratch, 4, scratch / "failed.json", retry=True)
+    tried = [replace(record, root=scratch) if record.url else record for record in tried]
+    downloaded = sum(record.path.stat().st_size for record in tried if record.url and record.path.exists())
     size, start = 0, time.perf_counter()
     for record in tried:
         try:
@@ -78,7 +86,7 @@ def _cost_of_sharding(records: list[Record]) -> tuple[float, float]:
         except UnreadableImageError:
             continue
     scale = len(records) / len(tried)
-    return size * scale, (time.perf_counter() - start) * scale
+    return size * scale, downloaded * scale, (time.perf_counter() - start) * scale
 
 
 def _cost_of_training(recipe: Recipe, samples: Counter[str]) -> tuple[float, float, float]:

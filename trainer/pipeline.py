@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 from data_prep.errors import UserError
 from data_prep.progress import log
 from data_prep.sharding import write_shards
-from data_prep.shards import SPLIT, Shards
-from data_prep.storage import file_digest, fingerprint, read_text, read_versioned_json, remove, write_json, write_text
-from data_prep.taxonomy import read_taxonomy
+from data_prep.shards import SKIPPED, SPLIT, Shards
+from data_prep.storage import file_digest, fingerprint, read_versioned_json, remove, write_json, write_text
+from data_prep.taxonomy import write_taxonomy
+from data_prep.user_files import read_text
 from trainer.defaults import resolve
 from trainer.evaluation import scores
 from trainer.preparation import plan_data, preparation_workers, shards_folder, warn_of_uncovered
@@ -36,8 +37,8 @@ class Pipeline:
         self.run = run
         self.did_work = False
         self._stored = run.stored()
-        self._taxonomy = read_taxonomy(recipe.data.taxonomy) if recipe.data.taxonomy else {}
         self._plan = plan_data(recipe, run)
+        self._taxonomy = self._plan.corpus.taxa
         self._recipe, defaults = resolve(recipe, self._stored)
         self._training_id = self._fingerprint_training()
         self._shards_folder = shards_folder(recipe, run, self._plan)
@@ -71,9 +72,13 @@ class Pipeline:
         sizes = ", ".join(f"{len(shards.samples(split))} {split}" for split in ("train", "val", "test"))
         log.info("Prepared %s samples in %s.", sizes, shards.folder)
         warn_of_uncovered(shards.manifest["uncovered"])
-        if shards.manifest["skipped"]:
+        if reasons := shards.manifest["skipped_by_reason"]:
             log.warning(
-                "%d images were skipped; %s says why.", shards.manifest["skipped"], shards.folder / "skipped.csv"
+                "%d of %d images were skipped (%s); %s lists them.",
+                shards.manifest["skipped"],
+                shards.manifest["listed"],
+                ", ".join(f"{reason}: {count}" for reason, count in reasons.items()),
+                shards.folder / SKIPPED,
             )
         return shards
 
@@ -203,4 +208,5 @@ class Pipeline:
 
     def _record(self) -> None:
         if self.run.stored() != (self._recipe, self._provenance):
+            write_taxonomy(self.run.taxonomy, self._taxonomy)
             self.run.store(self._recipe, self._provenance)

@@ -3,15 +3,20 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from data_prep import gbif
+from data_prep.caps import Caps
+from data_prep.classes import LabelRules
 from data_prep.cores import usable_cores
-from data_prep.corpus import Corpus, load_corpus
+from data_prep.corpus import Corpus, Workspace, load_corpus
 from data_prep.errors import UserError, name_some
+from data_prep.listing import CorpusPlan
 from data_prep.progress import log
 from data_prep.sharding import data_fingerprint
 from data_prep.sources import Source
 from data_prep.splits import Split, SplitPlan, read_split, split_records
 from data_prep.synthetic import draw_corpus
-from trainer.recipe import SYNTHETIC_SOURCES, Recipe, SourceSection
+from trainer.builtin import builtin_taxonomy
+from trainer.recipe import BUILTIN, SYNTHETIC_SOURCES, Recipe, SourceSection
 from trainer.run_folder import RunFolder
 
 
@@ -23,17 +28,38 @@ class DataPlan:
 
 
 def plan_data(recipe: Recipe, run: RunFolder, scratch: RunFolder | None = None) -> DataPlan:
-    """Read, check and split the sources. What this writes goes to `scratch` if one is given."""
-    home = scratch or run
-    if recipe.is_synthetic and not home.synthetic.exists():
-        draw_corpus(home.synthetic)
-    field, clean = (
-        [_source(item, home.synthetic) for item in items] for items in (recipe.data.field, recipe.data.clean)
+    """Read, check and split the sources. With `scratch`, what this writes goes there, and no image is downloaded."""
+    home, machine = scratch or run, recipe.machine
+    workspace = Workspace(
+        home.cache,
+        machine.downloads or run.cache / "downloads",
+        preparation_workers(recipe),
+        machine.connections,
+        fetch=scratch is None,
+        retry_downloads=not run.has_begun_training,
     )
-    corpus = load_corpus(field, clean, home.digests, preparation_workers(recipe))
+    corpus = load_corpus(corpus_plan(recipe, home.synthetic), workspace)
     settings = recipe.data.split.model_dump(exclude={"earlier"})
-    split = split_records(corpus.records, SplitPlan(**settings, earlier=_earlier_split(recipe, run, corpus)))
+    plan = SplitPlan(**settings, earlier=_earlier_split(recipe, run, corpus), ties=corpus.ties)
+    split = split_records(corpus.records, plan)
     return DataPlan(corpus, split, data_fingerprint(corpus, split))
+
+
+def corpus_plan(recipe: Recipe, synthetic: Path) -> CorpusPlan:
+    """The demo's corpus is drawn into `synthetic`, if the recipe asks for it."""
+    if recipe.is_synthetic and not synthetic.exists():
+        draw_corpus(synthetic)
+    data, taxonomy = recipe.data, recipe.data.taxonomy
+    if str(taxonomy).startswith(BUILTIN):
+        taxonomy = builtin_taxonomy(str(taxonomy).removeprefix(BUILTIN))
+    return CorpusPlan(
+        [_source(item, synthetic) for item in data.field],
+        [_source(item, synthetic) for item in data.clean],
+        LabelRules(**data.labels.model_dump()),
+        Caps(**data.caps.model_dump()),
+        taxonomy,
+        gbif.API if data.gbif is True else data.gbif or None,
+    )
 
 
 def shards_folder(recipe: Recipe, run: RunFolder, plan: DataPlan) -> Path:
@@ -52,7 +78,9 @@ def warn_of_uncovered(uncovered: dict[str, list[str]]) -> None:
 
 def _source(section: SourceSection, synthetic: Path) -> Source:
     drawn = SYNTHETIC_SOURCES.get(str(section.path))
-    return Source(synthetic / drawn if drawn else section.path, **section.model_dump(exclude={"path"}))
+    keys = section.model_dump(exclude={"path", "images"})
+    keys["base_url" if isinstance(section.images, str) else "images"] = section.images
+    return Source(synthetic / drawn if drawn else section.path, **keys)
 
 
 def _earlier_split(recipe: Recipe, run: RunFolder, corpus: Corpus) -> dict[str, str]:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     NonNegativeInt,
@@ -16,13 +17,20 @@ from pydantic import (
 )
 
 from data_prep.errors import did_you_mean
+from data_prep.labels import label_key
+from data_prep.sources.dialects import ROLES
 
 BACKBONE_FAMILIES = ("open_clip", "timm", "transformers")
+BUILTIN = "builtin:"
+"""Starts the name of a taxonomy that ships with fieldtune."""
 SYNTHETIC_SOURCES = {"synthetic:field": "field/labels.json", "synthetic:clean": "clean"}
 """Source paths that stand for the demo's corpus, and where in it they lead."""
 
 Share = Annotated[float, Field(gt=0, lt=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Address = Annotated[str, Field(pattern=r"^(?i)https?://.")]
+Names = Annotated[tuple[str, ...], BeforeValidator(lambda given: [given] if isinstance(given, str) else given or ())]
+"""One name, or a list of them."""
 Tune = Literal["probe", "lora", "last-blocks", "full"]
 
 
@@ -43,17 +51,54 @@ class Section(BaseModel):
 class SourceSection(Section):
     path: Path
     format: str | None = None
-    images: Path | None = None
+    images: Annotated[Address | Path, Field(union_mode="left_to_right")] | None = None
     detections: Path | None = None
     detection_threshold: Annotated[float, Field(ge=0, le=1)] | None = None
     site_pattern: str | None = None
+    columns: dict[str, Names] = Field(default_factory=dict)
+    day_first: bool | None = None
+    split: Literal["train", "val", "test"] | None = None
+    corpus: str | None = None
 
     @field_validator("site_pattern")
     @classmethod
     def _has_one_site(cls, pattern: str) -> str:
-        if pattern.count("{site}") != 1:
-            raise ValueError("it needs {site} exactly once, as in '*/{site}/*'")
+        if max(pattern.count("{site}"), pattern.count("{label}")) != 1 or pattern.count("*") > 8:
+            raise ValueError("it needs {site} exactly once, as in '*/{site}/*' or '{site}/{label}/*', and few stars")
         return pattern
+
+    @field_validator("columns")
+    @classmethod
+    def _has_known_roles(cls, columns: dict[str, Any]) -> dict[str, Any]:
+        for role in columns:
+            if role not in ROLES:
+                raise ValueError(
+                    f"'{role}' is not a role; write role: column, as in label: Species. {did_you_mean(role, ROLES)}"
+                )
+        return columns
+
+
+class LabelsSection(Section):
+    rename: dict[str, str] = Field(default_factory=dict)
+    merge: dict[str, Names] = Field(default_factory=dict)
+    drop: Names = ()
+    min_images: PositiveInt = 1
+    above_species: Literal["unlabel", "keep"] = "unlabel"
+    machine_made: Literal["unlabel", "keep"] = "unlabel"
+
+    @model_validator(mode="after")
+    def _gives_each_label_one_fate(self) -> Self:
+        fates: dict[str, str] = {}
+        for old, new in [*self.rename.items(), *((old, new) for new, olds in self.merge.items() for old in olds)]:
+            if fates.setdefault(label_key(old), new) != new:
+                raise ValueError(f"'{old}' becomes both '{fates[label_key(old)]}' and '{new}'. Keep one rule for it")
+        return self
+
+
+class CapsSection(Section):
+    per_class: PositiveInt | None = None
+    per_site: PositiveInt | None = None
+    per_burst: PositiveInt | None = None
 
 
 class SplitSection(Section):
@@ -85,7 +130,10 @@ class SplitSection(Section):
 class DataSection(Section):
     field: tuple[SourceSection, ...]
     clean: tuple[SourceSection, ...] = ()
+    labels: LabelsSection = LabelsSection()
+    caps: CapsSection = CapsSection()
     taxonomy: Path | None = None
+    gbif: Annotated[bool | Address, Field(union_mode="left_to_right")] = False
     store: Path | None = None
     split: SplitSection = SplitSection()
 
@@ -99,6 +147,8 @@ class DataSection(Section):
     def _has_field_data(self) -> Self:
         if not self.field:
             raise ValueError("`field` is empty. List at least one source, such as {path: labels.json, images: images}")
+        if any(source.split or source.corpus for source in self.clean):
+            raise ValueError("`split` and `corpus` are about sites, which clean photos lack. Remove them from `clean`")
         return self
 
 
@@ -160,6 +210,8 @@ class MachineSection(Section):
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     micro_batch: PositiveInt | None = None
     cache: Path | None = None
+    downloads: Path | None = None
+    connections: Annotated[int, Field(ge=1, le=256)] = 8
 
 
 class Recipe(Section):

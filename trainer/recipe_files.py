@@ -1,6 +1,7 @@
 """Load a recipe from a file, a built-in name or a run's folder, and apply overrides to it."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,13 +10,21 @@ import yaml
 from pydantic import ValidationError
 
 from data_prep.errors import UserError, did_you_mean
-from data_prep.storage import check_format_version, read_text
+from data_prep.storage import check_format_version
+from data_prep.user_files import read_text
+from data_prep.web import is_url
 from trainer.builtin import builtin_recipes
-from trainer.recipe import SYNTHETIC_SOURCES, Recipe
+from trainer.recipe import BUILTIN, SYNTHETIC_SOURCES, Recipe, SourceSection
 
 RECIPE_FILE = "recipe.yaml"
 FORMAT_VERSION = 1
-_PATH_KEYS = {"path", "images", "detections", "taxonomy", "store", "earlier", "init_from", "cache", "field", "clean"}
+_PATH_KEYS = {
+    *("field", "clean", "path", "images", "detections", "taxonomy", "store", "earlier"),
+    *("init_from", "cache", "downloads"),
+}
+_USERS_NAMES = {"labels", "columns"}
+"""Keys under these are the user's own words, whatever they look like."""
+_MOST_BYTES, _MOST_VALUES = 10**6, 10**5
 
 
 class _TextLoader(yaml.SafeLoader):
@@ -26,29 +35,60 @@ class _TextLoader(yaml.SafeLoader):
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
 
+    def construct_document(self, node: yaml.Node) -> Any:
+        """Aliases let a few lines stand for billions of values."""
+        waiting, seen = [node], 0
+        while waiting:
+            if (seen := seen + 1) + len(waiting) > _MOST_VALUES:
+                raise yaml.MarkedYAMLError(problem=f"it expands to over {_MOST_VALUES:,} values")
+            if isinstance(item := waiting.pop(), yaml.MappingNode):
+                waiting += [part for pair in item.value for part in pair]
+            elif isinstance(item, yaml.SequenceNode):
+                waiting += item.value
+        return super().construct_document(node)
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = []
+        seen = set()
         for key, _ in node.value:
-            if key.value in seen:
+            if str(key.value) in seen:
                 raise yaml.MarkedYAMLError(problem=f"the key '{key.value}' appears twice", problem_mark=key.start_mark)
-            seen.append(key.value)
+            seen.add(str(key.value))
         return super().construct_mapping(node, deep)
 
 
 def load_recipe(where: str | Path, overrides: Mapping[str, Any] | None = None) -> tuple[Recipe, Path | None]:
     """The recipe, with absolute paths; and the run's folder, if that is what `where` is."""
     path, base = _locate(str(where))
-    content = parse_yaml(read_text(path), str(path))
+    content = parse_yaml(read_text(path, _MOST_BYTES), str(path))
     if not isinstance(content, dict):
         raise UserError(f"{path} is not a recipe. It needs name, data and model; `fieldtune recipes demo` shows one.")
     run_folder = None
     if "provenance" in content:
         content, run_folder = _as_first_given(path), base
-    content = _anchored(content, base)
-    for dotted, value in (overrides or {}).items():
-        _override(content, dotted, value)
-    # The file's paths are absolute by now, so this reaches only those of the overrides.
-    return validate(_anchored(content, Path.cwd()), str(where)), run_folder
+    return _overridden(_anchored(content, base), overrides or {}, str(where)), run_folder
+
+
+def recipe_for(labels: str | Path, overrides: Mapping[str, Any] | None = None) -> Recipe:
+    """The least recipe for a labels file. An override may be one of the source's own keys, such as `images`."""
+    path = local_path(labels, Path.cwd())
+    is_generic = path.stem.lower() in ("labels", "datapackage", "images", "metadata", "annotations", "occurrence")
+    name = re.sub(r"[^\w-]+", "-", path.parent.name if is_generic else path.stem).strip("-")[:60] or "my-region"
+    content = {
+        "name": name,
+        "data": {"field": [{"path": str(path)}]},
+        "model": {"backbone": "transformers:facebook/dinov2-small"},
+    }
+    in_full = {
+        f"data.field.0.{key}" if key.partition(".")[0] in SourceSection.model_fields else key: value
+        for key, value in (overrides or {}).items()
+    }
+    return _overridden(content, in_full, f"for {labels}")
+
+
+def is_recipe(where: str | Path) -> bool:
+    """As against a labels file or folder."""
+    path = Path(where)
+    return path.suffix.lower() in (".yaml", ".yml") or (str(where) in builtin_recipes() and not path.exists())
 
 
 def read_stored(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -93,7 +133,7 @@ def validate(content: Any, origin: str) -> Recipe:
 
 def local_path(text: str | Path, base: Path) -> Path:
     if "://" in str(text):
-        raise UserError(f"{text} is a URL, and only local paths are supported. Copy or mount it, and give that path.")
+        raise UserError(f"{text} is a URL, and only local paths are supported here. Download it, and give that path.")
     return Path(os.path.normpath(base / Path(text).expanduser()))
 
 
@@ -121,6 +161,13 @@ def _as_first_given(path: Path) -> dict[str, Any]:
     return content
 
 
+def _overridden(content: dict[str, Any], overrides: Mapping[str, Any], origin: str) -> Recipe:
+    for dotted, value in overrides.items():
+        _override(content, dotted, value)
+    # The file's paths are absolute by now, so this reaches only those of the overrides.
+    return validate(_anchored(content, Path.cwd()), origin)
+
+
 def _override(content: dict[str, Any], dotted: str, value: Any) -> None:
     node: Any = content
     *parents, last = dotted.split(".")
@@ -137,7 +184,9 @@ def _override(content: dict[str, Any], dotted: str, value: Any) -> None:
 
 
 def _anchored(node: Any, base: Path, key: str = "", depth: int = 0) -> Any:
-    if depth > 4:  # deeper than any key; validation says what is wrong
+    if depth > 4 or key in _USERS_NAMES:  # validation says what is wrong with a key that deep
+        return node
+    if (key == "images" and is_url(str(node))) or (key == "taxonomy" and str(node).startswith(BUILTIN)):
         return node
     if isinstance(node, Mapping):
         return {name: _anchored(value, base, name, depth + 1) for name, value in node.items()}

@@ -43,8 +43,9 @@ class RunFolder:
         """A copy of the shards' own, so that deleting them to free the disk moves no site."""
         self.camera = root / "camera.json"
         self.synthetic = root / "synthetic"
-        self.digests = root / "cache" / "digests.parquet"
-        self.activations = root / "cache" / "activations"
+        self.taxonomy = root / "classes.csv"
+        self.cache = root / "cache"
+        self.activations = self.cache / "activations"
         self.checkpoints = (root / "last.ckpt", root / "before-last.ckpt")
         self.baseline = root / "baseline"
         self.model = root / "model"
@@ -75,6 +76,10 @@ class RunFolder:
             yield
         finally:
             lock.release()
+
+    @property
+    def has_begun_training(self) -> bool:
+        return self.baseline.exists() or self.model.exists()
 
     @property
     def has_finished_training(self) -> bool:
@@ -141,6 +146,7 @@ class RunFolder:
             self.recipe,
             self.split,
             self.camera,
+            self.taxonomy,
             self.data,
             self.synthetic,
             self.activations,

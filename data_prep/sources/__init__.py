@@ -1,48 +1,93 @@
 """One reader per format, each yielding records."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 from data_prep.errors import UserError, did_you_mean
-from data_prep.records import Record
+from data_prep.images import VIDEO_SUFFIXES, suffix_of
+from data_prep.labels import common_spellings, is_person
+from data_prep.records import Record, frame_labels
+from data_prep.sources.camtrap_dp import read_camtrap_dp
 from data_prep.sources.coco import read_coco
-from data_prep.sources.folders import read_folders
+from data_prep.sources.darwin_core import read_darwin_core
+from data_prep.sources.dialects import DIALECTS
+from data_prep.sources.folders import path_expression, read_folders
+from data_prep.sources.formats import detect_format, unwrapped
+from data_prep.sources.source import Listing, Source
+from data_prep.sources.table import read_rows
+from data_prep.sources.wildlife_insights import read_wildlife_insights
+from data_prep.user_files import is_file, is_folder
 
+__all__ = ["Listing", "Source", "read_labels"]
 
-@dataclass(frozen=True)
-class Source:
-    path: Path
-    format: str | None = None
-    """Detected if not given."""
-    images: Path | None = None
-    detections: Path | None = None
-    detection_threshold: float | None = None
-    site_pattern: str | None = None
-
-
-READERS: dict[str, Callable[[Source], Iterable[Record]]] = {
-    "coco": lambda source: read_coco(source.path, source.images),
-    "folders": lambda source: read_folders(source.path),
+READERS: dict[str, Callable[[Source], Listing]] = {
+    "coco": read_coco,
+    "inaturalist-json": read_coco,
+    "camtrap-dp": read_camtrap_dp,
+    "wildlife-insights": read_wildlife_insights,
+    "darwin-core": read_darwin_core,
+    "folders": read_folders,
+    **{name: partial(read_rows, dialect=dialect) for name, dialect in DIALECTS.items()},
 }
 
 
-def detect_format(path: Path) -> str:
-    if path.is_dir():
-        return "folders"
-    if path.suffix.lower() == ".json":
-        return "coco"
-    raise UserError(f"Cannot tell the format of {path}. Give a COCO Camera Traps .json file, or a folder per label.")
-
-
-def read_labels(source: Source) -> tuple[str, list[Record]]:
-    """The format's name, and a record for each distinct image. The images themselves need not be there."""
-    if not source.path.exists():
+def read_labels(source: Source) -> Listing:
+    """A record for each distinct image, in order of name. The images themselves need not be there."""
+    if not (is_file(source.path) or is_folder(source.path)):
         raise UserError(f"{source.path} does not exist. Give the path of a labels file, or of a folder per label.")
-    name = source.format or detect_format(source.path)
-    if name not in READERS:
-        raise UserError(f"'{name}' is not a labels format. {did_you_mean(name, READERS)}")
-    records = list(READERS[name](source))
-    if not records:
+    if source.format and source.format not in READERS:
+        raise UserError(f"'{source.format}' is not a labels format. {did_you_mean(source.format, READERS)}")
+    source = unwrapped(source)
+    name = source.format or detect_format(source)
+    if source.columns and name not in DIALECTS:
+        raise UserError(f"`columns` is for a single table, and {source.path} is read as {name}. Remove it.")
+    listing = READERS[name](source)
+    if not (records := listing.records):
         raise UserError(f"{source.path} lists no images. Check that it is the right file.")
-    return name, records
+    if source.site_pattern:
+        records = _with_sites_from_paths(records, source.site_pattern)
+
+    sites = common_spellings(record.site for record in records if record.site)
+    of_file: dict[str, Record] = {}
+    for record in records:
+        if record.site and sites[record.site] != record.site:  # or one camera could land in two splits
+            record = replace(record, site=sites[record.site])
+        if suffix_of(record.file) in VIDEO_SUFFIXES or suffix_of(record.alias or "") in VIDEO_SUFFIXES:
+            record = replace(record, skip="video")
+        if (earlier := of_file.setdefault(record.file, record)) is not record:
+            of_file[record.file] = _merged(earlier, record, source)
+    return replace(listing, records=[of_file[file] for file in sorted(of_file)])
+
+
+def _with_sites_from_paths(records: list[Record], pattern: str) -> list[Record]:
+    expression = path_expression(pattern)
+    if "site" not in expression.groupindex:
+        return records
+    matches = (expression.fullmatch(record.file) for record in records)
+    placed = [replace(record, site=match and match["site"]) for record, match in zip(records, matches, strict=True)]
+    if not any(record.site for record in placed):
+        raise UserError(f"The site_pattern '{pattern}' fits no image. Make it fit paths like '{records[0].file}'.")
+    return placed
+
+
+def _merged(first: Record, second: Record, source: Source) -> Record:
+    """Two rows about one image, as for two species."""
+    if first.site and second.site and first.site != second.site:
+        raise UserError(
+            f"{source.path} lists {first.file} at two sites, '{first.site}' and '{second.site}'. "
+            "Correct one, or give each image's whole path."
+        )
+    both = [first, second]
+    trusted = [record for record in both if not record.by_machine] or both
+    labels = frame_labels(label for record in trusted for label in record.labels)
+    boxes = (box for record in both for box in record.boxes if box.label is None or box.label in labels)
+    return replace(
+        trusted[0],
+        labels=labels,
+        boxes=tuple(dict.fromkeys(boxes)),
+        site=first.site or second.site,
+        time=first.time or second.time,
+        shows_person=any(record.shows_person or any(map(is_person, record.labels)) for record in both),
+        skip=first.skip or second.skip,
+    )

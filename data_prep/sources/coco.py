@@ -1,120 +1,193 @@
-"""COCO Camera Traps JSON, as LILA publishes it."""
+"""COCO Camera Traps JSON, as LILA publishes it, and the iNaturalist competitions' JSON, which has the same shape."""
 
 import math
+import sys
 from collections import defaultdict
-from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 from data_prep.errors import UserError
 from data_prep.images import UnreadableImageError, open_image
 from data_prep.labels import BLANK, parse_label
-from data_prep.records import Box, Record, Rect, clipped, frame_labels, portable
-from data_prep.storage import read_json
+from data_prep.records import Box, Record, Rect, clipped, frame_labels
+from data_prep.sources.locating import located
+from data_prep.sources.source import Listing, Source
+from data_prep.taxonomy import Taxon, make_taxon
+from data_prep.times import iso_times
+from data_prep.user_files import portable, read_json
+from data_prep.web import is_url
 
 Entry = dict[str, Any]
+_Kind = TypeVar("_Kind")
 
 
-def read_coco(path: Path, images: Path | None = None) -> Iterator[Record]:
-    return parse_coco(path, read_json(path), images)
+class _Image(NamedTuple):
+    id: str
+    file: str
+    width: Any
+    height: Any
+    site: str | None
+    sequence: str | None
+    time: str | None
+    licence: str | None
+    credit: str | None
 
 
-def parse_coco(path: Path, content: Any, images: Path | None) -> Iterator[Record]:
-    entries = _section(path, content, "images", ("id", "file_name"))
-    if not entries:
-        return
+class _Annotation(NamedTuple):
+    image_id: str
+    category_id: str
+    box: Any
+    is_relative: bool
+    score: Any
+    origin: str
+    for_burst: bool
+
+
+def compact(entry: Entry) -> Entry | _Image | _Annotation:
+    """A JSON hook. Keeping only what is used, as each entry is parsed, lets a million images fit in memory."""
+    get = entry.get
     # Ids are compared as text, since files mix 7 and "7".
-    names = {
-        str(category["id"]): parse_label(str(category["name"]))
-        for category in _section(path, content, "categories", ("id", "name"))
+    if (image_id := _text(get("image_id"))) and (category_id := _shared(get("category_id"))):
+        box, relative = get("bbox"), get("bbox_relative")
+        origin, for_burst = _shared(get("box_source")) or "labels", bool(get("sequence_level_annotation"))
+        return _Annotation(image_id, category_id, relative or box, bool(relative), get("score"), origin, for_burst)
+    if (file := _text(get("file_name"))) and (own_id := _text(get("id"))):
+        time = _text(get("datetime") or get("date_captured") or get("date"))
+        about = _shared(get("location")), _shared(get("seq_id")), time, _shared(get("license"))
+        return _Image(own_id, portable(file), get("width"), get("height"), *about, _shared(get("rights_holder")))
+    return entry
+
+
+def read_coco(source: Source) -> Listing:
+    return parse_coco(source, read_json(source.path, compact))
+
+
+def parse_coco(source: Source, content: Any) -> Listing:
+    """`content` was parsed with `compact`, and is used up."""
+    path = source.path
+    _check_is_labels(path, content)
+    images = _section(path, content, "images", _Image, ("id", "file_name"))
+    categories = _section(path, content, "categories", dict, ("id", "name"))
+    names = {_text(category["id"]): parse_label(str(category["name"])) for category in categories}
+    annotations_of = _annotations_by_image(path, content, images, names)
+    licences = {
+        _text(item.get("id")): _text(item.get("url") or item.get("name"))
+        for item in content.get("licenses") or []
+        if isinstance(item, dict)
     }
-    entry_of_file: dict[str, Entry] = {}
-    file_of_id: dict[str, str] = {}
-    for entry in entries:
-        file = portable(str(entry["file_name"]))
-        entry_of_file.setdefault(file, entry)
-        if file_of_id.setdefault(str(entry["id"]), file) != file:
-            raise UserError(f"{path} gives the id {entry['id']!r} to two images. Give each image an id of its own.")
-
-    annotations_of_file = defaultdict(list)
-    for annotation in _section(path, content, "annotations", ("image_id", "category_id")):
-        for key, known, section in (("image_id", file_of_id, "images"), ("category_id", names, "categories")):
-            if str(annotation[key]) not in known:
-                raise UserError(
-                    f"{path} has an annotation with {key} {annotation[key]!r}, which is not in '{section}'. "
-                    "Add it there, or delete the annotation."
-                )
-        annotations_of_file[file_of_id[str(annotation["image_id"])]].append(annotation)
-
-    root = images or _default_root(path, list(entry_of_file)[:100])
-    for file, entry in entry_of_file.items():
-        annotations = annotations_of_file[file]
-        labels = [names[str(annotation["category_id"])] for annotation in annotations]
-        try:
-            boxes = tuple(
-                Box(rect, label, _confidence(annotation), _text(annotation.get("box_source")) or "labels")
-                for annotation, label in zip(annotations, labels, strict=True)
-                if label != BLANK and (rect := _rect(annotation, entry, root / file))
+    times = iso_times([image.time for image in images], source.day_first, path)
+    home, shared_labels = path.parent, dict[tuple[str, ...], tuple[str, ...]]()
+    records = []
+    for image, time in zip(images, times, strict=True):
+        annotations = annotations_of.get(image.id, ())
+        labels = frame_labels(names[annotation.category_id] for annotation in annotations)
+        records.append(
+            Record(
+                image.file,
+                home,
+                labels=shared_labels.setdefault(labels, labels),
+                label_level="sequence" if any(annotation.for_burst for annotation in annotations) else "image",
+                site=image.site,
+                sequence=image.sequence,
+                time=time,
+                url=image.file if is_url(image.file) else None,
+                licence=licences.get(image.licence) or image.licence if image.licence else None,
+                credit=image.credit,
             )
-        except (TypeError, ValueError) as error:
-            raise UserError(
-                f"{path}: a box of {file} cannot be read ({error}). A bbox must be four numbers, [x, y, width, height]."
-            ) from error
-        for_burst = any(annotation.get("sequence_level_annotation") for annotation in annotations)
-        yield Record(
-            file,
-            root,
-            labels=frame_labels(labels),
-            label_level="sequence" if for_burst else "image",
-            boxes=boxes,
-            site=_text(entry.get("location")),
-            sequence=_text(entry.get("seq_id")),
-            time=_text(entry.get("datetime") or entry.get("date_captured")),
         )
+    records = located(records, source)
+    for number, image in enumerate(images):
+        if boxed := [annotation for annotation in annotations_of.pop(image.id, ()) if annotation.box]:
+            records[number] = replace(records[number], boxes=_boxes(path, records[number], image, boxed, names))
+
+    taxa = {label: _taxon(category) for category in categories if (label := names[_text(category["id"])])}
+    is_inaturalist = any("kingdom" in category for category in categories) and not any(image.site for image in images)
+    return Listing("inaturalist-json" if is_inaturalist else "coco", records, taxa)
 
 
-def _section(path: Path, content: Any, name: str, keys: tuple[str, ...]) -> list[Entry]:
+def _check_is_labels(path: Path, content: Any) -> None:
+    if isinstance(content, dict) and ("detection_categories" in content or "predictions" in content):
+        raise UserError(f"{path} holds a model's answers, not labels. Give it as a source's `detections`.")
     if not isinstance(content, dict) or "images" not in content:
         raise UserError(f"{path} has no 'images' list, so it is not COCO Camera Traps JSON. Check the path.")
-    if "detection_categories" in content:
-        raise UserError(f"{path} holds a detector's boxes, not labels. Give it as the source's `detections`.")
-    entries = content.get(name) or []
+
+
+def _section(path: Path, content: Entry, name: str, kind: type[_Kind], keys: tuple[str, ...]) -> list[_Kind]:
+    entries = content.pop(name, None) or []
     if not isinstance(entries, list):
         raise UserError(f"{path}: '{name}' must be a list, as in COCO Camera Traps JSON.")
     for number, entry in enumerate(entries, start=1):
-        if missing := [key for key in keys if not isinstance(entry, dict) or entry.get(key) is None]:
-            raise UserError(f"{path}: entry {number} of '{name}' has no '{missing[0]}'. Add it, or delete the entry.")
+        if kind is dict or not isinstance(entry, kind):
+            given = entry if isinstance(entry, dict) else {}
+            if missing := [key for key in keys if _text(given.get(key)) is None]:
+                raise UserError(f"{path}: entry {number} of '{name}' has no '{missing[0]}'. Add it, or delete it.")
     return entries
 
 
-def _default_root(path: Path, files: list[str]) -> Path:
-    nested = path.parent / "images"
-    beside = any((path.parent / file).exists() for file in files)
-    return nested if nested.is_dir() and not beside else path.parent
+def _annotations_by_image(
+    path: Path, content: Entry, images: list[_Image], names: dict[str | None, str | None]
+) -> dict[str, list[_Annotation]]:
+    file_of_id: dict[str, str] = {}
+    for image in images:
+        if file_of_id.setdefault(image.id, image.file) != image.file:
+            raise UserError(f"{path} gives the id '{image.id}' to two images. Give each image an id of its own.")
+    grouped = defaultdict(list)
+    for annotation in _section(path, content, "annotations", _Annotation, ("image_id", "category_id")):
+        if annotation.image_id not in file_of_id or annotation.category_id not in names:
+            key, section = (
+                ("category_id", "categories") if annotation.image_id in file_of_id else ("image_id", "images")
+            )
+            raise UserError(
+                f"{path} has an annotation with {key} {getattr(annotation, key)}, which is not in '{section}'. "
+                "Add it there, or delete the annotation."
+            )
+        grouped[annotation.image_id].append(annotation)
+    return grouped
 
 
-def _rect(annotation: Entry, entry: Entry, image: Path) -> Rect | None:
-    if annotation.get("bbox_relative"):
-        return clipped(*map(float, annotation["bbox_relative"]))
-    if not annotation.get("bbox"):
-        return None
-    x, y, width, height = map(float, annotation["bbox"])
+def _boxes(
+    path: Path, record: Record, image: _Image, annotations: list[_Annotation], names: dict[str | None, str | None]
+) -> tuple[Box, ...]:
+    try:
+        return tuple(
+            Box(rect, label, None if annotation.score is None else float(annotation.score), annotation.origin)
+            for annotation in annotations
+            if (label := names[annotation.category_id]) != BLANK and (rect := _rect(annotation, image, record))
+        )
+    except (TypeError, ValueError) as error:
+        raise UserError(
+            f"{path}: a box of {image.file} cannot be read ({error}). A bbox must be four numbers, "
+            "[x, y, width, height], and its image's width and height must be numbers."
+        ) from error
+
+
+def _rect(annotation: _Annotation, image: _Image, record: Record) -> Rect | None:
+    x, y, width, height = map(float, annotation.box)
     # Pixels are those of the stated size: the files on disk have often been resized since.
-    across, down = float(entry.get("width") or 0), float(entry.get("height") or 0)
+    across, down = (1.0, 1.0) if annotation.is_relative else (float(image.width or 0), float(image.height or 0))
     if not (0 < across < math.inf and 0 < down < math.inf):
+        if record.url:
+            raise ValueError("it is in pixels of an unstated size")
         try:
-            across, down = open_image(image).size
+            across, down = open_image(record.path).size
         except UnreadableImageError:
             return None  # preparation lists the image as skipped
     return clipped(x / across, y / down, width / across, height / down)
 
 
-def _confidence(annotation: Entry) -> float | None:
-    score = annotation.get("score")
-    return None if score is None else float(score)
+def _taxon(category: Entry) -> Taxon:
+    names = category | {"species": category.get("specific_epithet") or category.get("species")}
+    return make_taxon(names, str(category["name"]) if "genus" in category and not names["species"] else "")
 
 
 def _text(value: object) -> str | None:
     if isinstance(value, float):  # pandas writes site 7 as 7.0, and no site as NaN
         value = None if value != value else int(value) if value.is_integer() else value
     return None if value is None else str(value).strip() or None
+
+
+def _shared(value: object) -> str | None:
+    """For text that many entries repeat."""
+    text = _text(value)
+    return text and sys.intern(text)

@@ -1,18 +1,32 @@
-"""A folder per label: `<label>/.../<image>`."""
+"""Labels in paths: `<label>/.../<image>`, or wherever the source's `site_pattern` has `{label}`."""
 
-from collections.abc import Iterator
-from pathlib import Path
+import re
 
 from data_prep.errors import UserError
-from data_prep.images import find_images
+from data_prep.images import IMAGE_SUFFIXES, VIDEO_SUFFIXES, find_images
 from data_prep.labels import parse_label
 from data_prep.records import Record, frame_labels
+from data_prep.sources.source import Listing, Source
 
 
-def read_folders(root: Path) -> Iterator[Record]:
-    files = find_images(root)
-    if not any("/" in file for file in files):
-        raise UserError(f"The images in {root} are not in folders, so they have no labels. Put them in one per label.")
-    for file in files:
-        folder, inside_folder, _ = file.partition("/")
-        yield Record(file, root, labels=frame_labels([parse_label(folder)] if inside_folder else []))
+def read_folders(source: Source) -> Listing:
+    files = find_images(source.path, IMAGE_SUFFIXES | VIDEO_SUFFIXES)
+    pattern = source.site_pattern if "{label}" in (source.site_pattern or "") else None
+    expression = path_expression(pattern or "{label}/*")
+    labels = [match["label"] if (match := expression.fullmatch(file)) else "" for file in files]
+    if not any(labels):
+        remedy = f"Make site_pattern fit paths like '{files[0]}'" if pattern else "Put them in a folder per label"
+        raise UserError(f"The images in {source.path} have no label in their paths. {remedy}, or give a labels file.")
+    records = [
+        Record(file, source.path, labels=frame_labels([parse_label(label)]))
+        for file, label in zip(files, labels, strict=True)
+    ]
+    return Listing("folders", records)
+
+
+def path_expression(pattern: str) -> re.Pattern[str]:
+    """`*/{site}/*` finds `cam 4` in `deer/cam 4/2024/a.jpg`. A star stops at a slash, unless it ends the pattern."""
+    expression = re.escape(re.sub(r"\*+", "*", pattern.replace("\\", "/"))).replace(r"\*", "[^/]*?")
+    for name in ("site", "label"):
+        expression = expression.replace(rf"\{{{name}\}}", f"(?P<{name}>[^/]+?)")
+    return re.compile(expression + (".*" if pattern.endswith("*") else ""))

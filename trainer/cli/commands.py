@@ -1,12 +1,14 @@
 """Thin commands. Each docstring is its help, and heavy imports wait so that `--help` is quick."""
 
 import json
+import shlex
 from argparse import Namespace
 from typing import Any
 
 from data_prep.errors import UserError, did_you_mean
 from trainer import api
-from trainer.reporting.text import describe_ablation, describe_camera, describe_labels, describe_results
+from trainer.reporting.corpus_text import describe_corpus
+from trainer.reporting.text import describe_ablation, describe_camera, describe_results
 
 
 def run(options: Namespace) -> None:
@@ -73,9 +75,16 @@ def score(options: Namespace) -> None:
 
 
 def inspect(options: Namespace) -> None:
-    """describe a labels file or folder"""
-    summary = api.inspect(options.labels)
-    print(json.dumps(summary, indent=2) if options.json else describe_labels(summary))
+    """show classes by site, the long tail, and what would be skipped"""
+    summary = api.inspect(options.labels, overrides=_overrides(options))
+    print(json.dumps(summary, indent=2) if options.json else describe_corpus(summary))
+
+
+def init(options: Namespace) -> None:
+    """write a commented recipe for a labels file or folder"""
+    out = None if options.out == "-" else options.out
+    text = api.init(options.labels, overrides=_overrides(options), out=out)
+    print(f"Wrote {out}. Read it, then try `fieldtune run {shlex.quote(out)} --dry-run`." if out else text.rstrip())
 
 
 def recipes(options: Namespace) -> None:
@@ -83,7 +92,7 @@ def recipes(options: Namespace) -> None:
     texts = api.recipes()
     if options.name is None:
         for name, text in texts.items():
-            print(f"{name:<16}{text.splitlines()[0].removeprefix('# ')}")
+            print(f"{name:<20}{text.splitlines()[0].removeprefix('# ')}")
     elif options.name in texts:
         print(texts[options.name], end="")
     else:
@@ -101,6 +110,10 @@ def _through_to_report(options: Namespace, train_first: bool) -> None:
 
 
 def _recipe(options: Namespace) -> tuple[str, dict[str, Any], str | None]:
+    return options.recipe, _overrides(options), options.out
+
+
+def _overrides(options: Namespace) -> dict[str, Any]:
     from trainer.recipe_files import parse_assignments
 
-    return options.recipe, parse_assignments(options.set), options.out
+    return parse_assignments(options.set)

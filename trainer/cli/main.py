@@ -95,7 +95,7 @@ def build_parser() -> argparse.ArgumentParser:
     predict = command("predict", commands.predict)
     predict.add_argument("model", metavar="MODEL", help="a run's folder, or its model/ folder")
     predict.add_argument("images", metavar="IMAGES", help="a folder, searched at any depth")
-    predict.add_argument("--detections", metavar="FILE", help="MegaDetector JSON, or a COCO file with boxes")
+    predict.add_argument("--detections", metavar="FILE", help="MegaDetector or SpeciesNet JSON, or COCO with boxes")
     predict.add_argument(
         "--detection-threshold", type=float, metavar="P", help="ignore less confident boxes (default: the detector's)"
     )
@@ -110,8 +110,16 @@ def build_parser() -> argparse.ArgumentParser:
     score.add_argument("--min-sites", type=int, default=3, metavar="N", help="sites that a gap class needs (3)")
     score.add_argument("--json", action="store_true", help="print JSON")
 
-    inspect = command("inspect", commands.inspect)
-    inspect.add_argument("labels", metavar="LABELS", help="COCO Camera Traps JSON, or a folder per label")
+    def labels_command(name: str, action: Callable[[argparse.Namespace], None], what: str) -> argparse.ArgumentParser:
+        sub = command(name, action)
+        sub.add_argument("labels", metavar="LABELS", help=what)
+        example = "set a key of the source or the recipe, as in images=frames or columns.label=Species"
+        sub.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help=example)
+        return sub
+
+    init = labels_command("init", commands.init, "an export, a labels file, or a folder per label")
+    init.add_argument("--out", metavar="FILE", default="recipe.yaml", help="recipe.yaml by default; - prints it")
+    inspect = labels_command("inspect", commands.inspect, "an export, a labels file, a folder per label, or a recipe")
     inspect.add_argument("--json", action="store_true", help="print JSON")
 
     command("recipes", commands.recipes).add_argument("name", metavar="NAME", nargs="?")

@@ -10,7 +10,7 @@ from timm.models import VisionTransformer, load_model_config_from_hf, parse_mode
 from torch import Tensor, nn
 
 from data_prep.images import LARGEST_INPUT, Preprocessing
-from data_prep.storage import read_json
+from data_prep.user_files import read_json
 from trainer.models.backbone import Backbone, Pretrained, agree, hub_revision, run_in_turn
 
 

@@ -75,16 +75,6 @@ def describe_results(results: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def describe_labels(summary: dict[str, Any]) -> str:
-    counts = {key: value for key, value in summary.items() if not isinstance(value, dict)}
-    lines = [f"{key.replace('_', ' '):<30}{value}" for key, value in counts.items()]
-    width = max([len(label) for label in summary["classes"]] + [5]) + 2
-    lines += ["", f"{'class':<{width}}{'images':>8}{'sites':>7}"]
-    for label, images in summary["classes"].items():
-        lines.append(f"{label:<{width}}{images:>8}{summary['sites_by_class'][label]:>7}")
-    return "\n".join(lines)
-
-
 def describe_ablation(ablation: dict[str, Any]) -> str:
     gains = f"{'gain on the step before':<26}{'on the baseline':<24}"
     lines = [f"{'step':<10}{'clean':>7}{'field':>7}{'boxed':>7}   {gains}shipped"]

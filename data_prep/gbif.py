@@ -1,0 +1,33 @@
+"""Complete scientific names from GBIF's backbone. Each name is asked about once."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from urllib.parse import urlencode
+
+from data_prep.errors import UserError
+from data_prep.progress import progress
+from data_prep.storage import write_json
+from data_prep.taxonomy import Taxon, make_taxon
+from data_prep.user_files import read_json
+from data_prep.web import FetchError, Web
+
+API = "https://api.gbif.org/v1"
+
+
+def match_names(names: Iterable[str], api: str, cache: Path) -> dict[str, Taxon]:
+    """An empty taxon for a name without an exact match: a near one, such as a plant for `fox`, is worse than none."""
+    known: dict[str, Taxon] = read_json(cache) if cache.exists() else {}
+    web = Web()
+    for name in progress("Asking GBIF", sorted(set(names) - known.keys()), unit="name"):
+        query = urlencode({"name": name, "kingdom": "Animalia", "strict": "true"})
+        try:
+            answer = json.loads(web.get(f"{api.rstrip('/')}/species/match?{query}", 10**6))
+            is_exact = answer["matchType"] == "EXACT" and answer.get("kingdom") == "Animalia"
+        except (FetchError, KeyError, TypeError, ValueError) as error:
+            raise UserError(
+                f"{api} gave no usable answer for '{name}' ({error}). Try again later, or remove data.gbif."
+            ) from error
+        known[name] = make_taxon(answer) if is_exact else {}
+        write_json(cache, known)
+    return known

@@ -1,0 +1,89 @@
+"""Gather a recipe's sources into one list of records under their classes. No image is opened."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from data_prep.caps import Caps
+from data_prep.classes import LabelRules, to_classes
+from data_prep.detections import with_detections
+from data_prep.gbif import match_names
+from data_prep.labels import is_animal, label_key
+from data_prep.records import Domain, Record
+from data_prep.sites import SiteNames
+from data_prep.sources import Listing, Source, read_labels
+from data_prep.taxonomy import Taxon, lowest_rank, read_taxonomy, scientific_name
+from data_prep.times import with_bursts
+
+
+@dataclass(frozen=True)
+class CorpusPlan:
+    """The recipe's `data` section, but for the split."""
+
+    field: Sequence[Source]
+    clean: Sequence[Source] = ()
+    labels: LabelRules = dataclasses.field(default_factory=LabelRules)
+    caps: Caps = dataclasses.field(default_factory=Caps)
+    taxonomy: Path | None = None
+    gbif: str | None = None
+
+
+@dataclass(frozen=True)
+class Listed:
+    records: list[Record]
+    """Every image that the sources list. Those to be left out have a `skip`."""
+    taxa: dict[str, Taxon]
+    ties: dict[str, str]
+
+
+def read_sources(plan: CorpusPlan) -> list[Listing]:
+    sources: list[tuple[Domain, int, Source]] = [("field", *item) for item in enumerate(plan.field, start=1)]
+    sources += [("clean", *item) for item in enumerate(plan.clean, start=1)]
+    listings = []
+    for domain, number, source in sources:
+        listing, name = read_labels(source), f"{domain}-{number}"
+        records = listing.records
+        if source.detections:
+            records = with_detections(records, source.detections, source.detection_threshold)
+        for place, record in enumerate(records):  # in place, since a copy would double the memory
+            # Only field frames are split by site.
+            site, split = (record.site, source.split or record.split) if domain == "field" else (None, None)
+            records[place] = replace(record, source=name, domain=domain, site=site, split=split)
+        listings.append(replace(listing, records=records))
+    return listings
+
+
+def list_corpus(plan: CorpusPlan, listings: list[Listing], cache: Path) -> Listed:
+    """`listings` are those of `read_sources`, and are used up."""
+    records, stated, sites = [], dict[str, Taxon](), SiteNames()
+    for source in (*plan.field, *plan.clean):
+        listing = listings.pop(0)
+        records += sites.apart(listing.records, listing.records[0].source, source.corpus)
+        for label, taxon in listing.taxa.items():
+            stated[label_key(label)] = taxon | stated.get(label_key(label), {})
+    del listing
+    from_file = read_taxonomy(plan.taxonomy) if plan.taxonomy else {}
+    look_up = partial(_look_up, from_file=from_file, gbif=plan.gbif, cache=cache / "gbif.json")
+    records, taxa = to_classes(records, stated, plan.labels, look_up)
+    return Listed(with_bursts(records), taxa, sites.ties)
+
+
+def _look_up(
+    known: Mapping[str, Taxon], from_file: Mapping[str, Taxon], gbif: str | None, cache: Path
+) -> dict[str, Taxon]:
+    """The recipe's file comes first, then the source, and GBIF fills in what both leave open."""
+    taxa = {
+        label: from_file.get(label_key(label)) or from_file.get(label_key(scientific_name(taxon))) or taxon
+        for label, taxon in known.items()
+    }
+    if gbif:
+        questions = {
+            label: scientific_name(taxon) or label.replace("_", " ").capitalize()
+            for label, taxon in taxa.items()
+            if is_animal(label) and not {"kingdom", "family" if "genus" in taxon else lowest_rank(taxon)} <= set(taxon)
+        }
+        answers = match_names(questions.values(), gbif, cache)
+        taxa |= {label: answers[name] | taxa[label] for label, name in questions.items()}
+    return taxa

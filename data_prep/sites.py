@@ -1,0 +1,44 @@
+"""Keep the site ids of several corpora apart."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from data_prep.errors import name_some
+from data_prep.labels import label_key
+from data_prep.progress import log
+from data_prep.records import Record
+
+
+class SiteNames:
+    """An id that an earlier corpus has used becomes `<corpus>/<id>`."""
+
+    def __init__(self) -> None:
+        self.ties: dict[str, str] = {}
+        """Sites that may be an earlier one under the same id, and so must go to its split."""
+        self._of_corpus: dict[tuple[str, str], str] = {}
+        self._first: dict[str, tuple[str, bool]] = {}
+
+    def apart(self, records: Sequence[Record], source: str, corpus: str | None) -> list[Record]:
+        names, doubtful = {}, []
+        for site in sorted({record.site for record in records if record.site}):
+            key = corpus or source, label_key(site)
+            if key not in self._of_corpus:
+                first, is_declared = self._first.get(key[1], ("", False))
+                self._of_corpus[key] = f"{key[0]}/{site}" if first else site
+                if not first:
+                    self._first[key[1]] = site, corpus is not None
+                elif not (corpus and is_declared):
+                    self.ties[self._of_corpus[key]] = first
+                    doubtful.append(site)
+            names[site] = self._of_corpus[key]
+        if doubtful:
+            log.warning(
+                "%s uses site ids of an earlier source (%s). They count as other sites, but go to the same split in "
+                "case they are not. Give the sources one `corpus` name if they share sites, and different ones if not.",
+                source,
+                name_some(doubtful),
+            )
+        return [
+            replace(record, site=names[record.site]) if record.site and names[record.site] != record.site else record
+            for record in records
+        ]

@@ -1,0 +1,175 @@
+"""Camtrap DP 1.x and 0.1.6: https://camtrap-dp.tdwg.org."""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from data_prep.errors import UserError
+from data_prep.labels import BLANK, PERSON, VEHICLE, is_person, parse_label
+from data_prep.records import Box, Record, frame_labels
+from data_prep.sources.cells import media_reason, rect_in
+from data_prep.sources.locating import located
+from data_prep.sources.source import Listing, Source
+from data_prep.tables import Row, Table, is_true, to_number
+from data_prep.taxonomy import Taxon, make_taxon
+from data_prep.times import instant, iso_times
+from data_prep.user_files import is_file, is_folder, portable, read_json
+from data_prep.web import is_url
+
+_BOX = ("bboxX", "bboxY", "bboxWidth", "bboxHeight")
+_MEDIA = ("sequenceID", "timestamp", "filePublic", "fileName", "fileMediatype")
+_OBSERVATION = (
+    *("mediaID", "sequenceID", "eventID", "eventStart", "eventEnd", "observationLevel", "scientificName"),
+    *("classificationMethod", "classificationProbability", *_BOX),
+)
+_LABEL_OF_TYPE = {"blank": BLANK, "human": PERSON, "vehicle": VEHICLE}
+
+
+def read_camtrap_dp(source: Source) -> Listing:
+    folder = source.path if is_folder(source.path) else source.path.parent
+    package = _Package(folder, source.path if source.path.suffix == ".json" else folder / "datapackage.json")
+    sites = {
+        row["deploymentID"]: row["locationID"] or row["locationName"]
+        for row in package.rows("deployments", ["deploymentID"], ("locationID", "locationName"))
+    }
+    media = list(package.rows("media", ["mediaID", "deploymentID", "filePath"], _MEDIA))
+    observations = list(package.rows("observations", ["deploymentID", "observationType"], _OBSERVATION))
+    events = [row for row in observations if _is_for_event(row)]
+    times, events_of = _join_events(media, events, source)
+    own_of = defaultdict(list)
+    for row in observations:
+        if not _is_for_event(row):
+            own_of[row["mediaID"]].append(row)
+
+    records = []
+    for row, time, covering in zip(media, times, events_of, strict=True):
+        file = portable(row["filePath"]) or row["mediaID"]
+        is_private = is_url(file) and row["filePublic"] and not is_true(row["filePublic"])
+        frame = Record(
+            file,
+            folder,
+            site=sites.get(row["deploymentID"]) or row["deploymentID"],
+            sequence=row["sequenceID"] or next((event["eventID"] or None for event in covering), None),
+            time=time,
+            url=file if is_url(file) else None,
+            alias=f"{row['deploymentID']}/{row['fileName']}" if row["fileName"] else None,
+            licence=package.media_licence,
+            credit=package.credit,
+            skip=media_reason(row["fileMediatype"]) or ("not public" if is_private else None),
+        )
+        records.append(_observed(frame, own_of.get(row["mediaID"], []), covering, source.path))
+    layouts = [lambda record: record.alias or "", lambda record: (record.alias or "").rpartition("/")[2]]
+    # A private image that is on disk needs no download.
+    records = [
+        replace(record, skip=None) if record.skip == "not public" and not record.url else record
+        for record in located(records, source, layouts)
+    ]
+    stated = package.taxa()
+    names = {row["scientificName"] for row in observations}
+    taxa = {label: stated.get(name) or make_taxon({}, name) for name in names if (label := parse_label(name))}
+    return Listing("camtrap-dp", records, taxa)
+
+
+class _Package:
+    def __init__(self, folder: Path, descriptor: Path) -> None:
+        self._folder = folder
+        self._content = read_json(descriptor) if is_file(descriptor) else {}
+        if not isinstance(self._content, dict):
+            raise UserError(f"{descriptor} does not describe a Camtrap DP. Export the package again.")
+        licence = next((item for item in self._list("licenses") if item.get("scope") == "media"), {})
+        self.media_licence = str(licence.get("name") or licence.get("path") or "") or None
+        holders = [item.get("title") for item in self._list("contributors") if item.get("role") == "rightsHolder"]
+        self.credit = ", ".join(map(str, holders)) or str(self._content.get("rightsHolder") or "") or None
+
+    def rows(self, name: str, required: list[str], optional: tuple[str, ...]) -> Iterator[Row]:
+        stated = next((item.get("path") for item in self._list("resources") if item.get("name") == name), None)
+        for part in stated if isinstance(stated, list) else [stated or f"{name}.csv"]:
+            # The standard allows an address, and forbids a path that leaves the package.
+            file = portable(str(part))
+            is_inside = not (is_url(file) or file.startswith("/") or ".." in file.split("/"))
+            path = self._folder / (file if is_inside else f"{name}.csv")
+            if not is_file(path):
+                raise UserError(f"The Camtrap DP's {name} table is missing: it should be at {path}. Put it there.")
+            yield from (row for _, row in Table(path, [*required, *optional]).rows(required, optional))
+
+    def taxa(self) -> dict[str, Taxon]:
+        taxa = {}
+        for item in self._list("taxonomic"):
+            name, common = str(item.get("scientificName") or ""), item.get("vernacularNames")
+            english = common.get("eng") or common.get("en") if isinstance(common, dict) else None
+            taxa[name] = make_taxon(item | {"common_name": english}, name, str(item.get("taxonRank") or ""))
+        return taxa
+
+    def _list(self, key: str) -> list[dict[str, Any]]:
+        items = self._content.get(key)
+        return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
+
+
+def _is_for_event(row: Row) -> bool:
+    level = row["observationLevel"].lower()
+    return level == "event" if level else not row["mediaID"]
+
+
+def _join_events(media: list[Row], events: list[Row], source: Source) -> tuple[list[str | None], list[list[Row]]]:
+    """Each image's time, and the events that it is in: by `sequenceID` in 0.1.6, by deployment and time in 1.x."""
+    by_time = [event for event in events if not event["sequenceID"] and event["eventStart"]]
+    bounds = [text for event in by_time for text in (event["eventStart"], event["eventEnd"] or event["eventStart"])]
+    parsed = iso_times([row["timestamp"] for row in media] + bounds, source.day_first, source.path, bool(by_time))
+    times, edges = parsed[: len(media)], [instant(str(text)) for text in parsed[len(media) :]]
+
+    of_sequence = defaultdict(list)
+    for event in events:
+        if event["sequenceID"]:
+            of_sequence[event["deploymentID"], event["sequenceID"]].append(event)
+    events_of = [list(of_sequence.get((row["deploymentID"], row["sequenceID"]), ())) for row in media]
+    timelines = defaultdict(list)
+    for number, (row, time) in enumerate(zip(media, times, strict=True)):
+        if time:
+            timelines[row["deploymentID"]].append((instant(time), number))
+    for timeline in timelines.values():
+        timeline.sort()
+    for event, start, end in zip(by_time, edges[::2], edges[1::2], strict=True):
+        timeline = timelines[event["deploymentID"]]
+        for _, number in timeline[bisect_left(timeline, (start, -1)) : bisect_right(timeline, (end, len(media)))]:
+            events_of[number].append(event)
+    return times, events_of
+
+
+def _observed(frame: Record, own: list[Row], events: list[Row], path: Path) -> Record:
+    """The two levels describe the same animals, so one is taken: a person's before a model's, the image's first."""
+    reviewed_own, reviewed_events = ([row for row in rows if not _is_by_machine(row)] for rows in (own, events))
+    chosen = reviewed_own or reviewed_events or own or events
+    by_machine = bool(chosen) and _is_by_machine(chosen[0])
+    boxes = [box for row in chosen if (box := _box(row, path, _label(row)))]
+    return replace(
+        frame,
+        labels=frame_labels(map(_label, chosen)),
+        label_level="sequence" if chosen and _is_for_event(chosen[0]) else "image",
+        # A model's box says where an animal is, even if its name is not to be trusted.
+        boxes=tuple(boxes or (box for row in own if _is_by_machine(row) and (box := _box(row, path, None)))),
+        by_machine=by_machine,
+        shows_person=any(is_person(_label(row) or "") for row in own + events),
+    )
+
+
+def _is_by_machine(row: Row) -> bool:
+    return row["classificationMethod"].lower() == "machine"
+
+
+def _label(row: Row) -> str | None:
+    return _LABEL_OF_TYPE.get(row["observationType"].lower()) or parse_label(row["scientificName"])
+
+
+def _box(row: Row, path: Path, label: str | None) -> Box | None:
+    if _is_for_event(row) or _label(row) == BLANK:
+        return None
+    try:
+        if not (rect := rect_in(row, _BOX)):
+            return None
+        confidence = to_number(row["classificationProbability"]) if row["classificationProbability"] else None
+        return Box(rect, label, confidence, "detector" if _is_by_machine(row) else "labels")
+    except ValueError as error:
+        raise UserError(f"{path}: the box of media {row['mediaID']} cannot be read ({error}). Correct it.") from error

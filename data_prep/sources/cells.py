@@ -1,0 +1,26 @@
+"""Cells that several table formats have in common."""
+
+from collections.abc import Sequence
+
+from data_prep.records import Rect, clipped
+from data_prep.tables import Row, to_number
+
+_ROUNDING = 0.5
+
+
+def rect_in(row: Row, columns: Sequence[str]) -> Rect | None:
+    """From x, y, width and height. None if any is empty, as for a point."""
+    if not all(row[name] for name in columns):
+        return None
+    numbers = [to_number(row[name]) for name in columns]
+    if max(numbers) > 1 + _ROUNDING:
+        raise ValueError(f"{max(numbers):g} looks like pixels, and a box must be in fractions of the image, 0 to 1")
+    return clipped(*numbers)
+
+
+def media_reason(media_type: str) -> str | None:
+    """Why a file of this MIME or Dublin Core type is skipped, if it is."""
+    kind = media_type.lower()
+    if kind.startswith("video") or kind.endswith("movingimage"):
+        return "video"
+    return "sound" if kind.startswith("audio") or kind.endswith("sound") else None

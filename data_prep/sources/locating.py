@@ -1,0 +1,68 @@
+"""Find a labels file's images, though its paths may have been written on another machine."""
+
+import posixpath
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import quote
+
+from data_prep.records import Record
+from data_prep.sources.source import Source
+from data_prep.user_files import is_file, is_folder
+
+_ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
+_FILES_TRIED = 60
+
+
+def located(records: list[Record], source: Source, layouts: Sequence[Callable[[Record], str]] = ()) -> list[Record]:
+    """Set each record's `root`, which a reader leaves at the labels' folder, or its `url`.
+
+    `layouts` give other paths that an image may have been saved under. They are tried if its own leads nowhere.
+    """
+    if not records:
+        return records
+    home = records[0].root
+    roots = [source.images] if source.images else [home, home / "images"]
+    if prefix := _absolute_prefix([record.file for record in records]):
+        records = [replace(record, file=record.file.removeprefix(prefix)) for record in records]
+        folders = prefix.split("/")
+        moved = [root.joinpath(*folders[start:]) for root in roots for start in range(1, len(folders))]
+        roots = moved if source.images else [Path(prefix), *moved]
+    if source.base_url:
+        address, mark, query = source.base_url.partition("?")  # a signed address keeps its query at the end
+        return [
+            record if record.url else replace(record, url=f"{address.rstrip('/')}/{quote(record.file)}{mark}{query}")
+            for record in records
+        ]
+
+    # An image that has an address is looked for on disk only if the recipe says where.
+    local = [record for record in records if source.images or not record.url]
+    tried = local[:: len(local) // _FILES_TRIED + 1]
+    options = [(root, layout) for layout in (None, *layouts) for root in roots]
+
+    def found(option: tuple[Path, Callable[[Record], str] | None]) -> int:
+        root, layout = option
+        files = [layout(record) if layout else record.file for record in tried]
+        return sum(is_file(root / file) for file in set(files))
+
+    root, layout = best = max(options, key=found)
+    if not found(best):
+        root = source.images or (home / "images" if is_folder(home / "images") else home)
+    if layout and len(set(map(layout, local))) < len({record.file for record in local}):
+        layout = None  # every camera has an IMG_0001.JPG, and one must not pass for another
+
+    def moved_there(record: Record) -> Record:
+        file = layout(record) if layout else record.file
+        if record.url and not (source.images and is_file(root / file)):
+            return record
+        return record if (root, file) == (home, record.file) else replace(record, root=root, file=file, url=None)
+
+    return list(map(moved_there, records))
+
+
+def _absolute_prefix(files: list[str]) -> str:
+    """The folder that absolute paths share. It is no part of their names, so that moving a corpus changes none."""
+    if not all(map(_ABSOLUTE.match, files)):
+        return ""
+    return posixpath.commonprefix(files).rpartition("/")[0] + "/"

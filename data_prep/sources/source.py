@@ -1,0 +1,35 @@
+"""What a reader is given, and what it gives back."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from data_prep.records import Record
+from data_prep.taxonomy import Taxon
+
+
+@dataclass(frozen=True)
+class Source:
+    """docs/recipes.md describes these, as the keys of a source."""
+
+    path: Path
+    format: str | None = None
+    images: Path | None = None
+    base_url: str | None = None
+    """The recipe's `images`, where that is an address."""
+    detections: Path | None = None
+    detection_threshold: float | None = None
+    site_pattern: str | None = None
+    columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    day_first: bool | None = None
+    split: str | None = None
+    corpus: str | None = None
+
+
+@dataclass(frozen=True)
+class Listing:
+    format: str
+    records: list[Record]
+    """A reader may give an image several, one for each row."""
+    taxa: dict[str, Taxon] = field(default_factory=dict)
+    """By label."""

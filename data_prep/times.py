@@ -1,0 +1,161 @@
+"""Capture times: as tables spell them, as cameras store them, and the bursts that they imply."""
+
+import re
+import struct
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, date, datetime, time, timedelta
+from functools import lru_cache
+from pathlib import Path
+
+from dateutil import parser
+from PIL import ExifTags, Image
+
+from data_prep.errors import UserError
+from data_prep.progress import log
+from data_prep.records import Record
+
+BURST_GAP_SECONDS = 60
+_DATE_AND_CLOCK = re.compile(r"(\d{4}:\d\d:\d\d|.*?)(?:[ T_,]+(\d{1,2}:\d\d.*))?")
+_YEAR_LAST = re.compile(r"(\d{1,2})([-/.]) ?(\d{1,2})[-/.] ?(\d\d|\d{4})")
+_SPREADSHEET_SERIAL = re.compile(r"\d{5}([.,]\d+)?")
+_RECONYX_NOTE = b"\x01\xf1"
+
+
+def iso_times(
+    texts: Sequence[str | None], day_first: bool | None, path: Path, needed: bool = False
+) -> list[str | None]:
+    """One file's times in ISO 8601. Those that cannot be read are None, with a warning, or an error if `needed`."""
+    times = [_from_iso(text) if text else None for text in texts]
+    others = {text for text, found in zip(texts, times, strict=True) if text and not found}
+    if others:
+        order = _infer_day_first(others) if day_first is None else day_first
+        parsed = {text: _from_any(text, order) for text in others}
+        if unread := sorted(text for text, found in parsed.items() if not found):
+            _complain(path, unread, order, needed)
+        times = [found or parsed.get(text or "") for text, found in zip(texts, times, strict=True)]
+    if all(not has_clock(found) or found[11:19] == "00:00:00" for found in times if found):
+        return [found and found[:10] for found in times]  # the export dropped the time of day
+    return times
+
+
+def has_clock(iso: str | None) -> bool:
+    return iso is not None and len(iso) > 10
+
+
+def instant(iso: str) -> float:
+    """Seconds on one scale, whatever the zone. A time without a zone is taken as it stands."""
+    moment = datetime.fromisoformat(iso)
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+
+
+def exif_time(image: Image.Image) -> str | None:
+    try:
+        exif = image.getexif()
+        details = exif.get_ifd(ExifTags.IFD.Exif)
+        for text in (details.get(ExifTags.Base.DateTimeOriginal), details.get(ExifTags.Base.DateTimeDigitized)):
+            if isinstance(text, str) and (found := _from_any(text.strip("\0 "), None)):
+                return found
+        note = details.get(ExifTags.Base.MakerNote)
+        if isinstance(note, bytes) and note.startswith(_RECONYX_NOTE):  # HyperFire cameras keep it nowhere else
+            second, minute, hour, month, day, year = struct.unpack_from("<6H", note, 22)
+            return _iso(datetime(year, month, day, hour, minute, second))
+        text = exif.get(ExifTags.Base.DateTime)
+        return _from_any(text.strip("\0 "), None) if isinstance(text, str) else None
+    except (OSError, SyntaxError, ValueError, struct.error):
+        return None  # damaged metadata does not spoil the picture
+
+
+def with_bursts(records: Sequence[Record]) -> list[Record]:
+    """Field frames without a sequence join the frame before them at their site, if it is at most a minute older."""
+    timed = defaultdict(list)
+    for number, record in enumerate(records):
+        if record.domain == "field" and not record.sequence and record.time and has_clock(record.time):
+            timed[record.source, record.site or record.file.rpartition("/")[0]].append((instant(record.time), number))
+    grouped = list(records)
+    for (_, place), frames in timed.items():
+        burst, before = "", -float("inf")
+        for moment, number in sorted(frames):
+            if moment - before > BURST_GAP_SECONDS:
+                burst = f"{place} {records[number].time}".strip()
+            grouped[number], before = replace(records[number], sequence=burst), moment
+    return grouped
+
+
+def _iso(moment: datetime) -> str:
+    return moment.isoformat(" ", "seconds")
+
+
+def _from_iso(text: str) -> str | None:
+    try:
+        found = _iso(datetime.fromisoformat(text))
+    except ValueError:
+        return None
+    return found[:10] if len(text) <= 10 else text if found == text else found
+
+
+def _infer_day_first(texts: set[str]) -> bool | None:
+    """None if nothing settles it, or if the dates disagree."""
+    evidence, dotted = set(), False
+    for text in texts:
+        if match := _YEAR_LAST.match(text):
+            first, second = int(match[1]), int(match[3])
+            dotted |= match[2] == "."
+            if max(first, second) > 12:
+                evidence.add(first > 12)
+    if len(evidence) == 1:
+        return evidence.pop()
+    return True if dotted and not evidence else None  # no country writes month.day.year
+
+
+def _from_any(text: str, day_first: bool | None) -> str | None:
+    if _SPREADSHEET_SERIAL.fullmatch(text):
+        return _iso(datetime(1899, 12, 30) + timedelta(seconds=round(float(text.replace(",", ".")) * 86400)))
+    match = _DATE_AND_CLOCK.fullmatch(text[:64])
+    if not match or not (day := _date(match[1], day_first)):
+        return None
+    if not match[2]:
+        return day.isoformat()
+    clock = _clock(match[2])
+    return _iso(datetime.combine(day, clock)) if clock else None
+
+
+@lru_cache(maxsize=2**14)
+def _date(text: str, day_first: bool | None) -> date | None:
+    try:
+        if match := _YEAR_LAST.fullmatch(text):
+            first, second, year = int(match[1]), int(match[3]), int(match[4])
+            if day_first is None and first != second:
+                return None
+            day, month = (first, second) if day_first else (second, first)
+            return date(year if year > 99 else year + (2000 if year < 70 else 1900), month, day)
+        # dateutil fills in what is missing, so only a whole date comes out the same under two defaults.
+        defaults = datetime(2000, 1, 1), datetime(2004, 3, 3)
+        one, other = (parser.parse(text.replace(":", "-"), default=default, ignoretz=True) for default in defaults)
+    except (ValueError, OverflowError):
+        return None
+    return one.date() if one == other else None
+
+
+@lru_cache(maxsize=2**17)
+def _clock(text: str) -> time | None:
+    try:
+        return time.fromisoformat(text.replace(" UTC", "Z"))
+    except ValueError:
+        try:
+            return parser.parse(text, ignoretz=True).time()
+        except (ValueError, OverflowError):
+            return None
+
+
+def _complain(path: Path, unread: list[str], day_first: bool | None, needed: bool) -> None:
+    if day_first is None and (unclear := next(filter(_YEAR_LAST.match, unread), None)):
+        problem = f"{path} has dates such as '{unclear}', and it is not clear whether the day or the month comes first"
+        remedy = "Set the source's `day_first` to true or false."
+    else:
+        problem = f"{path} has {len(unread)} time(s) that cannot be read, such as '{unread[0][:40]}'"
+        remedy = "Write them like 2024-05-31 18:30:00."
+    if needed:
+        raise UserError(f"{problem}. {remedy}")
+    log.warning("%s, so those images take their times from EXIF. %s", problem, remedy)

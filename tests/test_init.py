@@ -1,0 +1,66 @@
+import json
+
+import pytest
+
+import fieldtune
+from data_prep.labels import label_key
+from data_prep.shards import Shards
+from data_prep.taxonomy import read_taxonomy
+from tests.builders import blotches, put, table
+from trainer.preparation import corpus_plan
+from trainer.recipe_files import load_recipe
+
+
+def test_init_writes_a_recipe_that_runs_and_overwrites_nothing(corpus, tiny_vit, tmp_path, command, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert command("init", corpus / "labels.json", "--set", f"model.backbone={tiny_vit}")[0] == 0
+    text = (tmp_path / "recipe.yaml").read_text()
+    assert text.startswith("# 288 images of 3 labels at 12 sites") and "RANDOM" not in text
+    results = fieldtune.run("recipe.yaml", overrides={"model.tune": "probe", "wandb.mode": "disabled"})
+    assert results["split_by"] == "site"
+    status, _, error = command("init", corpus / "photos")
+    assert status == 2 and "exists already" in error and (tmp_path / "recipe.yaml").read_text() == text
+
+
+def test_init_keeps_awkward_text_and_says_when_the_split_is_random(tmp_path, command):
+    folder = tmp_path / "a: b #1"
+    rows = [(f"{number}.jpg", f"x\n{number % 2}: [") for number in range(12)]
+    for file, _ in rows:
+        put(folder / file, blotches(0))
+    labels = put(folder / "my: labels.csv", table("file,path: #art", *rows))
+    out = tmp_path / "recipes/mine.yaml"
+    status, _, warning = command("init", labels, "--set", "columns.label='path: #art'", "--out", out)
+    assert status == 0 and "random split" in warning and "RANDOM SPLIT" in out.read_text()
+    assert set(Shards(fieldtune.prepare(out, out=tmp_path / "run")).index["label"]) == {"x 0: [", "x 1: ["}
+
+
+def test_inspect_shows_sites_the_tail_and_what_would_be_skipped(tmp_path, command):
+    rows = [(f"{site}/{number}.jpg", site, "fox") for site in "abc" for number in range(4)]
+    rows += [
+        ("a/stoat.jpg", "a", "stoat"),
+        ("a/us.jpg", "a", "human"),
+        ("a/1.avi", "a", "fox"),
+        ("a/lost.jpg", "a", ""),
+    ]
+    for file, *_ in rows[:-1]:
+        put(tmp_path / file, b"")
+    labels = put(tmp_path / "labels.csv", table("file,site,label", *rows))
+    summary = json.loads(command("inspect", labels, "--json")[1])
+    assert summary["classes_by_site"]["a"] == {"fox": 5, "human": 1, "stoat": 1}
+    assert (summary["learned"], summary["long_tail"]) == ({"fox": 12, "stoat": 1}, ["stoat"])
+    assert summary["skipped"] == {"video": 1, "missing": 1, "shows a person": 1}
+    output = command("inspect", labels, "--set", "data.labels.drop=stoat")[1]
+    assert "4 image(s) would be skipped" in output and "1  dropped by the recipe" in output
+
+
+def test_a_label_may_be_named_like_a_path_key(tmp_path):
+    recipe = load_recipe("demo", {"data.labels.rename": {"path": "images"}})[0]
+    assert recipe.data.labels.rename == {"path": "images"}
+
+
+@pytest.mark.parametrize("name", ["cct20", "snapshot-serengeti", "iwildcam-wilds"])
+def test_regional_recipes_have_a_taxon_for_each_class_they_make(name, tmp_path):
+    plan = corpus_plan(load_recipe(name)[0], tmp_path)
+    taxa = read_taxonomy(plan.taxonomy)
+    assert all(taxon["kingdom"] == "Animalia" for taxon in taxa.values())
+    assert all(label_key(label) in taxa for label in [*plan.labels.rename.values(), *plan.labels.merge])

@@ -1,0 +1,94 @@
+"""`init`: a working, commented recipe for a labels file."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from data_prep.errors import name_some
+from data_prep.labels import tidy
+from data_prep.progress import log
+from trainer.recipe import Recipe
+
+_FEW_SITES = 15
+_MANY_IMAGES = 100_000
+
+
+def starter_recipe(recipe: Recipe, summary: Mapping[str, Any], target: Path) -> str:
+    """The keys that `recipe` sets, with advice to suit `summary`. Paths start from the folder of `target`."""
+    given = _relative(recipe.model_dump(exclude_unset=True), target.parent)
+    data, sites = given.pop("data"), summary["sites"]
+    if (sites < 3 or summary["images_without_site"]) and "by" not in data.get("split", {}):
+        data.setdefault("split", {})["by"] = "random"
+        log.warning(
+            "A split by site needs 3 sites and one for every image; here there are %d, and %d images have none. So the "
+            "recipe asks for a random split, which overstates accuracy. Its comments say how to add sites.",
+            sites,
+            summary["images_without_site"],
+        )
+    split, source = data.pop("split", {"seed": 0, "val": 0.15, "test": 0.25}), data.pop("field")[0]
+
+    lines = [
+        f"# {summary['images']:,} images of {len(summary['classes'])} labels at {sites} sites, as {summary['format']}.",
+        "#",
+        f"#   fieldtune inspect {tidy(target.name)}          # the classes, and what would be skipped",
+        f"#   fieldtune run {tidy(target.name)} --dry-run    # the split, the disk and the time",
+        f"#   fieldtune run {tidy(target.name)}",
+        "#",
+        "# Paths start from this file's folder.",
+        *_yaml({"name": given.pop("name")}),
+        "data:",
+        "  field:",
+        *_yaml([source], indent=4),
+    ]
+    if not (summary["images_on_disk"] or summary["images_to_download"]):
+        lines.append(
+            "      # images: FOLDER   # NO IMAGE WAS FOUND: say where the paths start, in a folder or by https"
+        )
+    if not summary["boxed_images"]:
+        lines.append("      # detections: megadetector.json   # there are no boxes, and crops matter most of all")
+    if split.get("by") == "random":
+        lines.append("      # site_pattern: '*/{site}/*'   # if paths name the camera; or `columns: {site: NAME}`")
+    lines += _yaml(data, indent=2)
+    lines += [f"  # {line}" for key, advice in _advice(summary).items() if key not in data for line in advice]
+    if split.get("by") == "random":
+        lines.append("  # A RANDOM SPLIT OVERSTATES ACCURACY AT A NEW SITE. Remove it once every image has a site.")
+    else:
+        lines.append("  # Shares of the images. Whole sites go to each split.")
+        lines += ["  # With so few sites, `folds: 5` gives steadier scores."] * (5 <= sites < _FEW_SITES)
+    lines += _yaml({"split": split}, indent=2)
+    lines.append("# This backbone suits a laptop. For a GPU, see `fieldtune recipes bioclip2-lora`.")
+    return "\n".join(lines + _yaml(given)) + "\n"
+
+
+def _advice(summary: Mapping[str, Any]) -> dict[str, list[str]]:
+    tail = summary["long_tail"]
+    is_large = max(summary["images"], 10 * summary["images_to_download"]) > _MANY_IMAGES
+    return {
+        "clean": ["clean: [{path: photos}]   # ordinary photos of the same species, to measure the gap"],
+        "taxonomy": ["taxonomy: taxonomy.csv   # label, kingdom ... species, common_name; or `gbif: true`"],
+        "labels": [
+            *[f"Too rare to score: {name_some(tail)[:90]}."] * bool(tail),
+            "labels: {rename: {old: new}, merge: {new: [one, another]}, drop: [unwanted], min_images: 10}",
+        ],
+        "caps": [f"caps: {{per_class: 2000, per_burst: 2}}   # {'advised here' if is_large else 'for a large corpus'}"],
+    }
+
+
+def _relative(node: Any, base: Path) -> Any:
+    if isinstance(node, Mapping):
+        return {key: _relative(value, base) for key, value in node.items()}
+    if isinstance(node, list | tuple):
+        return [_relative(item, base) for item in node]
+    if not isinstance(node, Path):
+        return node
+    # A path far from the recipe is clearer, and safer, left whole.
+    is_near = node.is_absolute() and node.is_relative_to(base.parent)
+    return Path(os.path.relpath(node, base) if is_near else node).as_posix()
+
+
+def _yaml(content: Any, indent: int = 0) -> list[str]:
+    text = yaml.safe_dump(content, sort_keys=False, allow_unicode=True, width=10**6) if content else ""
+    return [" " * indent + line for line in text.splitlines()]
