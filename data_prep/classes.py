@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal
 
 from data_prep.errors import did_you_mean, name_some
@@ -47,7 +47,7 @@ def to_classes(
 
     def classified(record: Record) -> Record:
         if record.shows_person or not people.isdisjoint(record.labels):
-            record = replace(record, skip="shows a person")
+            record = record._replace(skip="shows a person")
         if record.by_machine and rules.machine_made == "unlabel":
             record = record.renamed(dict.fromkeys(record.labels))
         if not unwanted.isdisjoint(record.labels):

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 from data_prep.caps import capped
@@ -11,7 +11,7 @@ from data_prep.downloads import download
 from data_prep.duplicates import group_duplicates
 from data_prep.errors import UserError
 from data_prep.listing import CorpusPlan, list_corpus, read_sources
-from data_prep.records import Box, Record, Skipped
+from data_prep.records import Record, Skipped
 from data_prep.taxonomy import Taxon
 from data_prep.times import has_clock, with_bursts
 
@@ -75,7 +75,7 @@ def _downloaded(records: list[Record], workspace: Workspace) -> list[Record]:
         ledger = workspace.cache / "failed-downloads.json"
         failed = download(urls, folder, workspace.connections, ledger, workspace.retry_downloads)
     return [
-        replace(record, root=folder).skipped(failed.get(record.url)) if record.url else record for record in records
+        record._replace(root=folder).skipped(failed.get(record.url)) if record.url else record for record in records
     ]
 
 
@@ -83,20 +83,19 @@ def _with_exif_times(records: list[Record], found: dict[str, Digest]) -> list[Re
     def timed(record: Record) -> Record:
         if has_clock(record.time) or not (digest := found.get(record.name)) or not digest.time:
             return record
-        return replace(record, time=digest.time)
+        return record._replace(time=digest.time)
 
     return with_bursts(list(map(timed, records)))
 
 
-def _stated(item: Record | Box) -> dict[str, object]:
+def _stated(record: Record) -> dict[str, object]:
     """The fields that are not at their defaults, so that a release which adds one changes no fingerprint."""
-    stated = {
-        field.name: value
-        for field in fields(item)
-        if field.name not in _PLACES and (value := getattr(item, field.name)) != field.default
-    }
-    if isinstance(item, Record):
-        stated["boxes"] = [_stated(box) for box in item.boxes]
+    usual = Record._field_defaults
+    stated = {key: value for key, value in record._asdict().items() if key not in _PLACES and value != usual.get(key)}
+    stated["boxes"] = [
+        {field.name: value for field in fields(box) if (value := getattr(box, field.name)) != field.default}
+        for box in record.boxes
+    ]
     return stated
 
 

@@ -141,9 +141,9 @@ def _detected(image: dict[str, Any], categories: dict[str, str], threshold: floa
 
 def _join(record: Record, detected: Detected) -> Record:
     if detected.shows_person:
-        record = replace(record, shows_person=True)
+        record = record._replace(shows_person=True)
     if record.boxes:
         return record
-    return replace(
-        record, boxes=detected.boxes, detector_answer=detected.answer, detector_confidence=detected.confidence
+    return record._replace(
+        boxes=detected.boxes, detector_answer=detected.answer, detector_confidence=detected.confidence
     )

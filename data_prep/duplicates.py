@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 from PIL import Image
@@ -40,4 +39,4 @@ def group_duplicates(records: Sequence[Record], looks: Sequence[str]) -> list[Re
             for earlier in np.flatnonzero(bits_apart <= _MOST_BITS_APART):
                 groups.merge(number, members[earlier])
     names = {groups[min(group)]: min(records[number].name for number in group) for group in groups.subsets()}
-    return [replace(record, observation=names[groups[number]]) for number, record in enumerate(records)]
+    return [record._replace(observation=names[groups[number]]) for number, record in enumerate(records)]

@@ -1,7 +1,9 @@
 """Gather a recipe's sources into one list of records under their classes. No image is opened."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import gc
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -38,6 +40,19 @@ class Listed:
     ties: dict[str, str]
 
 
+@contextmanager
+def _without_cycle_collection() -> Iterator[None]:
+    """Records form no cycles, and searching millions of them for some takes longer the more there are."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_cycle_collection()
 def read_sources(plan: CorpusPlan) -> list[Listing]:
     sources: list[tuple[Domain, int, Source]] = [("field", *item) for item in enumerate(plan.field, start=1)]
     sources += [("clean", *item) for item in enumerate(plan.clean, start=1)]
@@ -50,11 +65,12 @@ def read_sources(plan: CorpusPlan) -> list[Listing]:
         for place, record in enumerate(records):  # in place, since a copy would double the memory
             # Only field frames are split by site.
             site, split = (record.site, source.split or record.split) if domain == "field" else (None, None)
-            records[place] = replace(record, source=name, domain=domain, site=site, split=split)
+            records[place] = record._replace(source=name, domain=domain, site=site, split=split)
         listings.append(replace(listing, records=records))
     return listings
 
 
+@_without_cycle_collection()
 def list_corpus(plan: CorpusPlan, listings: list[Listing], cache: Path) -> Listed:
     """`listings` are those of `read_sources`, and are used up."""
     records, stated, sites = [], dict[str, Taxon](), SiteNames()

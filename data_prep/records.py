@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from data_prep.labels import BLANK
 
@@ -28,9 +28,8 @@ class Box:
             raise ValueError(f"a box has the confidence {self.confidence}")
 
 
-@dataclass(frozen=True, slots=True)
-class Record:
-    """One image, and all that is known about it."""
+class Record(NamedTuple):
+    """One image, and all that is known about it. A tuple, because a million are copied several times as fast."""
 
     file: str
     """The name that the source gives it, with forward slashes."""
@@ -91,11 +90,11 @@ class Record:
             # A box that loses its label would take that of another animal in the frame.
             if label != BLANK and (label or not box.label or not labels):
                 boxes.append(replace(box, label=label))
-        return replace(self, labels=labels, boxes=tuple(boxes))
+        return self._replace(labels=labels, boxes=tuple(boxes))
 
     def skipped(self, reason: str | None) -> "Record":
         """The first reason stands."""
-        return self if self.skip or not reason else replace(self, skip=reason)
+        return self if self.skip or not reason else self._replace(skip=reason)
 
 
 @dataclass(frozen=True, slots=True)

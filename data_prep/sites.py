@@ -1,7 +1,6 @@
 """Keep the site ids of several corpora apart."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from data_prep.errors import name_some
 from data_prep.labels import label_key
@@ -39,6 +38,6 @@ class SiteNames:
                 name_some(doubtful),
             )
         return [
-            replace(record, site=names[record.site]) if record.site and names[record.site] != record.site else record
+            record._replace(site=names[record.site]) if record.site and names[record.site] != record.site else record
             for record in records
         ]

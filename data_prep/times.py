@@ -4,7 +4,6 @@ import re
 import struct
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache
 from pathlib import Path
@@ -79,7 +78,7 @@ def with_bursts(records: Sequence[Record]) -> list[Record]:
         for moment, number in sorted(frames):
             if moment - before > BURST_GAP_SECONDS:
                 burst = f"{place} {records[number].time}".strip()
-            grouped[number], before = replace(records[number], sequence=burst), moment
+            grouped[number], before = records[number]._replace(sequence=burst), moment
     return grouped
 
 

@@ -9,7 +9,7 @@
 name: bioclip2-lora
 data:
   field:
-    # COCO Camera Traps JSON, with a `location` for each image. If it has no boxes, add
+    # Any export that `fieldtune inspect` reads, with a site for each image. If it has no boxes, add
     # `detections: megadetector.json`: crops matter more than any setting below.
     - {path: labels.json, images: images}
   # clean:                     # a folder per label; needed for the gap, but not for the field gain

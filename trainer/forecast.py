@@ -4,7 +4,6 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -77,7 +76,7 @@ def _cost_of_sharding(records: list[Record], scratch: Path) -> tuple[float, floa
     """Bytes of shards, bytes of downloads, and seconds."""
     tried = records[:: max(len(records) // _RECORDS_TRIED, 1)]
     download([record.url for record in tried if record.url], scratch, 4, scratch / "failed.json", retry=True)
-    tried = [replace(record, root=scratch) if record.url else record for record in tried]
+    tried = [record._replace(root=scratch) if record.url else record for record in tried]
     downloaded = sum(record.path.stat().st_size for record in tried if record.url and record.path.exists())
     size, start = 0, time.perf_counter()
     for record in tried:

@@ -52,9 +52,9 @@ def read_labels(source: Source) -> Listing:
     of_file: dict[str, Record] = {}
     for record in records:
         if record.site and sites[record.site] != record.site:  # or one camera could land in two splits
-            record = replace(record, site=sites[record.site])
+            record = record._replace(site=sites[record.site])
         if suffix_of(record.file) in VIDEO_SUFFIXES or suffix_of(record.alias or "") in VIDEO_SUFFIXES:
-            record = replace(record, skip="video")
+            record = record._replace(skip="video")
         if (earlier := of_file.setdefault(record.file, record)) is not record:
             of_file[record.file] = _merged(earlier, record, source)
     return replace(listing, records=[of_file[file] for file in sorted(of_file)])
@@ -65,7 +65,7 @@ def _with_sites_from_paths(records: list[Record], pattern: str) -> list[Record]:
     if "site" not in expression.groupindex:
         return records
     matches = (expression.fullmatch(record.file) for record in records)
-    placed = [replace(record, site=match and match["site"]) for record, match in zip(records, matches, strict=True)]
+    placed = [record._replace(site=match and match["site"]) for record, match in zip(records, matches, strict=True)]
     if not any(record.site for record in placed):
         raise UserError(f"The site_pattern '{pattern}' fits no image. Make it fit paths like '{records[0].file}'.")
     return placed
@@ -82,8 +82,7 @@ def _merged(first: Record, second: Record, source: Source) -> Record:
     trusted = [record for record in both if not record.by_machine] or both
     labels = frame_labels(label for record in trusted for label in record.labels)
     boxes = (box for record in both for box in record.boxes if box.label is None or box.label in labels)
-    return replace(
-        trusted[0],
+    return trusted[0]._replace(
         labels=labels,
         boxes=tuple(dict.fromkeys(boxes)),
         site=first.site or second.site,

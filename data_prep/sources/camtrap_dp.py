@@ -3,7 +3,6 @@
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +63,7 @@ def read_camtrap_dp(source: Source) -> Listing:
     layouts = [lambda record: record.alias or "", lambda record: (record.alias or "").rpartition("/")[2]]
     # A private image that is on disk needs no download.
     records = [
-        replace(record, skip=None) if record.skip == "not public" and not record.url else record
+        record._replace(skip=None) if record.skip == "not public" and not record.url else record
         for record in located(records, source, layouts)
     ]
     stated = package.taxa()
@@ -144,8 +143,7 @@ def _observed(frame: Record, own: list[Row], events: list[Row], path: Path) -> R
     chosen = reviewed_own or reviewed_events or own or events
     by_machine = bool(chosen) and _is_by_machine(chosen[0])
     boxes = [box for row in chosen if (box := _box(row, path, _label(row)))]
-    return replace(
-        frame,
+    return frame._replace(
         labels=frame_labels(map(_label, chosen)),
         label_level="sequence" if chosen and _is_for_event(chosen[0]) else "image",
         # A model's box says where an animal is, even if its name is not to be trusted.

@@ -3,7 +3,6 @@
 import math
 import sys
 from collections import defaultdict
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -99,7 +98,7 @@ def parse_coco(source: Source, content: Any) -> Listing:
     records = located(records, source)
     for number, image in enumerate(images):
         if boxed := [annotation for annotation in annotations_of.pop(image.id, ()) if annotation.box]:
-            records[number] = replace(records[number], boxes=_boxes(path, records[number], image, boxed, names))
+            records[number] = records[number]._replace(boxes=_boxes(path, records[number], image, boxed, names))
 
     taxa = {label: _taxon(category) for category in categories if (label := names[_text(category["id"])])}
     is_inaturalist = any("kingdom" in category for category in categories) and not any(image.site for image in images)
@@ -182,9 +181,11 @@ def _taxon(category: Entry) -> Taxon:
 
 
 def _text(value: object) -> str | None:
+    if isinstance(value, str):
+        return value.strip() or None
     if isinstance(value, float):  # pandas writes site 7 as 7.0, and no site as NaN
         value = None if value != value else int(value) if value.is_integer() else value
-    return None if value is None else str(value).strip() or None
+    return None if value is None else str(value)
 
 
 def _shared(value: object) -> str | None:

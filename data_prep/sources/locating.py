@@ -3,7 +3,6 @@
 import posixpath
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
@@ -25,14 +24,14 @@ def located(records: list[Record], source: Source, layouts: Sequence[Callable[[R
     home = records[0].root
     roots = [source.images] if source.images else [home, home / "images"]
     if prefix := _absolute_prefix([record.file for record in records]):
-        records = [replace(record, file=record.file.removeprefix(prefix)) for record in records]
+        records = [record._replace(file=record.file.removeprefix(prefix)) for record in records]
         folders = prefix.split("/")
         moved = [root.joinpath(*folders[start:]) for root in roots for start in range(1, len(folders))]
         roots = moved if source.images else [Path(prefix), *moved]
     if source.base_url:
         address, mark, query = source.base_url.partition("?")  # a signed address keeps its query at the end
         return [
-            record if record.url else replace(record, url=f"{address.rstrip('/')}/{quote(record.file)}{mark}{query}")
+            record if record.url else record._replace(url=f"{address.rstrip('/')}/{quote(record.file)}{mark}{query}")
             for record in records
         ]
 
@@ -56,7 +55,7 @@ def located(records: list[Record], source: Source, layouts: Sequence[Callable[[R
         file = layout(record) if layout else record.file
         if record.url and not (source.images and is_file(root / file)):
             return record
-        return record if (root, file) == (home, record.file) else replace(record, root=root, file=file, url=None)
+        return record if (root, file) == (home, record.file) else record._replace(root=root, file=file, url=None)
 
     return list(map(moved_there, records))
 

@@ -63,10 +63,10 @@ def read_rows(source: Source, dialect: Dialect) -> Listing:
 
     for number, time in enumerate(iso_times(times, source.day_first, source.path)):
         if time:
-            records[number] = replace(records[number], time=time)
+            records[number] = records[number]._replace(time=time)
     if dialect is TIMELAPSE and "site" not in columns and not source.site_pattern:
         log.info("%s has no site column, so each top folder counts as a site. `site_pattern` changes that.", table.path)
-        records = [replace(item, site=item.file.partition("/")[0] if "/" in item.file else None) for item in records]
+        records = [item._replace(site=item.file.partition("/")[0] if "/" in item.file else None) for item in records]
     if dialect is WILDS and not source.images and not source.base_url:
         source = replace(source, images=home / "train")
     layouts = [lambda record: f"{record.site}/{record.file}"]
@@ -157,7 +157,7 @@ def _told_apart(records: list[Record]) -> list[Record]:
     if all(len(found) == 1 for found in places.values()):
         return records
     return [
-        replace(record, file=record.url or f"{record.site}/{record.file}") if record.file in places else record
+        record._replace(file=record.url or f"{record.site}/{record.file}") if record.file in places else record
         for record in records
     ]
 
