@@ -9,7 +9,7 @@ from data_prep.caps import capped
 from data_prep.digests import Digest, Digests
 from data_prep.downloads import download
 from data_prep.duplicates import group_duplicates
-from data_prep.errors import UserError
+from data_prep.errors import SourceAbsentError, UserError
 from data_prep.listing import CorpusPlan, list_corpus, read_sources
 from data_prep.records import Record, Skipped
 from data_prep.taxonomy import Taxon
@@ -28,6 +28,8 @@ class Workspace:
     fetch: bool = True
     """Without it, images that are not yet downloaded are taken on trust."""
     retry_downloads: bool = True
+    may_start_downloading: bool = True
+    """False where stored shards make it needless to fetch everything again."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,8 @@ def _downloaded(records: list[Record], workspace: Workspace) -> list[Record]:
     if not (urls := [record.url for record in records if record.url and not record.skip]):
         return records
     folder, failed = workspace.downloads or workspace.cache / "downloads", {}
+    if not (workspace.may_start_downloading or folder.exists()):
+        raise SourceAbsentError(f"The images have not been downloaded to {folder}.")
     if workspace.fetch:
         ledger = workspace.cache / "failed-downloads.json"
         failed = download(urls, folder, workspace.connections, ledger, workspace.retry_downloads)
@@ -112,4 +116,5 @@ def _check_every_source_has_images(records: list[Record]) -> None:
     if sought:
         place = example.url.partition("?")[0] if example.url else example.path
         remedy = f"The first should be at {place}. If not, set the source's `images` to where its paths start."
-    raise UserError(f"No image of the source {example.source} can be used (most often: {reason}). {remedy}")
+    kind = SourceAbsentError if reason == "missing" else UserError
+    raise kind(f"No image of the source {example.source} can be used (most often: {reason}). {remedy}")

@@ -8,6 +8,10 @@ class UserError(Exception):
     """A mistake in the input. Its message names the cause and the remedy; commands print it and exit with 2."""
 
 
+class SourceAbsentError(UserError):
+    """A source's files are not on this machine."""
+
+
 def did_you_mean(word: str, options: Iterable[str]) -> str:
     """A sentence that offers the nearest option, or lists them all if none is near."""
     choices = sorted(options)

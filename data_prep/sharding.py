@@ -1,43 +1,32 @@
-"""Write a corpus as WebDataset tars, in parallel, with an index of every sample's shard and byte offset."""
+"""Write a corpus as WebDataset tars, with an index of every sample's shard and byte offset."""
 
-import io
 import json
-import tarfile
-import threading
+import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
-from dataclasses import asdict, astuple, dataclass
-from pathlib import Path
+from collections.abc import Collection, Sequence
+from contextlib import nullcontext
+from dataclasses import astuple
 from typing import Any
 
 import pandas as pd
-from filelock import FileLock
 
 from data_prep.corpus import Corpus
 from data_prep.errors import UserError
-from data_prep.images import UnreadableImageError
+from data_prep.folders import Folder, Location, only_writer, open_folder
 from data_prep.labels import BLANK
 from data_prep.progress import progress
 from data_prep.records import Record, Skipped, count_reasons
-from data_prep.samples import make_samples
+from data_prep.shard_tasks import ShardTask, write_on_cluster, write_on_threads
 from data_prep.shards import FORMAT_VERSION, INDEX, MANIFEST, SKIPPED, SPLIT, Shards
 from data_prep.splits import SPLITS, Split
-from data_prep.storage import atomic, fingerprint, remove, remove_partials, write_json
+from data_prep.storage import fingerprint, write_json
 from data_prep.tables import write_table
-from data_prep.user_files import read_json
 
 IMAGES_PER_SHARD = 500
 BACKGROUNDS_PER_SITE = 3
-
-
-@dataclass(frozen=True)
-class _Task:
-    tar: Path
-    receipt: Path
-    """The shard's rows of the index. It is written after the tar, so it marks the shard as finished."""
-    split: str
-    records: Sequence[Record]
+_RECEIPTS = ".receipts-"
+_TAR = re.compile(rf"({'|'.join(SPLITS)})-\d{{6}}\.tar")
+_MAY_BE_EMPTY = ("jpeg_quality", "detector_confidence", "box_confidence", "box_width_px", "box_height_px")
 
 
 def data_fingerprint(corpus: Corpus, split: Split) -> str:
@@ -45,78 +34,98 @@ def data_fingerprint(corpus: Corpus, split: Split) -> str:
 
 
 def write_shards(
-    corpus: Corpus, split: Split, folder: Path, workers: int, images_per_shard: int = IMAGES_PER_SHARD
-) -> Shards:
-    """Fill `folder`, keeping any shards that an interrupted call on the same data finished."""
-    identity = data_fingerprint(corpus, split)
-    folder.mkdir(parents=True, exist_ok=True)
+    corpus: Corpus,
+    split: Split,
+    location: Location,
+    workers: int,
+    scheduler: str | None = None,
+    is_shared: bool = False,
+    images_per_shard: int = IMAGES_PER_SHARD,
+) -> None:
+    """Fill a folder, keeping any shards that an interrupted call on the same data finished."""
+    identity, folder = data_fingerprint(corpus, split), open_folder(location)
     # Runs of a sweep can reach a shared store together: one writes while the others wait.
-    with FileLock(folder / ".lock"):
-        if Shards.holds(folder, identity):
-            return Shards(folder)
-        receipts = folder / f".receipts-{identity}"
-        _start(folder, receipts)
+    with only_writer(folder) if is_shared else nullcontext():
+        if Shards.holds(location, identity):
+            return
+        receipts = f"{_RECEIPTS}{identity}/"
+        present = _start(folder, receipts)
         tasks = _plan(corpus, split, folder, receipts, images_per_shard)
-        _run(tasks, _choose_backgrounds(corpus.records), workers)
+        pending = [task for task in tasks if task.receipt not in present or task.tar not in present]
+        done = len(corpus.records) - sum(len(task.records) for task in pending)
+        with progress("Writing shards", total=len(corpus.records), done=done) as bar:
+            if scheduler:
+                write_on_cluster(pending, scheduler, bar.update)
+            else:
+                write_on_threads(pending, workers, bar.update)
+        entries = folder.listing()
+        if any(task.receipt not in entries for task in tasks):
+            raise UserError(
+                f"The shards that the workers wrote are not in {location}. "
+                "Give --out or data.store a bucket, or a folder that every machine shares."
+            )
+        manifest = {"format_version": FORMAT_VERSION, "fingerprint": identity} | _write_tables(corpus, split, tasks)
+        with folder.writing(MANIFEST) as partial:
+            write_json(partial, manifest | {"shards": {task.tar: entries[task.tar].size for task in tasks}})
+        folder.remove(name for name in entries if name.startswith(_RECEIPTS))
 
-        rows, skipped = [], list(corpus.skipped)
-        for task in tasks:
-            receipt = read_json(task.receipt)
-            rows.append(pd.DataFrame(receipt["rows"]))
-            skipped += [Skipped(**item) for item in receipt["skipped"]]
-        index = pd.concat(rows, ignore_index=True)
-        if index.empty:
-            raise UserError(f"No image could be decoded ({skipped[-1].file}: {skipped[-1].reason}). Check the files.")
-        numbers = dict.fromkeys(
-            ("jpeg_quality", "detector_confidence", "box_confidence", "box_width_px", "box_height_px"), "float64"
+
+def _start(folder: Folder, receipts: str) -> Collection[str]:
+    """Clear away shards of other data, but never files that are not ours. Returns what may be kept."""
+    names = folder.listing()
+    folder.remove(name for name in names if re.fullmatch(r"(.*/)?\..*\.partial", name))
+    if f"{receipts}begun" in names:
+        return names
+    stale = [name for name in names if name.startswith(_RECEIPTS)]
+    tars = list(filter(_TAR.fullmatch, names))
+    if not (stale or MANIFEST in names) and (others := tars + [n for n in (INDEX, SPLIT, SKIPPED) if n in names]):
+        raise UserError(
+            f"{folder.location}/{others[0]} was not written by fieldtune. Move it away, or choose another --out."
         )
-        with atomic(folder / INDEX) as partial:
-            index.astype(numbers).to_parquet(partial)
-        write_table(folder / SPLIT, pd.DataFrame(split.of_site.items(), columns=["site", "split"]))
-        write_table(folder / SKIPPED, pd.DataFrame(map(astuple, skipped), columns=["file", "reason", "source"]))
-        manifest = {
-            "format_version": FORMAT_VERSION,
-            "fingerprint": identity,
-            "split_by": "site" if split.of_site else "random",
-            "uncovered": split.uncovered,
-            "listed": len(corpus.records) + len(corpus.skipped),
-            "skipped": len(skipped),
-            "skipped_by_reason": count_reasons(item.reason for item in skipped),
-            "shards": {task.tar.name: task.tar.stat().st_size for task in tasks},
-        }
-        write_json(folder / MANIFEST, manifest)
-        remove(receipts)
-    return Shards(folder)
+    # Other data's receipts go first, or they could vouch for these tars; a mark stays to say that the folder is ours.
+    folder.remove(name for name in stale if name.endswith(".json"))
+    with folder.writing(f"{receipts}begun") as partial:
+        partial.write_text("Shards are being written.\n")
+    folder.remove([MANIFEST, *tars, *stale])
+    return ()
 
 
-def _start(folder: Path, receipts: Path) -> None:
-    """Clear away shards of other data, but never files that are not ours."""
-    remove_partials(folder)
-    if receipts.exists():
-        return
-    stale = list(folder.glob(".receipts-*"))
-    is_ours = stale or (folder / MANIFEST).exists()
-    tars = [tar for name in SPLITS for tar in folder.glob(f"{name}-??????.tar")]
-    if not is_ours and (
-        others := tars + [path for name in (INDEX, SPLIT, SKIPPED) if (path := folder / name).exists()]
-    ):
-        raise UserError(f"{others[0]} was not written by fieldtune. Move it away, or choose another --out.")
-    receipts.mkdir()
-    for path in (folder / MANIFEST, *tars, *stale):
-        remove(path)
-
-
-def _plan(corpus: Corpus, split: Split, folder: Path, receipts: Path, images_per_shard: int) -> list[_Task]:
-    tasks = []
+def _plan(corpus: Corpus, split: Split, folder: Folder, receipts: str, images_per_shard: int) -> list[ShardTask]:
+    tasks, backgrounds = [], _choose_backgrounds(corpus.records)
     for name in SPLITS:
         members = [record for record, place in zip(corpus.records, split.of_record, strict=True) if place == name]
         # Shuffled, or each shard would hold only a few cameras.
         members.sort(key=lambda record: fingerprint(record.name))
         for number, start in enumerate(range(0, len(members), images_per_shard)):
-            stem = f"{name}-{number:06d}"
-            batch = members[start : start + images_per_shard]
-            tasks.append(_Task(folder / f"{stem}.tar", receipts / f"{stem}.json", name, batch))
+            stem, batch = f"{name}-{number:06d}", members[start : start + images_per_shard]
+            own = frozenset(record.name for record in batch if record.name in backgrounds)
+            tasks.append(ShardTask(folder, f"{stem}.tar", f"{receipts}{stem}.json", name, batch, own))
     return tasks
+
+
+def _write_tables(corpus: Corpus, split: Split, tasks: Sequence[ShardTask]) -> dict[str, Any]:
+    """Returns what the manifest says of them."""
+    folder, rows, skipped = tasks[0].folder, [], list(corpus.skipped)
+    for task in tasks:
+        receipt = json.loads(folder.read(task.receipt))
+        rows.append(pd.DataFrame(receipt["rows"]))
+        skipped += [Skipped(**item) for item in receipt["skipped"]]
+    index = pd.concat(rows, ignore_index=True)
+    if index.empty:
+        raise UserError(f"No image could be decoded ({skipped[-1].file}: {skipped[-1].reason}). Check the files.")
+    with folder.writing(INDEX) as partial:
+        index.astype(dict.fromkeys(_MAY_BE_EMPTY, "float64")).to_parquet(partial)
+    with folder.writing(SPLIT) as partial:
+        write_table(partial, pd.DataFrame(split.of_site.items(), columns=["site", "split"]))
+    with folder.writing(SKIPPED) as partial:
+        write_table(partial, pd.DataFrame(map(astuple, skipped), columns=["file", "reason", "source"]))
+    return {
+        "split_by": "site" if split.of_site else "random",
+        "uncovered": split.uncovered,
+        "listed": len(corpus.records) + len(corpus.skipped),
+        "skipped": len(skipped),
+        "skipped_by_reason": count_reasons(item.reason for item in skipped),
+    }
 
 
 def _choose_backgrounds(records: Sequence[Record]) -> set[str]:
@@ -130,52 +139,3 @@ def _choose_backgrounds(records: Sequence[Record]) -> set[str]:
         elif not record.boxes and record.labels == (BLANK,):
             candidates[record.site].append((0.0, record.name))
     return {name for frames in candidates.values() for _, name in sorted(frames)[:BACKGROUNDS_PER_SITE]}
-
-
-def _run(tasks: Sequence[_Task], backgrounds: set[str], workers: int) -> None:
-    total = sum(len(task.records) for task in tasks)
-    pending = [task for task in tasks if not (task.receipt.exists() and task.tar.exists())]
-    done = total - sum(len(task.records) for task in pending)
-    abandoned, turn = threading.Event(), threading.Lock()
-    # Threads suffice, because Pillow releases the GIL while it decodes, resizes and encodes.
-    with progress("Writing shards", total=total, done=done) as bar, ThreadPoolExecutor(workers) as pool:
-
-        def tick() -> None:
-            if abandoned.is_set():
-                raise CancelledError
-            with turn:
-                bar.update()
-
-        try:
-            list(pool.map(lambda task: _write_shard(task, backgrounds, tick), pending))
-        finally:
-            abandoned.set()
-
-
-def _write_shard(task: _Task, backgrounds: set[str], tick: Callable[[], None]) -> None:
-    rows: list[dict[str, Any]] = []
-    skipped = []
-    with atomic(task.tar) as partial, tarfile.open(partial, "w", format=tarfile.USTAR_FORMAT) as tar:
-        for record in task.records:
-            try:
-                samples = list(make_samples(record, record.name in backgrounds))
-            except UnreadableImageError as error:
-                samples = []
-                skipped.append(asdict(Skipped.of(record, str(error))))
-            for sample in samples:
-                metadata = sample.metadata | {"split": task.split}
-                offset = _add(tar, f"{metadata['key']}.jpg", sample.jpeg)
-                stored = {"format_version": FORMAT_VERSION} | metadata
-                _add(tar, f"{metadata['key']}.json", json.dumps(stored).encode())
-                rows.append(metadata | {"shard": task.tar.name, "offset": offset, "length": len(sample.jpeg)})
-            tick()
-    write_json(task.receipt, {"rows": rows, "skipped": skipped})
-
-
-def _add(tar: tarfile.TarFile, name: str, content: bytes) -> int:
-    """Append a member, and return the offset of its content."""
-    member = tarfile.TarInfo(name)
-    member.size = len(content)
-    offset = tar.offset + tarfile.BLOCKSIZE
-    tar.addfile(member, io.BytesIO(content))
-    return offset

@@ -63,7 +63,7 @@ def write_json(target: Path, content: Any) -> None:
     write_text(target, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
 
 
-def check_format_version(path: Path, found: object, newest: int) -> None:
+def check_format_version(path: Path | str, found: object, newest: int) -> None:
     if not isinstance(found, int):
         raise UserError(f"{path} has no format_version, so fieldtune did not write it. Check the path.")
     if found > newest:

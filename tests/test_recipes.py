@@ -42,7 +42,7 @@ def test_values_mean_what_people_write(tmp_path):
         ("data.split.test=0.9", "nothing to train on"),
         ("train.labels=clean", "needs clean photos"),
         ("name=../elsewhere", "cannot name the run's folder"),
-        ("data.store=s3://bucket", "only local paths"),
+        ("data.taxonomy=s3://bucket/taxa.csv", "only local paths"),
         ("data.field.3.path=x", "leads nowhere"),
         ("train.epochs", "not an assignment"),
         ("data.clean=[{", "not valid YAML"),

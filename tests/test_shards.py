@@ -6,7 +6,7 @@ import struct
 import pytest
 import webdataset
 
-from data_prep import sharding
+from data_prep import shard_tasks, sharding
 from data_prep.corpus import Workspace, load_corpus
 from data_prep.errors import UserError
 from data_prep.listing import CorpusPlan
@@ -18,11 +18,11 @@ from tests.builders import blotches, coco, jpeg, put
 from trainer.training.lessons import teaching_samples
 
 
-def prepare(labels, folder, workers=2, **source):
+def prepare(labels, folder, workers=2, scheduler=None, **source):
     loaded = load_corpus(CorpusPlan([Source(labels, **source)]), Workspace(folder.parent / "cache"))
-    return sharding.write_shards(
-        loaded, split_records(loaded.records, SplitPlan()), folder, workers, images_per_shard=40
-    )
+    split = split_records(loaded.records, SplitPlan())
+    sharding.write_shards(loaded, split, folder, workers, scheduler, images_per_shard=40)
+    return Shards(folder)
 
 
 def contents(folder):
@@ -134,7 +134,7 @@ def test_frames_that_may_lack_their_animal_do_not_teach(tmp_path):
 
 
 def test_interrupted_preparation_keeps_finished_shards_and_no_partial_one(corpus, tmp_path, monkeypatch):
-    made, make_samples = [], sharding.make_samples
+    made, make_samples = [], shard_tasks.make_samples
 
     def failing_once(record, background):
         made.append(record)
@@ -142,7 +142,7 @@ def test_interrupted_preparation_keeps_finished_shards_and_no_partial_one(corpus
             raise KeyboardInterrupt
         return make_samples(record, background)
 
-    monkeypatch.setattr(sharding, "make_samples", failing_once)
+    monkeypatch.setattr(shard_tasks, "make_samples", failing_once)
     with pytest.raises(KeyboardInterrupt):
         prepare(corpus / "labels.json", tmp_path / "data", workers=1)
     assert "train-000001.tar" not in contents(tmp_path / "data") and "manifest.json" not in contents(tmp_path / "data")

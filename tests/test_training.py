@@ -29,10 +29,13 @@ from trainer.models.tuning import Tuning
 from trainer.recipe import MachineSection, TrainSection
 from trainer.recipe_files import load_recipe
 from trainer.reporting.tracking import Tracker
+from trainer.team import Team
+from trainer.training.checkpoints import save_checkpoint
 from trainer.training.feeds import PixelFeed, loader
-from trainer.training.loop import fit
+from trainer.training.loop import Course, fit
 from trainer.training.module import balanced_softmax_loss, lr_factor
 from trainer.training.order import SampleOrder
+from trainer.training.supervisor import Journal, Quiz
 
 CPU = Machine.detect(MachineSection(accelerator="cpu", precision="fp32"))
 
@@ -111,13 +114,15 @@ def test_a_stopped_run_resumes_to_the_same_weights(recipe, tiny_vit, tmp_path, c
     assert history(tmp_path / "whole") == history(tmp_path / "stopped")
 
 
-def test_a_damaged_checkpoint_falls_back_to_the_one_before(recipe, tmp_path, command, signal_at):
+@pytest.mark.parametrize("damage", ["cut in half", "one bit of a weight"])
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(recipe, tmp_path, command, signal_at, damage):
     train = ["train", recipe, "--set=train.checkpoint_every_steps=2", "--out"]
     command(*train, tmp_path / "whole")
-    signal_at(4)
+    signal_at(3)
     command(*train, tmp_path / "cut")
-    newest = tmp_path / "cut/last.ckpt"
-    newest.write_bytes(newest.read_bytes()[: newest.stat().st_size // 2])
+    content = bytearray((tmp_path / "cut/last.ckpt").read_bytes())
+    content[content.index(trained_weights(tmp_path / "cut")["head.weight"].numpy().tobytes())] ^= 1
+    put(tmp_path / "cut/last.ckpt", content[: len(content) // 2] if damage == "cut in half" else content)
     errors = command(*train, tmp_path / "cut")[2]
     assert "damaged" in errors and "Resuming from step 2" in errors
     assert_identical(tmp_path / "whole", tmp_path / "cut")
@@ -137,7 +142,8 @@ def test_cached_views_run_the_frozen_layers_once_per_view(recipe, tmp_path, monk
         recipe, overrides={"model.tune": "last-blocks", "model.blocks": 1, "train.max_steps": 80}, out=tmp_path
     )
     taught = json.loads((tmp_path / "training.json").read_text())["training_samples"]
-    assert sum(seen) == 3 * taught + len(Shards(tmp_path / "data").samples("val").query("domain == 'field'"))
+    views = 3 * taught + len(Shards(tmp_path / "data").samples("val").query("domain == 'field'"))
+    assert views <= sum(seen) < views + 16  # one batch holds both plain and augmented views
 
 
 @pytest.mark.parametrize(
@@ -279,7 +285,9 @@ def test_one_real_step_of_the_bioclip_recipe_on_a_random_vit_l14(finished_run, t
     rows = shards.samples("train")
     feed = PixelFeed(shards, rows, preprocessing, recipe.train)
     checkpoints = (tmp_path / "last.ckpt", tmp_path / "older.ckpt")
-    (point,) = fit(model, feed, rows, recipe.train, CPU, checkpoints, validate=lambda: 0.0, report=lambda _: None)
+    quiz = Quiz(PixelFeed(shards, rows[:1], preprocessing, recipe.train), rows[:1])
+    journal = Journal(save=lambda checkpoint: save_checkpoint(checkpoint, *checkpoints))
+    (point,) = fit(model, Course.of(feed, rows, recipe.train, quiz), CPU, Team(), None, journal)
     assert math.isfinite(point["train/loss"])
     fused = [up for name, up in trained_weights(tmp_path).items() if name.endswith("in_proj_weight.0.up")]
     assert [tuple(up.shape) for up in fused] == [(3 * 1024, 8)] * 24

@@ -2,10 +2,10 @@
 
 import uuid
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from data_prep.errors import UserError, did_you_mean
+from data_prep.folders import open_folder
 from data_prep.progress import log
 from data_prep.storage import read_versioned_json, remove, write_json
 from trainer.cross_validation import open_stages
@@ -30,17 +30,17 @@ STEPS = {
 _FIGURES = ("clean", "field", "field_boxed", "field_own_boxes", "field_detector_boxes")
 
 
-def ablate(recipe: Recipe, home: Path, skip: Sequence[str]) -> dict[str, Any]:
-    folder = RunFolder(home / "ablation")
+def ablate(recipe: Recipe, home: RunFolder, skip: Sequence[str]) -> dict[str, Any]:
+    folder = RunFolder((open_folder(home.location) / "ablation").location)
     shared = {
         "wandb.mode": "disabled",
-        "data.store": recipe.data.store or folder.root / "shards",
+        "data.store": recipe.data.store or folder.location_of(folder.root / "shards"),
         "machine.cache": recipe.machine.cache or folder.activations,
-        "machine.downloads": recipe.machine.downloads or RunFolder(home).cache / "downloads",
+        "machine.downloads": recipe.machine.downloads or home.cache / "downloads",
     }
     steps = _steps(recipe, skip)
     with folder.claimed():
-        runs = {name: RunFolder(folder.root / name) for name in steps}
+        runs = {name: folder.child(name) for name in steps}
         for name, keys in steps.items():
             log.info("Step '%s': %s.", name, STEPS[name])
             with open_stages(recipe.with_keys(keys | shared), runs[name]) as pipeline:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from data_prep.errors import UserError
 from trainer.builtin import builtin_recipes
+from trainer.launch import led_by_rank_zero
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,35 +22,40 @@ Location = str | Path
 Overrides = Mapping[str, Any] | None
 
 
+@led_by_rank_zero
 def run(recipe: Location, *, overrides: Overrides = None, out: Location | None = None) -> dict[str, Any]:
     """Prepare, train, evaluate and report, skipping what is up to date. Returns what results.json holds.
 
-    `recipe` is a file, a built-in name or a run's folder. `overrides` maps dotted keys to values, as `--set` does.
+    `recipe` is a file, a built-in name, or a run's folder or URL. `overrides` maps dotted keys to values, like `--set`.
     """
     with open_pipeline(recipe, overrides, out) as pipeline:
         pipeline.train()
         return pipeline.evaluate()
 
 
-def prepare(recipe: Location, *, overrides: Overrides = None, out: Location | None = None) -> Path:
+@led_by_rank_zero
+def prepare(recipe: Location, *, overrides: Overrides = None, out: Location | None = None) -> Location:
     """Split the data and write its shards. Returns their folder."""
     with open_pipeline(recipe, overrides, out) as pipeline:
         return pipeline.prepare().folder
 
 
-def train(recipe: Location, *, overrides: Overrides = None, out: Location | None = None) -> Path:
+@led_by_rank_zero
+def train(recipe: Location, *, overrides: Overrides = None, out: Location | None = None) -> Location:
     """Train, or resume, preparing the data first if need be. Returns the shipped model's folder."""
     with open_pipeline(recipe, overrides, out) as pipeline:
         pipeline.train()
-        return pipeline.run.model
+        return pipeline.run.location_of(pipeline.run.model)
 
 
+@led_by_rank_zero
 def evaluate(recipe: Location, *, overrides: Overrides = None, out: Location | None = None) -> dict[str, Any]:
     """Score a trained run on its test split, and write its report. Returns what results.json holds."""
     with open_pipeline(recipe, overrides, out) as pipeline:
         return pipeline.evaluate()
 
 
+@led_by_rank_zero
 def ablate(
     recipe: Location, *, overrides: Overrides = None, out: Location | None = None, skip: Sequence[str] = ()
 ) -> dict[str, Any]:
@@ -57,9 +63,10 @@ def ablate(
     loaded, folder = locate_run(recipe, overrides, out)
     from trainer import ablation
 
-    return ablation.ablate(loaded, folder.root, skip)
+    return ablation.ablate(loaded, folder, skip)
 
 
+@led_by_rank_zero
 def preview(recipe: Location, *, overrides: Overrides = None, out: Location | None = None) -> dict[str, Any]:
     """Fit the camera model, and draw preview.png in the run's folder. Returns what preview.json holds."""
     loaded, folder = locate_run(recipe, overrides, out)
@@ -86,7 +93,7 @@ def predict(
     from data_prep.tables import write_table
     from trainer.deploy.predict import predict_folder
 
-    table = predict_folder(Path(model), Path(images), Path(detections) if detections else None, detection_threshold)
+    table = predict_folder(model, Path(images), Path(detections) if detections else None, detection_threshold)
     if out is not None:
         write_table(Path(out), table)
     return table
@@ -134,11 +141,11 @@ def recipes() -> dict[str, str]:
 
 
 def locate_run(recipe: Location, overrides: Overrides, out: Location | None) -> tuple["Recipe", "RunFolder"]:
-    from trainer.recipe_files import load_recipe, local_path
+    from trainer.recipe_files import load_recipe, locate
     from trainer.run_folder import RunFolder
 
     loaded, own_folder = load_recipe(recipe, overrides)
-    return loaded, RunFolder(local_path(out or own_folder or Path("checkpoints", loaded.name), Path.cwd()))
+    return loaded, RunFolder(locate(out or own_folder or Path("checkpoints", loaded.name)))
 
 
 def open_pipeline(

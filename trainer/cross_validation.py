@@ -27,18 +27,19 @@ class CrossValidation:
         self.run = run
         self.did_work = False
         self._recipe = recipe
-        self._folds = [RunFolder(run.root / "folds" / str(fold + 1)) for fold in range(recipe.data.split.folds or 0)]
+        self._folds = [run.child(f"folds/{fold + 1}") for fold in range(recipe.data.split.folds or 0)]
 
     def close(self) -> None:
         """Each fold's pipeline is closed as it finishes."""
 
     def prepare(self) -> Shards:
+        self._record()
         return [pipeline.prepare() for pipeline in self._pipelines()][0]  # noqa: RUF015
 
     def train(self) -> None:
-        self.run.refuse_to_abandon_training("Something changed: data.split.folds")
-        if not self.run.model.exists():  # so that the folder alone can resume it
-            self.run.store(self._recipe, Provenance("", "folds/1/data", self._recipe.keys_left_out()))
+        self._record()
+        if isinstance(self.run.location, str):  # the machine that trains a later fold may not have the images
+            self.prepare()
         for pipeline in self._pipelines():
             pipeline.train()
             pipeline.evaluate()
@@ -62,12 +63,18 @@ class CrossValidation:
             with atomic(run.table(model).with_suffix(".parquet")) as partial:
                 boxes = [pd.read_parquet(fold.table(model).with_suffix(".parquet")) for fold in self._folds]
                 pd.concat(boxes).to_parquet(partial, index=False)
-        results, _ = publish(run, resolved, Shards(run.root / provenance.shards))
+        results, _ = publish(run, resolved, Shards(run.shards_of(provenance)))
         tracker = Tracker(resolved, str(provenance.wandb_id), run.root)
         tracker.summarise(results)
         tracker.finish()
         run.mark_done("report", report_id)
         return results
+
+    def _record(self) -> None:
+        """So that the folder alone can resume it."""
+        self.run.refuse_to_abandon_training("Something changed: data.split.folds")
+        if not self.run.model.exists():
+            self.run.store(self._recipe, Provenance("", "folds/1/data", self._recipe.keys_left_out()))
 
     def _pipelines(self) -> Iterator[Pipeline]:
         recipe = self._recipe

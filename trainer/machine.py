@@ -7,6 +7,7 @@ import torch
 
 from data_prep.cores import usable_cores
 from data_prep.errors import UserError
+from trainer.launch import Launch, launch
 from trainer.recipe import MachineSection
 
 
@@ -17,6 +18,7 @@ class Machine:
     """For training only. Scores and predictions are always computed in fp32, so that they repeat elsewhere."""
     loader_workers: int
     micro_batch: int
+    gradient_checkpointing: bool = False
 
     @classmethod
     def detect(cls, wanted: MachineSection | None = None) -> Self:
@@ -29,12 +31,16 @@ class Machine:
         if not available[kind]:
             raise UserError(f"torch finds no {kind} device here. Check the driver, or --set machine.accelerator=cpu.")
         # On a CPU, loader processes would only take cores from the model.
-        workers = 0 if kind == "cpu" else usable_cores()
+        launched, device = launch(), torch.device(kind)
+        workers = 0 if kind == "cpu" else max(usable_cores() // max(launched.local_size, wanted.devices or 1), 1)
+        if kind == "cuda":
+            device = _own_gpu(launched, wanted)
         return cls(
-            device=torch.device(kind),
+            device=device,
             bf16=_has_fast_bf16(kind) if wanted.precision == "auto" else wanted.precision == "bf16",
             loader_workers=workers if wanted.workers is None else wanted.workers,
             micro_batch=wanted.micro_batch or (32 if kind == "cuda" else 8),
+            gradient_checkpointing=wanted.gradient_checkpointing,
         )
 
     def autocast(self) -> torch.autocast:
@@ -43,6 +49,15 @@ class Machine:
     def micro_batch_for(self, batch_size: int) -> int:
         """The largest that divides the batch evenly."""
         return max(size for size in range(1, self.micro_batch + 1) if batch_size % size == 0)
+
+
+def _own_gpu(launched: Launch, wanted: MachineSection) -> torch.device:
+    count, needed = torch.cuda.device_count(), max(launched.local_size, wanted.devices or 1)
+    if needed > count and not launched.by_slurm:  # SLURM may show each task only its own
+        raise UserError(f"{needed} processes need a GPU each, and torch finds {count}. Start fewer of them.")
+    device = torch.device("cuda", launched.local_rank % count)
+    torch.cuda.set_device(device)
+    return device
 
 
 def _has_fast_bf16(kind: str) -> bool:

@@ -6,28 +6,23 @@ torch is imported only by the stages that run, so a finished run answers in seco
 import uuid
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from data_prep.errors import UserError
+from data_prep.errors import UserError, name_some
 from data_prep.progress import log
-from data_prep.sharding import write_shards
 from data_prep.shards import SKIPPED, SPLIT, Shards
-from data_prep.storage import file_digest, fingerprint, read_versioned_json, remove, write_json, write_text
+from data_prep.storage import fingerprint, read_versioned_json, remove, write_json, write_text
 from data_prep.taxonomy import write_taxonomy
-from data_prep.user_files import read_text
 from trainer.defaults import resolve
 from trainer.evaluation import scores
-from trainer.preparation import plan_data, preparation_workers, shards_folder, warn_of_uncovered
+from trainer.inputs import input_digests, keep_inputs, with_inputs_at_hand
+from trainer.preparation import find_data, warn_of_uncovered
 from trainer.recipe import Recipe
 from trainer.reporting.tracking import Tracker
 from trainer.run_folder import FORMAT_VERSION, Provenance, RunFolder
 
 if TYPE_CHECKING:
     from trainer.models.backbone import Pretrained
-
-
-_BACKBONE_FILES = (".json", ".safetensors", ".bin", ".pt", ".pth")
 
 
 class Pipeline:
@@ -37,14 +32,15 @@ class Pipeline:
         self.run = run
         self.did_work = False
         self._stored = run.stored()
-        self._plan = plan_data(recipe, run)
-        self._taxonomy = self._plan.corpus.taxa
+        self._data = data = find_data(recipe, run)
         self._recipe, defaults = resolve(recipe, self._stored)
-        self._training_id = self._fingerprint_training()
-        self._shards_folder = shards_folder(recipe, run, self._plan)
-        shards = str(self._shards_folder) if recipe.data.store else run.data.name
+        self._usable = with_inputs_at_hand(self._recipe, run)
+        # Without the keys that are at their defaults, so that a release which adds one retrains no finished run.
+        keys = self._recipe.training_keys(exclude_defaults=True) | input_digests(self._usable, run)
+        self._training_id = fingerprint(data.fingerprint, data.taxa, keys)
+        shards = str(data.location) if recipe.data.store else run.data.name
 
-        self._provenance = Provenance(self._plan.fingerprint, shards, defaults, self._training_id)
+        self._provenance = Provenance(data.fingerprint, shards, defaults, self._training_id, taxonomy=data.taxa)
         if self._stored and not self._changed:
             # The same training goes on, under the backbone, versions and W&B run that it began with.
             wandb_id = self._stored[1].wandb_id if self._stored[0].wandb == recipe.wandb else None
@@ -56,19 +52,20 @@ class Pipeline:
             self._tracker.finish()
 
     def prepare(self) -> Shards:
-        stored = self.run.stored()
-        has_data = Shards.holds(self._shards_folder, self._plan.fingerprint)
-        if has_data and self.run.split.exists() and stored and stored[1].data_fingerprint == self._plan.fingerprint:
-            return Shards(self._shards_folder)
+        stored, data = self.run.stored(), self._data
+        is_recorded = self.run.split.exists() and stored and stored[1].data_fingerprint == data.fingerprint
+        if is_recorded and Shards.holds(data.location, data.fingerprint):
+            if not self.run.has_begun_training:  # so that the run's folder alone can train what was last asked for
+                self._record()
+            return data.shards(self._recipe)
         self._make_way()
         self.did_work = True
-        shards = write_shards(
-            self._plan.corpus, self._plan.split, self._shards_folder, preparation_workers(self._recipe)
-        )
+        shards = data.shards(self._recipe)
         # Removed first, so that it is never read as the split of another recipe.
         self.run.split.unlink(missing_ok=True)
         self._record()
-        write_text(self.run.split, read_text(shards.folder / SPLIT))
+        write_text(self.run.split, shards.files.read(SPLIT).decode())
+        self.run.push()
         sizes = ", ".join(f"{len(shards.samples(split))} {split}" for split in ("train", "val", "test"))
         log.info("Prepared %s samples in %s.", sizes, shards.folder)
         warn_of_uncovered(shards.manifest["uncovered"])
@@ -78,7 +75,7 @@ class Pipeline:
                 shards.manifest["skipped"],
                 shards.manifest["listed"],
                 ", ".join(f"{reason}: {count}" for reason, count in reasons.items()),
-                shards.folder / SKIPPED,
+                f"{shards.folder}/{SKIPPED}",
             )
         return shards
 
@@ -95,17 +92,18 @@ class Pipeline:
         from trainer.training.stage import TrainingStage
 
         self.run.begin_training()
-        stage = TrainingStage(self._recipe, pretrained, shards, self._taxonomy, self.run)
-        outcome = stage.run(self._open_tracker(history=[]).log)
+        stage = TrainingStage(self._usable, pretrained, shards, self._data.taxa, self.run)
+        outcome = stage.run(self._open_tracker().log)
         write_json(self.run.training, {"format_version": FORMAT_VERSION} | outcome)
         remove(self.run.activations)
-        log.info("Shipped the '%s' candidate to %s.", outcome["selected"], self.run.model)
+        self.run.push()
+        log.info("Shipped the '%s' candidate to %s.", outcome["selected"], self.run.location_of(self.run.model))
 
     def evaluate(self) -> dict[str, Any]:
         run, recipe = self.run, self._recipe
         if not self._is_trained:
             cause = f"{self._changed} since the model was trained" if run.model.exists() else "There is no model yet"
-            raise UserError(f"{cause} in {run.root}. Use `fieldtune run`, which trains first.")
+            raise UserError(f"{cause} in {run.location}. Use `fieldtune run`, which trains first.")
         shards = self.prepare()
         if not run.is_done("predict", self._training_id, run.table("baseline"), run.table("tuned")):
             from trainer.deploy.testing import write_test_predictions
@@ -129,7 +127,10 @@ class Pipeline:
         from trainer.reporting.publishing import publish
 
         results, history = publish(self.run, self._recipe, shards)
-        self._open_tracker(history).summarise(results)
+        tracker = self._open_tracker()
+        for point in history:
+            tracker.log(point)
+        tracker.summarise(results)
         return results
 
     @property
@@ -148,27 +149,11 @@ class Pipeline:
             return None
         before, after = self._stored[0].training_keys(), self._recipe.training_keys()
         changes = [f"{key} ({before[key]} to {after[key]})" for key in after if before[key] != after[key]]
-        if self._stored[1].data_fingerprint != self._plan.fingerprint:
-            changes.insert(0, "the data or its split")
+        if self._stored[1].data_fingerprint != self._data.fingerprint:
+            before, after = self._stored[0].data_keys(), self._recipe.data_keys()
+            keys = [key for key in after if before.get(key) != after[key]]
+            changes.insert(0, f"the data ({name_some(keys) or 'its labels, boxes or images'})")
         return f"Something changed: {', '.join(changes) or 'the taxonomy, or the weights that training starts from'}"
-
-    def _fingerprint_training(self) -> str:
-        # Without the keys that are at their defaults, so that a release which adds one retrains no finished run.
-        keys = self._recipe.training_keys(exclude_defaults=True)
-        library, is_local, folder = self._recipe.model.backbone.partition("local-dir:")
-        if is_local:  # known by what it holds, wherever it is
-            files = sorted(file for file in Path(folder).glob("*") if file.suffix in _BACKBONE_FILES)
-            keys["model.backbone"] = [library, *map(file_digest, files)]
-        if where := self._recipe.train.init_from:
-            weights = next(
-                (file for folder in (where, where / "model") if (file := folder / "model.safetensors").exists()), None
-            )
-            if weights is None:
-                raise UserError(f"train.init_from: {where} holds no finished model. Give an earlier run's folder.")
-            if weights.parent == self.run.model:
-                raise UserError("train.init_from is this run itself. Give the new run its own name or --out.")
-            keys["train.init_from"] = file_digest(weights)
-        return fingerprint(self._plan.fingerprint, self._taxonomy, keys)
 
     def _make_way(self) -> None:
         self.run.refuse_to_abandon_training(self._changed)
@@ -180,8 +165,11 @@ class Pipeline:
     def _load_backbone(self) -> "Pretrained":
         from trainer.models.loading import load_pretrained, weights_digest
         from trainer.models.tuning import frozen_blocks
+        from trainer.team import team_size
+        from trainer.training.loop import check_batch_divides
 
-        model = self._recipe.model
+        check_batch_divides(self._recipe.train.batch_size or 1, team_size(self._recipe.machine))
+        model = self._usable.model
         log.info("Loading %s (tune: %s).", model.backbone, model.tune)
         pretrained = load_pretrained(model.backbone, model.size)
         frozen_blocks(pretrained.backbone, model)  # raises if it cannot be tuned this way
@@ -194,19 +182,17 @@ class Pipeline:
         self._provenance = replace(self._provenance, backbone_revision=pretrained.revision, backbone_digest=digest)
         return pretrained
 
-    def _open_tracker(self, history: list[dict[str, float]]) -> Tracker:
-        """A W&B run that is new is given the curves so far."""
+    def _open_tracker(self) -> Tracker:
         if self._tracker is None:
-            is_new = self._provenance.wandb_id is None
             wandb_id = self._provenance.wandb_id or uuid.uuid4().hex[:12]
             self._provenance = replace(self._provenance, wandb_id=wandb_id)
             self._record()
+            self.run.push()  # so that the next machine carries on with the same W&B run
             self._tracker = Tracker(self._recipe, wandb_id, self.run.root)
-            for point in history if is_new else []:
-                self._tracker.log(point)
         return self._tracker
 
     def _record(self) -> None:
         if self.run.stored() != (self._recipe, self._provenance):
-            write_taxonomy(self.run.taxonomy, self._taxonomy)
+            keep_inputs(self._recipe, self.run)
+            write_taxonomy(self.run.taxonomy, self._data.taxa)
             self.run.store(self._recipe, self._provenance)

@@ -1,20 +1,26 @@
-"""From a recipe's `data` section to a corpus and its split."""
+"""From a recipe's `data` section to a corpus, its split and its shards."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 from data_prep import gbif
+from data_prep.buckets import local_cache
 from data_prep.caps import Caps
 from data_prep.classes import LabelRules
 from data_prep.cores import usable_cores
 from data_prep.corpus import Corpus, Workspace, load_corpus
-from data_prep.errors import UserError, name_some
+from data_prep.errors import SourceAbsentError, UserError, name_some
+from data_prep.folders import Location, open_folder
 from data_prep.listing import CorpusPlan
 from data_prep.progress import log
-from data_prep.sharding import data_fingerprint
+from data_prep.shard_cache import CacheLimits
+from data_prep.sharding import data_fingerprint, write_shards
+from data_prep.shards import Shards
 from data_prep.sources import Source
 from data_prep.splits import Split, SplitPlan, read_split, split_records
 from data_prep.synthetic import draw_corpus
+from data_prep.taxonomy import Taxon
+from data_prep.user_files import is_file, is_folder
 from trainer.builtin import builtin_taxonomy
 from trainer.recipe import BUILTIN, SYNTHETIC_SOURCES, Recipe, SourceSection
 from trainer.run_folder import RunFolder
@@ -24,10 +30,41 @@ from trainer.run_folder import RunFolder
 class DataPlan:
     corpus: Corpus
     split: Split
+
+
+@dataclass(frozen=True)
+class RunData:
     fingerprint: str
+    taxa: dict[str, Taxon]
+    location: Location
+    plan: DataPlan | None
+    """None if the sources are not at hand, and the stored shards stand in for them."""
+
+    def shards(self, recipe: Recipe) -> Shards:
+        """Written first, if need be."""
+        if self.plan and not Shards.holds(self.location, self.fingerprint):
+            workers, is_shared = preparation_workers(recipe), recipe.data.store is not None
+            write_shards(self.plan.corpus, self.plan.split, self.location, workers, recipe.machine.scheduler, is_shared)
+        return Shards(self.location, cache_limits(recipe))
 
 
-def plan_data(recipe: Recipe, run: RunFolder, scratch: RunFolder | None = None) -> DataPlan:
+def find_data(recipe: Recipe, run: RunFolder) -> RunData:
+    """The sources are checked for changes wherever they are present. Elsewhere, the run's shards are enough."""
+    stored = _stored_data(recipe, run)
+    if stored and _lacks_a_source(recipe, run):
+        return _trusted(stored)
+    try:
+        plan = plan_data(recipe, run, has_shards=stored is not None)
+    except SourceAbsentError:
+        if stored:
+            return _trusted(stored)
+        raise
+    identity, store = data_fingerprint(plan.corpus, plan.split), recipe.data.store
+    location = (open_folder(store) / identity).location if store else run.location_of(run.data)
+    return RunData(identity, plan.corpus.taxa, location, plan)
+
+
+def plan_data(recipe: Recipe, run: RunFolder, scratch: RunFolder | None = None, has_shards: bool = False) -> DataPlan:
     """Read, check and split the sources. With `scratch`, what this writes goes there, and no image is downloaded."""
     home, machine = scratch or run, recipe.machine
     workspace = Workspace(
@@ -37,12 +74,12 @@ def plan_data(recipe: Recipe, run: RunFolder, scratch: RunFolder | None = None) 
         machine.connections,
         fetch=scratch is None,
         retry_downloads=not run.has_begun_training,
+        may_start_downloading=not has_shards,
     )
     corpus = load_corpus(corpus_plan(recipe, home.synthetic), workspace)
     settings = recipe.data.split.model_dump(exclude={"earlier"})
     plan = SplitPlan(**settings, earlier=_earlier_split(recipe, run, corpus), ties=corpus.ties)
-    split = split_records(corpus.records, plan)
-    return DataPlan(corpus, split, data_fingerprint(corpus, split))
+    return DataPlan(corpus, split_records(corpus.records, plan))
 
 
 def corpus_plan(recipe: Recipe, synthetic: Path) -> CorpusPlan:
@@ -62,8 +99,8 @@ def corpus_plan(recipe: Recipe, synthetic: Path) -> CorpusPlan:
     )
 
 
-def shards_folder(recipe: Recipe, run: RunFolder, plan: DataPlan) -> Path:
-    return recipe.data.store / plan.fingerprint if recipe.data.store else run.data
+def cache_limits(recipe: Recipe) -> CacheLimits:
+    return CacheLimits((recipe.machine.cache or local_cache()) / "shards", int(recipe.machine.cache_gb * 1e9))
 
 
 def preparation_workers(recipe: Recipe) -> int:
@@ -74,6 +111,27 @@ def warn_of_uncovered(uncovered: dict[str, list[str]]) -> None:
     for split, classes in uncovered.items():
         if classes:
             log.warning("The %s split has no field image of %s: too few sites have any.", split, name_some(classes, 20))
+
+
+def _stored_data(recipe: Recipe, run: RunFolder) -> RunData | None:
+    if not (stored := run.stored()) or stored[0].data != recipe.data:
+        return None
+    data = RunData(stored[1].data_fingerprint, stored[1].taxonomy, run.shards_of(stored[1]), None)
+    return data if Shards.holds(data.location, data.fingerprint) else None
+
+
+def _lacks_a_source(recipe: Recipe, run: RunFolder) -> bool:
+    data = recipe.data
+    paths = [data.taxonomy, data.split.earlier]
+    paths += [run.synthetic] * recipe.is_synthetic
+    for source in (*data.field, *data.clean):
+        paths += [source.path, source.detections, source.images if isinstance(source.images, Path) else None]
+    return any(path and path.is_absolute() and not (is_file(path) or is_folder(path)) for path in paths)
+
+
+def _trusted(stored: RunData) -> RunData:
+    log.info("Not all of the sources are on this machine, so the shards in %s are used as they are.", stored.location)
+    return stored
 
 
 def _source(section: SourceSection, synthetic: Path) -> Source:

@@ -1,6 +1,7 @@
 """`preview`: clean photos, the same through the fitted camera, and real crops, side by side and in numbers."""
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,18 +10,19 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw, ImageFont
 
+from data_prep.folders import open_folder
 from data_prep.images import Pixels, model_view
 from data_prep.progress import progress
-from data_prep.sharding import write_shards
 from data_prep.shards import Shards
 from data_prep.storage import atomic, write_json
 from trainer.augment.camera import TrapCamera
 from trainer.augment.statistics import feature_distance, image_statistics, statistics_distance
 from trainer.augment.views import Augmenter, transformed
+from trainer.inputs import with_inputs_at_hand
 from trainer.machine import Machine
 from trainer.models.classifier import Encoder
 from trainer.models.loading import load_pretrained
-from trainer.preparation import plan_data, preparation_workers, shards_folder
+from trainer.preparation import find_data
 from trainer.recipe import Recipe
 from trainer.run_folder import RunFolder
 from trainer.training.cameras import describe_shots, fit_cameras
@@ -35,11 +37,11 @@ def write_preview(recipe: Recipe, run: RunFolder) -> dict[str, Any]:
     if recipe.data.split.folds and not recipe.data.split.fold:
         recipe = recipe.with_keys({"data.split.fold": 1})
     with run.claimed(), tempfile.TemporaryDirectory(dir=run.root, prefix=".", suffix=".partial") as scratch:
-        plan = plan_data(recipe, run)
-        folder = shards_folder(recipe, run, plan)
-        if not recipe.data.store and folder.exists() and not Shards.holds(folder, plan.fingerprint):
-            folder = Path(scratch)
-        return _preview(recipe, write_shards(plan.corpus, plan.split, folder, preparation_workers(recipe)), run.root)
+        data = find_data(recipe, run)
+        is_taken = not recipe.data.store and open_folder(data.location).listing()
+        if is_taken and not Shards.holds(data.location, data.fingerprint):
+            data = replace(data, location=Path(scratch))
+        return _preview(with_inputs_at_hand(recipe, run), data.shards(recipe), run.root)
 
 
 def _preview(recipe: Recipe, shards: Shards, folder: Path) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from pydantic import (
     model_validator,
 )
 
+from data_prep.buckets import BUCKET_URL
 from data_prep.errors import did_you_mean
 from data_prep.labels import label_key
 from data_prep.sources.dialects import ROLES
@@ -29,6 +30,7 @@ SYNTHETIC_SOURCES = {"synthetic:field": "field/labels.json", "synthetic:clean": 
 Share = Annotated[float, Field(gt=0, lt=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Address = Annotated[str, Field(pattern=r"^(?i)https?://.")]
+BucketUrl = Annotated[str, Field(pattern=BUCKET_URL)]
 Names = Annotated[tuple[str, ...], BeforeValidator(lambda given: [given] if isinstance(given, str) else given or ())]
 """One name, or a list of them."""
 Tune = Literal["probe", "lora", "last-blocks", "full"]
@@ -134,7 +136,7 @@ class DataSection(Section):
     caps: CapsSection = CapsSection()
     taxonomy: Path | None = None
     gbif: Annotated[bool | Address, Field(union_mode="left_to_right")] = False
-    store: Path | None = None
+    store: Annotated[BucketUrl | Path, Field(union_mode="left_to_right")] | None = None
     split: SplitSection = SplitSection()
 
     @field_validator("field", "clean", mode="before")
@@ -206,10 +208,16 @@ class MachineSection(Section):
     """Whatever may change when a run resumes. None of it makes a stage run again."""
 
     accelerator: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    devices: PositiveInt | None = None
+    nodes: PositiveInt | None = None
     workers: NonNegativeInt | None = None
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     micro_batch: PositiveInt | None = None
+    gradient_checkpointing: bool = False
+    checkpoint_minutes: Annotated[float, Field(gt=0)] = 5
+    scheduler: str | None = None
     cache: Path | None = None
+    cache_gb: Annotated[float, Field(ge=0)] = 20
     downloads: Path | None = None
     connections: Annotated[int, Field(ge=1, le=256)] = 8
 
@@ -251,6 +259,13 @@ class Recipe(Section):
         sections = self.model_dump(mode="json", include={"model", "train"}, exclude_defaults=exclude_defaults)
         keys = {f"{name}.{key}": value for name, section in sections.items() for key, value in section.items()}
         keys.pop("train.checkpoint_every_steps", None)
+        return keys
+
+    def data_keys(self) -> dict[str, Any]:
+        keys: dict[str, Any] = {}
+        for name, value in self.data.model_dump(mode="json", exclude={"store"}).items():
+            inner = value if isinstance(value, dict) else {"": value}
+            keys |= {f"data.{name}.{key}".rstrip("."): item for key, item in inner.items()}
         return keys
 
     def keys_left_out(self) -> dict[str, Any]:

@@ -9,7 +9,9 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
+from data_prep.buckets import fetched, is_bucket
 from data_prep.errors import UserError, did_you_mean
+from data_prep.folders import Location
 from data_prep.storage import check_format_version
 from data_prep.user_files import read_text
 from data_prep.web import is_url
@@ -19,7 +21,7 @@ from trainer.recipe import BUILTIN, SYNTHETIC_SOURCES, Recipe, SourceSection
 RECIPE_FILE = "recipe.yaml"
 FORMAT_VERSION = 1
 _PATH_KEYS = {
-    *("field", "clean", "path", "images", "detections", "taxonomy", "store", "earlier"),
+    *("field", "clean", "path", "images", "detections", "taxonomy", "earlier"),
     *("init_from", "cache", "downloads"),
 }
 _USERS_NAMES = {"labels", "columns"}
@@ -56,8 +58,14 @@ class _TextLoader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def load_recipe(where: str | Path, overrides: Mapping[str, Any] | None = None) -> tuple[Recipe, Path | None]:
-    """The recipe, with absolute paths; and the run's folder, if that is what `where` is."""
+def load_recipe(where: str | Path, overrides: Mapping[str, Any] | None = None) -> tuple[Recipe, Location | None]:
+    """The recipe, with absolute paths; and the run's folder or URL, if that is what `where` is."""
+    if isinstance(url := locate(where), str):
+        with fetched(url, [RECIPE_FILE], "run. Start one with `fieldtune run RECIPE --out URL`") as folder:
+            content = _as_first_given(folder / RECIPE_FILE)
+        for key in ("cache", "downloads"):  # folders of the machine that was there before
+            content["machine"].pop(key, None)
+        return _overridden(content, overrides or {}, url), url
     path, base = _locate(str(where))
     content = parse_yaml(read_text(path, _MOST_BYTES), str(path))
     if not isinstance(content, dict):
@@ -131,6 +139,12 @@ def validate(content: Any, origin: str) -> Recipe:
         raise UserError(f"The recipe {origin} needs correcting:{problems}") from error
 
 
+def locate(text: str | Path, base: Path | None = None) -> Location:
+    """For what may be in a bucket."""
+    text = str(text).removeprefix("file://")
+    return text.rstrip("/") if is_bucket(text) else local_path(text, base or Path.cwd())
+
+
 def local_path(text: str | Path, base: Path) -> Path:
     if "://" in str(text):
         raise UserError(f"{text} is a URL, and only local paths are supported here. Download it, and give that path.")
@@ -139,7 +153,7 @@ def local_path(text: str | Path, base: Path) -> Path:
 
 def _locate(where: str) -> tuple[Path, Path]:
     """The file, and the folder that its relative paths start from."""
-    path = local_path(where, Path.cwd())
+    path = local_path(where.removeprefix("file://"), Path.cwd())
     for candidate in (path, path / RECIPE_FILE):
         if candidate.is_file():
             return candidate, candidate.parent
@@ -158,6 +172,8 @@ def _as_first_given(path: Path) -> dict[str, Any]:
         section, key = dotted.split(".")
         if content[section].get(key) == value:
             content[section].pop(key, None)
+    for key in ("devices", "nodes", "scheduler"):  # these say how it was launched then
+        content.setdefault("machine", {}).pop(key, None)
     return content
 
 
@@ -192,6 +208,8 @@ def _anchored(node: Any, base: Path, key: str = "", depth: int = 0) -> Any:
         return {name: _anchored(value, base, name, depth + 1) for name, value in node.items()}
     if isinstance(node, list | tuple):
         return [_anchored(item, base, key, depth + 1) for item in node]
+    if key == "store" and isinstance(node, str | Path):
+        return str(locate(node, base))
     if key in _PATH_KEYS and isinstance(node, str | Path) and node not in SYNTHETIC_SOURCES:
         return str(local_path(str(node).replace("\\", "/"), base))
     if key == "backbone" and isinstance(node, str):

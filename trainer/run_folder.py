@@ -1,7 +1,7 @@
 """A run's folder: where each thing is, which stages are up to date, and how a finished model is kept safe."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field
 from importlib import metadata
 from pathlib import Path
@@ -10,10 +10,14 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
+from data_prep.buckets import is_bucket
 from data_prep.errors import UserError
+from data_prep.folders import Location
 from data_prep.progress import log
 from data_prep.storage import read_versioned_json, remove_partials, write_json, write_text
+from data_prep.taxonomy import Taxon
 from trainer import recipe_files
+from trainer.mirror import Mirror
 from trainer.recipe import Recipe
 
 FORMAT_VERSION = 1
@@ -24,7 +28,7 @@ _LIBRARIES = ("fieldtune", "torch", "lightning", "timm", "open_clip_torch", "tra
 class Provenance:
     data_fingerprint: str
     shards: str
-    """Relative to the run's folder, or absolute in a store."""
+    """Relative to the run's folder; or, in a store, an absolute path or a URL."""
     defaults: dict[str, Any] = field(default_factory=dict)
     """The keys of `model` and `train` that the recipe left out, and what they came to."""
     training_fingerprint: str | None = None
@@ -32,11 +36,20 @@ class Provenance:
     backbone_digest: str | None = None
     wandb_id: str | None = None
     versions: dict[str, str] = field(default_factory=lambda: _versions())
+    taxonomy: dict[str, Taxon] = field(default_factory=dict)
+    """Kept here so that training can resume without the sources."""
 
 
 class RunFolder:
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    def __init__(self, location: Location, parent: "RunFolder | None" = None) -> None:
+        """For a run in a bucket, `root` is this machine's copy of it."""
+        self._mirror: Mirror | None = parent._mirror if parent else None
+        self._owns_mirror = isinstance(location, str)
+        if isinstance(location, str):
+            self._mirror = Mirror(location)
+            location = self._mirror.root
+        self.root = root = location
+        self.inputs = self._mirror and self._mirror.root / "inputs"
         self.recipe = root / recipe_files.RECIPE_FILE
         self.data = root / "data"
         self.split = root / "split.csv"
@@ -56,30 +69,67 @@ class RunFolder:
         self._stages = root / "stages.json"
         self._products = (self.model, self.baseline, self.training, self.predictions, self.results, self.report)
 
+    def child(self, name: str) -> "RunFolder":
+        return RunFolder(self.root / name, self)
+
+    def location_of(self, path: Path) -> Location:
+        """Where users find it."""
+        if not self._mirror:
+            return path
+        return "/".join([self._mirror.bucket.location, *path.relative_to(self._mirror.root).parts])
+
+    @property
+    def location(self) -> Location:
+        return self.location_of(self.root)
+
+    def shards_of(self, provenance: Provenance) -> Location:
+        if is_bucket(provenance.shards):
+            return provenance.shards
+        return (
+            Path(provenance.shards)
+            if Path(provenance.shards).is_absolute()
+            else self.location_of(self.root / provenance.shards)
+        )
+
+    def push(self) -> None:
+        """Bring the bucket, if there is one, up to date."""
+        if self._mirror:
+            self._mirror.push()
+
+    def push_soon(self, path: Path, keep_older_as: Path | None = None) -> None:
+        if self._mirror:
+            self._mirror.push_soon(path, keep_older_as)
+
     def table(self, model: str) -> Path:
         return self.predictions / f"{model}.csv"
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Become the folder's only writer. The system drops the lock if the process dies."""
-        self._refuse_if_not_ours()
+        if not self._mirror:
+            self._refuse_if_not_ours()
         self.root.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.root / ".lock")
         try:
             lock.acquire(timeout=0)
         except Timeout as error:
-            raise UserError(f"Another process is working in {self.root}. Wait for it, or use another --out.") from error
+            raise UserError(
+                f"Another process is working in {self.location}. Wait for it, or use another --out."
+            ) from error
         try:
-            if not self._stages.exists():
-                write_json(self._stages, {"format_version": FORMAT_VERSION})
-            remove_partials(self.root)
-            yield
+            with self._mirror.attached() if self._mirror and self._owns_mirror else nullcontext():
+                if not self._stages.exists():
+                    write_json(self._stages, {"format_version": FORMAT_VERSION})
+                    self.push()
+                for folder in (self.root, self.predictions, self.cache):
+                    remove_partials(folder)
+                yield
         finally:
             lock.release()
 
     @property
     def has_begun_training(self) -> bool:
-        return self.baseline.exists() or self.model.exists()
+        return any(path.exists() for path in (self.baseline, self.model, *self.checkpoints))
 
     @property
     def has_finished_training(self) -> bool:
@@ -89,7 +139,7 @@ class RunFolder:
         unfinished = [path for path in self.checkpoints if path.exists() and not self.model.exists()]
         if change and unfinished:
             raise UserError(
-                f"{change}; but {self.root} holds unfinished training. Undo the change to resume it, "
+                f"{change}; but {self.location} holds unfinished training. Undo the change to resume it, "
                 f"use another --out, or delete {' and '.join(path.name for path in unfinished)} to start again."
             )
 
@@ -121,14 +171,15 @@ class RunFolder:
         taken = [int(folder.name) for folder in previous.glob("*") if folder.name.isdecimal()]
         target = previous / str(max(taken, default=0) + 1)
         target.mkdir(parents=True)
-        for copied in (self.recipe, self.split):
+        for copied in (self.recipe, self.split, self.taxonomy):
             if copied.exists():
                 (target / copied.name).write_bytes(copied.read_bytes())
         # The model goes last: until it has, a restart still sees a finished run to set aside.
         for path in (*self.checkpoints, self.camera, *reversed(self._products)):
             if path.exists():
                 path.replace(target / path.name)
-        log.warning("%s. The earlier model and its results are kept in %s.", why, target)
+        self.push()
+        log.warning("%s. The earlier model and its results are kept in %s.", why, self.location_of(target))
 
     @property
     def _is_ours(self) -> bool:

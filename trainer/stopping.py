@@ -5,6 +5,11 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+STOP_SIGNALS = tuple(
+    getattr(signal, name) for name in ("SIGTERM", "SIGINT", "SIGUSR1", "SIGUSR2") if hasattr(signal, name)
+)
+"""The last two are how SLURM warns a job."""
+
 
 class Stopped(KeyboardInterrupt):
     """The run was asked to stop, and can be resumed. Like Ctrl-C, it passes through `except Exception`."""
@@ -12,9 +17,9 @@ class Stopped(KeyboardInterrupt):
 
 @contextmanager
 def on_stop_signal(action: Callable[[], None]) -> Iterator[None]:
-    """Within the block, SIGTERM and Ctrl-C call `action`."""
+    """Within the block, any of STOP_SIGNALS calls `action`."""
     is_main = threading.current_thread() is threading.main_thread()  # no other thread may set handlers
-    signals = (signal.SIGTERM, signal.SIGINT) if is_main else ()
+    signals = STOP_SIGNALS if is_main else ()
     earlier = {number: signal.signal(number, lambda *_: action()) for number in signals}
     try:
         yield

@@ -7,10 +7,12 @@ from typing import Any
 
 from data_prep.errors import UserError, did_you_mean
 from trainer import api
+from trainer.launch import led_by_rank_zero
 from trainer.reporting.corpus_text import describe_corpus
 from trainer.reporting.text import describe_ablation, describe_camera, describe_results
 
 
+@led_by_rank_zero
 def run(options: Namespace) -> None:
     """prepare, train, evaluate and report; resumes, and skips what is up to date"""
     if options.dry_run:
@@ -22,36 +24,41 @@ def run(options: Namespace) -> None:
         _through_to_report(options, train_first=True)
 
 
+@led_by_rank_zero
 def prepare(options: Namespace) -> None:
     """split the data by site and write WebDataset shards"""
     with api.open_pipeline(*_recipe(options)) as pipeline:
         print(f"Shards: {pipeline.prepare().folder}")
 
 
+@led_by_rank_zero
 def train(options: Namespace) -> None:
     """train or resume, and choose the model that ships"""
     with api.open_pipeline(*_recipe(options)) as pipeline:
         pipeline.train()
-    print(f"Model: {pipeline.run.model}")
+    print(f"Model: {pipeline.run.location_of(pipeline.run.model)}")
 
 
+@led_by_rank_zero
 def evaluate(options: Namespace) -> None:
     """score a trained run at its test sites, and write the report"""
     _through_to_report(options, train_first=False)
 
 
+@led_by_rank_zero
 def preview(options: Namespace) -> None:
     """draw clean photos through the fitted camera, beside real crops"""
     recipe, overrides, out = _recipe(options)
     print(describe_camera(api.preview(recipe, overrides=overrides, out=out)))
-    print(f"\nContact sheet: {api.locate_run(recipe, overrides, out)[1].root / 'preview.png'}")
+    print(f"\nContact sheet: {api.locate_run(recipe, overrides, out)[1].location}/preview.png")
 
 
+@led_by_rank_zero
 def ablate(options: Namespace) -> None:
     """add each ingredient to the baseline in turn, and score every step"""
     recipe, overrides, out = _recipe(options)
     print(describe_ablation(api.ablate(recipe, overrides=overrides, out=out, skip=options.skip)))
-    print(f"\nReport: {api.locate_run(recipe, overrides, out)[1].root / 'ablation' / 'report.html'}")
+    print(f"\nReport: {api.locate_run(recipe, overrides, out)[1].location}/ablation/report.html")
 
 
 def predict(options: Namespace) -> None:
@@ -105,8 +112,9 @@ def _through_to_report(options: Namespace, train_first: bool) -> None:
             pipeline.train()
         results = pipeline.evaluate()
     if not pipeline.did_work:
-        print(f"Nothing to do: {pipeline.run.root} is up to date.")
-    print(f"\n{describe_results(results)}\n\nModel:  {pipeline.run.model}\nReport: {pipeline.run.report}")
+        print(f"Nothing to do: {pipeline.run.location} is up to date.")
+    model, report = map(pipeline.run.location_of, (pipeline.run.model, pipeline.run.report))
+    print(f"\n{describe_results(results)}\n\nModel:  {model}\nReport: {report}")
 
 
 def _recipe(options: Namespace) -> tuple[str, dict[str, Any], str | None]:

@@ -6,6 +6,7 @@ import io
 import logging
 import os
 import sys
+import threading
 from collections.abc import Callable, Sequence
 
 from data_prep.errors import UserError
@@ -22,6 +23,15 @@ _REMEDIES = {
     errno.EEXIST: "Part of that path is a file; choose another place.",
     errno.ENAMETOOLONG: "Choose a shorter name.",
 }
+
+
+def entry() -> None:
+    if (status := main()) == STOPPED:
+        # All is saved. A library that is waiting for its server must not keep a pre-empted machine from stopping.
+        deadline = threading.Timer(3, os._exit, [status])
+        deadline.daemon = True
+        deadline.start()
+    sys.exit(status)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -70,11 +80,13 @@ def build_parser() -> argparse.ArgumentParser:
 
     def recipe_command(name: str, action: Callable[[argparse.Namespace], None]) -> argparse.ArgumentParser:
         sub = command(name, action)
-        sub.add_argument("recipe", metavar="RECIPE", help="a YAML file, a built-in recipe's name, or a run's folder")
+        sub.add_argument(
+            "recipe", metavar="RECIPE", help="a YAML file, a built-in recipe's name, or a run's folder or URL"
+        )
         sub.add_argument(
             "--set", action="append", default=[], metavar="KEY=VALUE", help="override a key, as in train.epochs=3"
         )
-        sub.add_argument("--out", metavar="DIR", help="the run's folder (default: checkpoints/<name>)")
+        sub.add_argument("--out", metavar="DIR", help="the run's folder or URL (default: checkpoints/<name>)")
         return sub
 
     run = recipe_command("run", commands.run)

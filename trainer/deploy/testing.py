@@ -25,7 +25,7 @@ FORMAT_VERSION = 1
 def write_test_predictions(run: RunFolder, shards: Shards, machine: Machine, cache: Path) -> None:
     samples = shards.samples("test")
     if samples.empty:
-        raise UserError(f"No test image could be read. See {shards.folder / 'skipped.csv'}, or change data.split.")
+        raise UserError(f"No test image could be read. See {shards.folder}/skipped.csv, or change data.split.")
     for name, model in (("baseline", run.baseline), ("tuned", run.model)):
         classes, probabilities = _probabilities(model, shards, samples, machine, cache)
         write_table(run.table(name), predictions_table(samples, probabilities, classes))
@@ -42,8 +42,7 @@ def _probabilities(
     classifier = load_model(model).classifier
 
     def compute(rows: pd.DataFrame) -> torch.Tensor:
-        crops = shards.crops(rows)
-        in_turn = (crops[position] for position in progress(f"Testing the {model.name}", range(len(crops))))
+        in_turn = progress(f"Testing the {model.name}", shards.crops(rows))
         return torch.cat(list(encode(classifier.encoder, in_turn, machine)))
 
     # A probe has the baseline's encoder, so the second model often costs nothing.

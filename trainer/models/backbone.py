@@ -8,6 +8,7 @@ from typing import Any, Self
 import torch
 from huggingface_hub import try_to_load_from_cache
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from data_prep.images import Preprocessing
 
@@ -23,6 +24,8 @@ class Backbone(nn.Module, ABC):
         self.net = net
         self.config = config
         """Plain JSON that, with the weights, is all that `restore` needs."""
+        self.recomputes = False
+        """Gradient checkpointing: each block runs again in the backward pass, in place of keeping its activations."""
 
     @classmethod
     @abstractmethod
@@ -51,7 +54,15 @@ class Backbone(nn.Module, ABC):
         return dict(self.net.state_dict())
 
     def run_blocks(self, hidden: Tensor, start: int = 0, stop: int | None = None) -> Tensor:
-        return run_in_turn(self.blocks()[start:stop], hidden)
+        for block in self.blocks()[start:stop]:
+            if self.recomputes and torch.is_grad_enabled():
+                hidden = checkpoint(self.run_block, block, hidden, use_reentrant=False)
+            else:
+                hidden = self.run_block(block, hidden)
+        return hidden
+
+    def run_block(self, block: nn.Module, hidden: Tensor) -> Tensor:
+        return block(hidden)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.pool(self.run_blocks(self.stem(images)))

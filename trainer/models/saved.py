@@ -1,5 +1,7 @@
 """The saved model: `model.safetensors` and `model.json`. It loads in a new process with nothing else at hand."""
 
+import os
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -44,7 +46,12 @@ def save_model(model: SavedModel, folder: Path) -> None:
     }
     with atomic(folder) as partial:
         write_json(partial / DESCRIPTION, description)
-        save_file({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}, partial / WEIGHTS)
+        try:
+            save_file({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}, partial / WEIGHTS)
+        except SafetensorError as error:
+            if number := re.search(r"os error (\d+)", str(error)):  # such as a full disk
+                raise OSError(int(number[1]), os.strerror(int(number[1])), str(folder)) from error
+            raise
 
 
 def load_model(where: Path) -> SavedModel:

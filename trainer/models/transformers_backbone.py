@@ -88,13 +88,10 @@ class TransformersBackbone(Backbone):
             return [self._encoder]
         return next((list(module) for module in self._encoder.modules() if isinstance(module, nn.ModuleList)), [])
 
-    def run_blocks(self, hidden: Tensor, start: int = 0, stop: int | None = None) -> Tensor:
-        for block in self.blocks()[start:stop]:
-            if not self.config["staged"]:
-                hidden = self._native(hidden)
-            else:
-                hidden = block(hidden, None) if self._is_clip else block(hidden)
-        return hidden
+    def run_block(self, block: nn.Module, hidden: Tensor) -> Tensor:
+        if not self.config["staged"]:
+            return self._native(hidden)
+        return block(hidden, None) if self._is_clip else block(hidden)
 
     def pool(self, hidden: Tensor) -> Tensor:
         tokens = self._tokens(hidden)

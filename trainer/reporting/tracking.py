@@ -1,6 +1,9 @@
 """Weights & Biases. It never prompts, and its failure never stops a run: the run's folder is the record."""
 
 import shlex
+import shutil
+import sys
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +13,7 @@ from data_prep.progress import log
 from trainer.recipe import Recipe
 
 _PATIENCE_SECONDS = 20
+_SECONDS_WHEN_STOPPING = 5
 _SUMMARY_SECTIONS = (
     "baseline",
     "tuned",
@@ -27,20 +31,25 @@ _SUMMARY_SECTIONS = (
 class Tracker:
     def __init__(self, recipe: Recipe, run_id: str, folder: Path) -> None:
         self._run: Any = None
+        self._next_step = 0
         mode = recipe.wandb.mode
         if mode == "disabled":
             return
         with self._tolerating_failure():
             self._run = _start(recipe, run_id, folder, _usable_mode(mode))
-            # W&B's own step may not go backwards, as ours does after a resume.
+            self._next_step = self._run.step  # past what the server has from earlier processes
+            if not self._run.disabled:
+                _remove_earlier_offline_copies(folder, run_id, Path(self._run.settings.sync_dir))
             self._run.define_metric("step", hidden=True)
             self._run.define_metric("train/*", step_metric="step")
             self._run.define_metric("val/*", step_metric="step")
 
     def log(self, point: Mapping[str, float]) -> None:
-        if self._run:
+        """Give it the whole curve after every restart. It takes each step once."""
+        if self._run and (step := int(point["step"])) >= self._next_step:
+            self._next_step = step + 1
             with self._tolerating_failure():
-                self._run.log(dict(point))
+                self._run.log(dict(point), step=step, commit=True)
 
     def summarise(self, results: Mapping[str, Any]) -> None:
         if self._run:
@@ -65,7 +74,15 @@ class Tracker:
                 log.info("W&B ran offline. To upload: wandb login && wandb sync %s", folder)
             elif not self._run.disabled:
                 log.info("W&B: %s", self._run.url)
-            self._run.finish()
+        finishing = threading.Thread(target=self._finish, daemon=True)
+        finishing.start()
+        is_stopping = isinstance(sys.exception(), KeyboardInterrupt)
+        finishing.join(_SECONDS_WHEN_STOPPING if is_stopping else None)
+
+    def _finish(self) -> None:
+        if self._run:
+            with self._tolerating_failure():
+                self._run.finish()
 
     @contextmanager
     def _tolerating_failure(self) -> Iterator[None]:
@@ -74,6 +91,13 @@ class Tracker:
         except Exception as error:
             log.warning("W&B failed, and the run goes on without it: %s", error)
             self._run = None
+
+
+def _remove_earlier_offline_copies(folder: Path, run_id: str, current: Path) -> None:
+    """This process logs all that they hold. Syncing them too would draw parts of the curve twice."""
+    for copy in folder.glob(f"wandb/offline-run-*-{run_id}*"):
+        if copy.name != current.name:
+            shutil.rmtree(copy, ignore_errors=True)
 
 
 def _flattened(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """The training state on disk: trainable weights only, written atomically, and loadable with `weights_only=True`."""
 
-import pickle
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,8 @@ from data_prep.progress import log
 from data_prep.storage import atomic, check_format_version
 
 FORMAT_VERSION = 1
+Point = dict[str, float]
+"""One step of the training curves."""
 
 
 @dataclass(frozen=True)
@@ -20,12 +22,18 @@ class Checkpoint:
     step: int
     weights: dict[str, Tensor]
     optimizer: dict[str, Any]
-    history: list[dict[str, float]]
+    history: list[Point]
 
 
 def save_checkpoint(checkpoint: Checkpoint, newest: Path, older: Path) -> None:
     with atomic(newest) as partial:
-        torch.save({"format_version": FORMAT_VERSION} | vars(checkpoint), partial)
+        try:
+            with partial.open("wb") as file:
+                torch.save({"format_version": FORMAT_VERSION} | vars(checkpoint), file)
+        except RuntimeError as error:
+            if isinstance(error.__context__, OSError):  # torch hides a full disk behind a complaint of its own
+                raise error.__context__ from None
+            raise
         if newest.exists():
             newest.replace(older)
 
@@ -33,9 +41,7 @@ def save_checkpoint(checkpoint: Checkpoint, newest: Path, older: Path) -> None:
 def load_checkpoint(newest: Path, older: Path) -> Checkpoint | None:
     present = [path for path in (newest, older) if path.exists()]
     for path in present:
-        try:
-            content = torch.load(path, map_location="cpu", weights_only=True)
-        except (EOFError, OSError, RuntimeError, pickle.UnpicklingError):
+        if (content := _read(path)) is None:
             log.warning("%s is damaged; trying the checkpoint before it.", path)
             continue
         check_format_version(path, content.pop("format_version", None), FORMAT_VERSION)
@@ -45,3 +51,15 @@ def load_checkpoint(newest: Path, older: Path) -> Checkpoint | None:
     if present:
         raise UserError(f"No checkpoint in {newest.parent} can be read. Restore one, or delete them to start again.")
     return None
+
+
+def _read(path: Path) -> dict[str, Any] | None:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if archive.testzip():  # torch stores checksums, but loads a flipped bit without a word
+                return None
+        return dict(torch.load(path, map_location="cpu", weights_only=True))
+    except (MemoryError, PermissionError):
+        raise
+    except Exception:  # damage can surface as almost any kind
+        return None

@@ -25,6 +25,7 @@ from trainer.machine import Machine
 from trainer.models.classifier import Encoder
 from trainer.models.feature_cache import encoder_digest, remembered_features
 from trainer.recipe import TrainSection
+from trainer.stopping import STOP_SIGNALS
 
 _GRACE_SECONDS = 30
 PLAIN = -1
@@ -36,6 +37,7 @@ Item = tuple[int, int]
 class Feed(Dataset[Tensor]):
     from_block: int | None = None
     """The block at which its tensors enter the backbone. None for pixels."""
+    is_remote = False
 
     def __init__(self, count: int) -> None:
         self._count = count
@@ -45,6 +47,9 @@ class Feed(Dataset[Tensor]):
 
     def view_in_epoch(self, position: int, epoch: int) -> int:
         return epoch
+
+    def prefetching(self, items: Iterable[Item]) -> Iterator[Item]:
+        return iter(items)
 
     def plain_items(self) -> list[Item]:
         return [(position, PLAIN) for position in range(len(self))]
@@ -61,12 +66,16 @@ class PixelFeed(Feed):
     ) -> None:
         super().__init__(len(rows))
         self._crops = shards.crops(rows)
+        self.is_remote = self._crops.is_remote
         self._preprocessing = preprocessing
         self._augmenter = Augmenter(preprocessing, settings.augment, shots)
         self._style, self._seed, self._camera = settings.augment, settings.seed, fingerprint(repr(shots))
         self._digests = rows["digest"].to_numpy()
         self._is_clean = (rows["domain"] == "clean").to_numpy()
         self._identity = np.array([int(fingerprint(key)[:15], 16) for key in rows["key"]])
+
+    def prefetching(self, items: Iterable[Item]) -> Iterator[Item]:
+        return self._crops.prefetching(items, lambda item: item[0])
 
     def name(self, item: Item) -> str:
         """A hash of all that the view's pixels depend on."""
@@ -130,7 +139,13 @@ class Feeder:
             return pixels
         cached = CachedFeed(self._folder, pixels, self._from_block, self._settings)
         items = [(position, view) for view in (cached.views if augmented else [PLAIN]) for position in range(len(rows))]
-        self._fill(cached, pixels, [item for item in items if not cached.path(item).exists()], self._from_block)
+        # Rounding depends on a view's batch, so a resumed run makes the same batches, and only skips whole ones.
+        batches = (
+            items[start : start + self._machine.micro_batch]
+            for start in range(0, len(items), self._machine.micro_batch)
+        )
+        due = [batch for batch in batches if not all(cached.path(item).exists() for item in batch)]
+        self._fill(cached, pixels, [item for batch in due for item in batch], self._from_block)
         return cached
 
     def frozen_features(self, rows: pd.DataFrame) -> Tensor:
@@ -150,8 +165,9 @@ class Feeder:
             if number == 0:
                 self._check_room(len(items) * hidden[0].numel() * 2)
             for state, item in zip(hidden, waiting, strict=False):
-                half = state.half()
-                _save(cached.path(item), half if half.isfinite().all() else state.float())
+                if not cached.path(item).exists():
+                    half = state.half()
+                    _save(cached.path(item), half if half.isfinite().all() else state.float())
 
     def _check_room(self, needed: int) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
@@ -163,19 +179,26 @@ class Feeder:
 
 
 @torch.no_grad()
-def embed(encoder: Encoder, feed: Feed, machine: Machine, description: str | None) -> Tensor:
-    """The features of every sample's plain view."""
+def embed(
+    encoder: Encoder, feed: Feed, machine: Machine, description: str | None, items: Sequence[Item] = ()
+) -> Tensor:
+    """The features of these items, or of every sample's plain view."""
     with machine.autocast():
-        batches = _batches(feed, feed.plain_items(), machine, description)
+        batches = _batches(feed, items or feed.plain_items(), machine, description)
         return torch.cat([encoder(batch, feed.from_block).cpu() for batch in batches])
 
 
-def loader(dataset: Dataset, items: Iterable[Item], batch_size: int, machine: Machine) -> DataLoader:
+def loader(
+    dataset: Dataset, items: Iterable[Item], batch_size: int, machine: Machine, is_remote: bool = False
+) -> DataLoader:
+    # A forked worker would inherit the locks of the threads that are talking to the bucket.
+    start_method = "spawn" if is_remote and machine.loader_workers else None
     return DataLoader(
         dataset,
         sampler=items,
         batch_size=batch_size,
         num_workers=machine.loader_workers,
+        multiprocessing_context=start_method,
         worker_init_fn=_start_worker,
         pin_memory=machine.device.type == "cuda",
         generator=torch.Generator(),  # or starting it would draw from the generator that dropout uses
@@ -186,7 +209,7 @@ def _batches(feed: Feed, items: Sequence[Item], machine: Machine, description: s
     if not items:
         return
     with progress(description, total=len(items)) as bar:
-        for batch in loader(feed, items, machine.micro_batch, machine):
+        for batch in loader(feed, feed.prefetching(items), machine.micro_batch, machine, feed.is_remote):
             yield batch.to(machine.device, non_blocking=True)
             bar.update(len(batch))
 
@@ -194,7 +217,8 @@ def _batches(feed: Feed, items: Sequence[Item], machine: Machine, description: s
 def _start_worker(_: int) -> None:
     cv2.setNumThreads(0)
     # Terminals and schedulers signal every process, and a dead worker would crash the main one before it had saved.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, _exit_after_grace)
 
 

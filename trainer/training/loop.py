@@ -1,167 +1,154 @@
-"""Run Lightning over the steps that remain: validate, log, save and stop, each between two optimizer steps."""
+"""Run Lightning over the steps that remain, on one process or several."""
 
 import logging
-import time
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
 import lightning
 import pandas as pd
 import torch
 from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.strategies import DDPStrategy
 
-from data_prep.progress import log, progress
+from data_prep.errors import UserError
 from trainer.machine import Machine
 from trainer.models.classifier import Classifier
 from trainer.recipe import TrainSection
-from trainer.stopping import Stopped, on_stop_signal
-from trainer.training.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
+from trainer.stopping import Stopped
+from trainer.team import Team
+from trainer.training.checkpoints import Checkpoint, Point
 from trainer.training.feeds import Feed
 from trainer.training.module import Schedule, TuningData, TuningModule, total_steps
 from trainer.training.order import SampleOrder
+from trainer.training.supervisor import Journal, Quiz, StopTrainingError, Supervisor, trainable
 
-Point = dict[str, float]
-"""One step of the training curves."""
 
-_SECONDS_BETWEEN_CHECKPOINTS = 300
-_VALIDATIONS = 3
+@dataclass(frozen=True)
+class Course:
+    """What a model learns from, and how."""
+
+    feed: Feed
+    labels: Sequence[str]
+    shards: Sequence[str]
+    settings: TrainSection
+    quiz: Quiz
+
+    @classmethod
+    def of(cls, feed: Feed, rows: pd.DataFrame, settings: TrainSection, quiz: Quiz) -> "Course":
+        return cls(feed, list(rows["label"]), list(rows["shard"]), settings, quiz)
+
+
+def check_batch_divides(batch_size: int, ranks: int) -> None:
+    if batch_size % ranks:
+        fitting = [str(count) for count in range(1, 2 * ranks) if batch_size % count == 0]
+        raise UserError(
+            f"train.batch_size is {batch_size}, which {ranks} processes cannot share evenly. "
+            f"Use {' or '.join(fitting[-2:])} processes, or, for a new run, a batch that is a multiple of {ranks}."
+        )
 
 
 def fit(
-    model: Classifier,
-    feed: Feed,
-    rows: pd.DataFrame,
-    settings: TrainSection,
-    machine: Machine,
-    checkpoints: tuple[Path, Path],
-    validate: Callable[[], float],
-    report: Callable[[Point], None],
+    model: Classifier, course: Course, machine: Machine, team: Team, saved: Checkpoint | None, journal: Journal
 ) -> list[Point]:
-    """Train `model` in place, from the newest checkpoint if there is one. Returns the curves of the whole run."""
+    """Train `model` in place, from `saved` if there is one. Returns the curves of the whole run.
+
+    Every rank calls it. It raises Stopped on all of them, after saving, once `team.note_signal` is called on any.
+    """
+    settings = course.settings
     assert settings.batch_size, "defaults are filled in before training"
-    saved = load_checkpoint(*checkpoints)
-    steps = total_steps(settings, len(rows))
-    schedule = Schedule(
-        saved.step if saved else 0, steps, settings.batch_size, machine.micro_batch_for(settings.batch_size)
-    )
+    micro_batch = machine.micro_batch_for(settings.batch_size // team.size)
+    steps = total_steps(settings, len(course.labels))
+    schedule = Schedule(saved.step if saved else 0, steps, settings.batch_size, micro_batch, team.rank, team.size)
     number_of = {label: number for number, label in enumerate(model.head.classes)}
-    targets = [number_of[label] for label in rows["label"]]
-    module = TuningModule(model, targets, feed.from_block, settings, schedule)
+    targets = [number_of[label] for label in course.labels]
+    model.encoder.backbone.recomputes = machine.gradient_checkpointing
+    module = TuningModule(model, targets, course.feed.from_block, settings, schedule)
     if saved:
-        log.info("Resuming from step %d of %d.", saved.step, steps)
         with torch.no_grad():
-            for name, parameter in _trainable(model).items():
+            for name, parameter in trainable(model).items():
                 parameter.copy_(saved.weights[name])
         module.optimizer_state = saved.optimizer
-    history = saved.history if saved else []
-    if schedule.first_step == steps:
-        return history
 
-    supervisor = _Supervisor(module, history, checkpoints, settings.checkpoint_every_steps, validate, report)
-    with _quiet_lightning(), supervisor.while_training:
-        trainer = lightning.Trainer(
-            accelerator=machine.device.type,
-            devices=1,
-            plugins=[LightningEnvironment()],  # one process, even inside a SLURM job
-            precision="bf16-mixed" if machine.bf16 else "32-true",
-            max_epochs=1,
-            accumulate_grad_batches=schedule.accumulation,
-            gradient_clip_val=1.0,
-            callbacks=[supervisor],
-            logger=False,
-            enable_checkpointing=False,
-            enable_progress_bar=False,
-            enable_model_summary=False,
-        )
-        data = TuningData(feed, targets, SampleOrder(rows["shard"], settings.seed), schedule, machine)
-        trainer.fit(module.train(), datamodule=data)
-    if supervisor.stop_requested:
+    history = saved.history if saved else []
+    supervisor = Supervisor(module, history, course.quiz, replace(machine, loader_workers=0), team, journal)
+    try:
+        supervisor.catch_up()
+        if schedule.first_step < steps:
+            with _quiet_lightning():
+                data = TuningData(course.feed, targets, SampleOrder(course.shards, settings.seed), schedule, machine)
+                _trainer(machine, team, schedule, supervisor).fit(module.train(), datamodule=data)
+    except StopTrainingError:
+        raise Stopped from None
+    finally:
+        supervisor.close()
+    if team.was_signalled and team.rank == 0:  # after the last step's check
         raise Stopped
     model.to(machine.device).eval()  # Lightning leaves it on the CPU
     return history
 
 
-class _Supervisor(lightning.Callback):
-    """Validation comes before the step's checkpoint, so that a resumed run never skips or repeats one."""
-
-    def __init__(
-        self,
-        module: TuningModule,
-        history: list[Point],
-        checkpoints: tuple[Path, Path],
-        checkpoint_every_steps: int | None,
-        validate: Callable[[], float],
-        report: Callable[[Point], None],
-    ) -> None:
-        self.while_training = ExitStack()
-        self.stop_requested = False
-        self._module, self._history, self._checkpoints = module, history, checkpoints
-        self._checkpoint_every_steps, self._validate, self._report = checkpoint_every_steps, validate, report
-        self._losses: list[float] = []
-        self._saved_at = time.monotonic()
-
-    def on_train_start(self, *_: Any) -> None:
-        schedule = self._module.schedule
-        bar = progress("Training", total=schedule.steps, unit="step", done=schedule.first_step)
-        self._bar = self.while_training.enter_context(bar)
-        # This replaces Lightning's handler, which saves nothing and exits with 0.
-        self._signals = self.while_training.enter_context(ExitStack())
-        self._signals.enter_context(on_stop_signal(self._request_stop))
-
-    def on_train_end(self, *_: Any) -> None:
-        self._signals.close()
-
-    def on_exception(self, *_: Any) -> None:
-        if hasattr(self, "_signals"):
-            self._signals.close()
-
-    def on_train_batch_end(self, trainer: lightning.Trainer, _: Any, outputs: Any, *__: Any) -> None:
-        module = self._module
-        self._losses.append(outputs["loss"].item())  # already divided by the accumulation
-        if len(self._losses) < module.schedule.accumulation:
-            return
-        step, steps = module.steps_done, module.schedule.steps
-        optimizer = trainer.optimizers[0]
-        point = {"step": step, "train/loss": sum(self._losses), "train/lr": optimizer.param_groups[0]["lr"]}
-        self._losses.clear()
-        if step * _VALIDATIONS // steps > (step - 1) * _VALIDATIONS // steps:
-            module.eval()
-            point["val/accuracy"] = self._validate()
-            module.train()
-        self._history.append(point)
-        self._report(point)
-        self._bar.set_postfix(loss=f"{point['train/loss']:.3f}", refresh=False)
-        self._bar.update()
-
-        trainer.should_stop = self.stop_requested
-        by_steps = self._checkpoint_every_steps and step % self._checkpoint_every_steps == 0
-        by_time = time.monotonic() - self._saved_at > _SECONDS_BETWEEN_CHECKPOINTS
-        if trainer.should_stop or by_steps or by_time or step == steps:
-            weights = {name: parameter.detach() for name, parameter in _trainable(module.model).items()}
-            save_checkpoint(Checkpoint(step, weights, optimizer.state_dict(), self._history), *self._checkpoints)
-            self._saved_at = time.monotonic()
-
-    def _request_stop(self) -> None:
-        self.stop_requested = True
+def _trainer(machine: Machine, team: Team, schedule: Schedule, supervisor: Supervisor) -> lightning.Trainer:
+    # Looking for unused parameters also keeps DDP from regrouping gradients after its first step, which would
+    # change the order of their sums, and so the weights, at each resume.
+    ddp = DDPStrategy(find_unused_parameters=True, broadcast_buffers=False)
+    trainer = lightning.Trainer(
+        accelerator=machine.device.type,
+        devices=[machine.device.index] if machine.device.index is not None else 1,
+        num_nodes=team.size,
+        strategy=ddp if team.size > 1 else "auto",
+        plugins=[_TeamEnvironment(team)],
+        use_distributed_sampler=False,
+        precision="bf16-mixed" if machine.bf16 else "32-true",
+        max_epochs=1,
+        accumulate_grad_batches=schedule.accumulation,
+        gradient_clip_val=1.0,
+        callbacks=[supervisor],
+        logger=False,
+        enable_checkpointing=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+    )
+    # Lightning's handler saves nothing, exits with 0, and hangs when only some ranks get the signal.
+    connector: Any = trainer._signal_connector
+    connector.register_signal_handlers = lambda: None
+    return trainer
 
 
-def _trainable(model: Classifier) -> dict[str, torch.nn.Parameter]:
-    return {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
+class _TeamEnvironment(LightningEnvironment):
+    """Each process is shown to Lightning as a node with one device, whoever started it and whichever GPUs it sees."""
+
+    def __init__(self, team: Team) -> None:
+        super().__init__()
+        self._team = team
+
+    @property
+    def creates_processes_externally(self) -> bool:
+        return True
+
+    def node_rank(self) -> int:
+        return self._team.rank
+
+    def local_rank(self) -> int:
+        return 0
+
+    def teardown(self) -> None:
+        """The launcher's variables stay, for the next fold."""
 
 
 @contextmanager
 def _quiet_lightning() -> Iterator[None]:
     """Its banners and hints are about choices that the recipe has made on purpose."""
-    logger = logging.getLogger("lightning.pytorch")
-    level = logger.level
-    logger.setLevel(logging.WARNING)
+    loggers = {logger: logger.level for logger in map(logging.getLogger, ("lightning.pytorch", "lightning.fabric"))}
+    for logger in loggers:
+        logger.setLevel(logging.WARNING)
     try:
         with warnings.catch_warnings():
             for hint in (".*many workers", ".*in eval mode", ".*available but not used", ".*LeafSpec", ".*`srun`"):
                 warnings.filterwarnings("ignore", hint)
             yield
     finally:
-        logger.setLevel(level)
+        for logger, level in loggers.items():
+            logger.setLevel(level)

@@ -15,7 +15,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.data import DataLoader, Dataset
 
-from data_prep.errors import UserError
 from trainer.machine import Machine
 from trainer.models.classifier import Classifier
 from trainer.recipe import TrainSection
@@ -31,11 +30,19 @@ class Schedule:
     """How many optimizer steps earlier processes took."""
     steps: int
     batch_size: int
+    """Over all the ranks."""
     micro_batch: int
+    rank: int = 0
+    ranks: int = 1
+
+    @property
+    def share(self) -> int:
+        """Each rank takes this many of a step's samples, in a row."""
+        return self.batch_size // self.ranks
 
     @property
     def accumulation(self) -> int:
-        return self.batch_size // self.micro_batch
+        return self.share // self.micro_batch
 
 
 def total_steps(settings: TrainSection, samples: int) -> int:
@@ -111,14 +118,12 @@ class TuningModule(lightning.LightningModule):
 
     def training_step(self, batch: tuple[Tensor, Tensor], batch_index: int) -> Tensor:
         # Dropout is reseeded from the step, so no generator's state needs saving.
-        entropy = [self._settings.seed, self.steps_done, batch_index % self.schedule.accumulation]
+        passes = self.schedule.accumulation
+        entropy = [self._settings.seed, self.steps_done, self.schedule.rank * passes + batch_index % passes]
         torch.manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))
         inputs, targets = batch
         logits = self.model(inputs, self._from_block, self._settings.patch_dropout or 0.0)
-        loss = balanced_softmax_loss(logits, targets, self.class_counts, self._settings.label_smoothing)
-        if not loss.isfinite():
-            raise UserError(f"Training diverged at step {self.steps_done + 1}. Lower train.lr, and use a new --out.")
-        return loss
+        return balanced_softmax_loss(logits, targets, self.class_counts, self._settings.label_smoothing)
 
 
 class _Lessons(Dataset[tuple[Tensor, int]]):
@@ -139,12 +144,17 @@ class TuningData(lightning.LightningDataModule):
         self._feed, self._targets, self._order, self._schedule, self._machine = feed, targets, order, schedule, machine
 
     def __len__(self) -> int:
-        return (self._schedule.steps - self._schedule.first_step) * self._schedule.batch_size
+        return (self._schedule.steps - self._schedule.first_step) * self._schedule.share
 
     def __iter__(self) -> Iterator[Item]:
-        start = self._schedule.first_step * self._schedule.batch_size
-        for position, epoch in self._order.stream(start, start + len(self)):
-            yield position, self._feed.view_in_epoch(position, epoch)
+        schedule = self._schedule
+        stream = self._order.stream(schedule.first_step * schedule.batch_size, schedule.steps * schedule.batch_size)
+        return self._feed.prefetching(
+            (position, self._feed.view_in_epoch(position, epoch))
+            for place, (position, epoch) in enumerate(stream)
+            if place % schedule.batch_size // schedule.share == schedule.rank
+        )
 
     def train_dataloader(self) -> DataLoader:
-        return loader(_Lessons(self._feed, self._targets), self, self._schedule.micro_batch, self._machine)
+        lessons = _Lessons(self._feed, self._targets)
+        return loader(lessons, self, self._schedule.micro_batch, self._machine, self._feed.is_remote)

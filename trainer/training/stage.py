@@ -15,7 +15,8 @@ from data_prep.progress import log
 from data_prep.shards import Shards
 from data_prep.storage import write_json
 from data_prep.taxonomy import Taxon
-from trainer.evaluation.selection import balanced_accuracy, keep_unless_costly, simplest_near_best
+from trainer.augment.camera import Shot
+from trainer.evaluation.selection import keep_unless_costly, simplest_near_best
 from trainer.evaluation.tables import predictions_table
 from trainer.machine import Machine
 from trainer.models.backbone import Pretrained
@@ -25,10 +26,16 @@ from trainer.models.saved import SavedModel, load_model, save_model
 from trainer.models.tuning import Tuning, frozen_blocks
 from trainer.recipe import Recipe
 from trainer.run_folder import RunFolder
+from trainer.stopping import on_stop_signal
+from trainer.team import Team, with_team
 from trainer.training.cameras import describe_shots, fit_cameras
+from trainer.training.checkpoints import Checkpoint, Point, load_checkpoint, save_checkpoint
 from trainer.training.feeds import Feeder, embed
+from trainer.training.follower import FollowerJob
 from trainer.training.lessons import at_most, judging_samples, teaching_samples, unlabelled_field_samples
-from trainer.training.loop import Point, fit
+from trainer.training.loop import Course, fit
+from trainer.training.module import total_steps
+from trainer.training.supervisor import Journal, Quiz
 
 BLENDS = {"blend-50": 0.5, "blend-75": 0.75, "tuned": 1.0}
 _PROBE_SAMPLES_PER_CLASS = 1000
@@ -46,6 +53,7 @@ class TrainingStage:
         self._encoder = Encoder(pretrained.backbone, pretrained.preprocessing).to(self._machine.device)
         self._teaching = teaching_samples(shards, recipe.train.labels, recipe.train.boxless)
         self._judging = judging_samples(shards, recipe.train.labels)
+        self._cache = recipe.machine.cache or run.activations
         self._feeder = self._new_feeder()
         self._inherited_sites: set[str] = set()
         self._tables: dict[str, pd.DataFrame] = {}
@@ -153,26 +161,60 @@ class TrainingStage:
         quiz_rows = at_most(self._judging, max(_CURVE_SAMPLES // len(head.classes), 1), per=["image_label"])
         quiz = self._feeder.feed(quiz_rows)
 
-        def validate() -> float:
-            features = embed(encoder, quiz, replace(machine, loader_workers=0), None)
-            return balanced_accuracy(predictions_table(quiz_rows, head.probabilities(features).numpy(), head.classes))
+        course = Course.of(lessons, self._teaching, recipe.train, Quiz(quiz, quiz_rows))
+        if not recipe.train.views:  # cached views are too large to send, and must be made along with their features
+            for features in sorted(self._cache.glob("*/features/*.npz"), key=lambda path: path.stat().st_mtime_ns):
+                self._run.push_soon(features)
+        if saved := load_checkpoint(*self._run.checkpoints):
+            log.info("Resuming from step %d of %d.", saved.step, total_steps(recipe.train, len(self._teaching)))
+        journal = Journal(
+            self._save, report, recipe.train.checkpoint_every_steps, 60 * recipe.machine.checkpoint_minutes
+        )
 
-        model = Classifier(encoder, head)
-        tuning = Tuning(model, recipe.model, recipe.train.seed)
-        history = fit(model, lessons, self._teaching, recipe.train, machine, self._run.checkpoints, validate, report)
+        def lead(team: Team) -> tuple[Tuning, list[Point]]:
+            with on_stop_signal(team.note_signal):
+                if team.size > 1:
+                    self._enlist(team, head, quiz_rows, shots, saved)
+                model = Classifier(encoder, head)
+                tuning = Tuning(model, recipe.model, recipe.train.seed)
+                return tuning, fit(model, course, machine, team, saved, journal)
+
+        tuning, history = with_team(recipe.machine, lead)
         tuning.finish()
         for name, share in BLENDS.items():
             tuning.blend(share)
             self._enter(name, head, embed(encoder, exam, machine, f"Validating {name}"))
         return tuning, history
 
+    def _enlist(self, team: Team, head: Head, quiz: pd.DataFrame, shots: list[Shot], saved: Checkpoint | None) -> None:
+        backbone = self._encoder.backbone
+        job = FollowerJob(
+            recipe=self._recipe,
+            shards=self._shards.folder,
+            cache=self._cache,
+            config=backbone.config,
+            weights={name: tensor.cpu() for name, tensor in backbone.weights().items()},
+            preprocessing=self._encoder.preprocessing,
+            head=copy.deepcopy(head).cpu(),
+            lessons=self._teaching,
+            quiz=quiz,
+            shots=shots,
+            saved=saved,
+        )
+        team.hand_out(job, on_gpu=self._machine.device.type == "cuda")
+        if problem := next(filter(None, team.gathered(None)), None):
+            raise UserError(problem)
+
+    def _save(self, checkpoint: Checkpoint) -> None:
+        save_checkpoint(checkpoint, *self._run.checkpoints)
+        self._run.push_soon(*self._run.checkpoints)
+
     def _enter(self, candidate: str, head: Head, features: Tensor) -> None:
         self._tables[candidate] = predictions_table(self._judging, head.probabilities(features).numpy(), head.classes)
 
     def _new_feeder(self) -> Feeder:
         frozen = frozen_blocks(self._encoder.backbone, self._recipe.model)
-        cache = self._recipe.machine.cache or self._run.activations
-        return Feeder(self._encoder, frozen, self._shards, self._recipe.train, self._machine, cache)
+        return Feeder(self._encoder, frozen, self._shards, self._recipe.train, self._machine, self._cache)
 
     def _saved(self, head: Head) -> SavedModel:
         on_crops = bool(self._shards.samples("train").query("domain == 'field'")["boxed"].mean() > 0.5)

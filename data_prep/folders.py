@@ -1,0 +1,61 @@
+"""The few things that shards need of a folder, whether it is on disk or in a bucket."""
+
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from data_prep.buckets import Bucket, Entry
+from data_prep.lease import Lease
+from data_prep.storage import atomic
+
+Location = Path | str
+"""A path, or a bucket's URL."""
+
+
+@dataclass(frozen=True)
+class LocalFolder:
+    location: Path
+
+    def __truediv__(self, name: str) -> "LocalFolder":
+        return LocalFolder(self.location / name)
+
+    def listing(self) -> dict[str, Entry]:
+        entries = {}
+        for path in self.location.rglob("*"):
+            with suppress(FileNotFoundError):  # another run may be writing here
+                if path.is_file():
+                    entries[path.relative_to(self.location).as_posix()] = Entry(path.stat().st_size, "")
+        return entries
+
+    def read(self, name: str, start: int = 0, stop: int | None = None) -> bytes:
+        with (self.location / name).open("rb") as file:
+            file.seek(start)
+            return file.read(-1 if stop is None else stop - start)
+
+    def writing(self, name: str) -> AbstractContextManager[Path]:
+        return atomic(self.location / name)
+
+    def remove(self, names: Iterable[str]) -> None:
+        for name in names:
+            (self.location / name).unlink(missing_ok=True)
+            if "/" in name:
+                with suppress(OSError):  # unless it is empty
+                    (self.location / name).parent.rmdir()
+
+
+Folder = LocalFolder | Bucket
+
+
+def open_folder(location: Location) -> Folder:
+    return Bucket(location) if isinstance(location, str) else LocalFolder(location)
+
+
+def only_writer(folder: Folder) -> AbstractContextManager[object]:
+    """Waits for any other."""
+    if isinstance(folder, Bucket):
+        return Lease(folder).held(wait=True)
+    folder.location.mkdir(parents=True, exist_ok=True)
+    return FileLock(folder.location / ".lock")

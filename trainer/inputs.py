@@ -1,0 +1,62 @@
+"""Weights that training starts from, where they are local folders: a backbone's, and `train.init_from`."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+from data_prep.errors import UserError
+from data_prep.storage import atomic, file_digest, fingerprint
+from trainer.recipe import Recipe
+from trainer.run_folder import RunFolder
+
+_LOCAL = "local-dir:"
+_BACKBONE_FILES = (".json", ".safetensors", ".bin", ".pt", ".pth")
+
+
+def input_digests(recipe: Recipe, run: RunFolder) -> dict[str, Any]:
+    """They are known by what they hold, wherever they are."""
+    digests: dict[str, Any] = {}
+    folders = _folders(recipe)
+    if backbone := folders.get("model.backbone"):
+        files = sorted(file for file in backbone.glob("*") if file.suffix in _BACKBONE_FILES)
+        digests["model.backbone"] = [recipe.model.backbone.partition(_LOCAL)[0], *map(file_digest, files)]
+    if earlier := folders.get("train.init_from"):
+        if not (earlier / "model.safetensors").exists():
+            raise UserError(f"train.init_from: {earlier} holds no finished model. Give an earlier run's folder.")
+        if earlier == run.model:
+            raise UserError("train.init_from is this run itself. Give the new run its own name or --out.")
+        digests["train.init_from"] = file_digest(earlier / "model.safetensors")
+    return digests
+
+
+def keep_inputs(recipe: Recipe, run: RunFolder) -> None:
+    """Copy them into a run in a bucket, which a machine without them may have to finish."""
+    for key, folder in _folders(recipe).items():
+        if run.inputs and folder.is_dir():
+            for file in folder.glob("[!.]*"):
+                copy = run.inputs / _name(recipe, key) / file.name
+                if file.is_file() and not (copy.exists() and file_digest(copy) == file_digest(file)):
+                    with atomic(copy) as partial:
+                        shutil.copyfile(file, partial)
+
+
+def with_inputs_at_hand(recipe: Recipe, run: RunFolder) -> Recipe:
+    """With the run's copies in place of those that this machine lacks."""
+    keys = {}
+    for key, folder in _folders(recipe).items():
+        if run.inputs and not folder.is_dir() and (copy := run.inputs / _name(recipe, key)).is_dir():
+            library = recipe.model.backbone.partition(_LOCAL)[0]
+            keys[key] = f"{library}{_LOCAL}{copy}" if key == "model.backbone" else str(copy)
+    return recipe.with_keys(keys)
+
+
+def _name(recipe: Recipe, key: str) -> str:
+    return fingerprint(recipe.training_keys()[key])
+
+
+def _folders(recipe: Recipe) -> dict[str, Path]:
+    _, is_local, backbone = recipe.model.backbone.partition(_LOCAL)
+    folders = {"model.backbone": Path(backbone)} if is_local else {}
+    if where := recipe.train.init_from:
+        folders["train.init_from"] = where / "model" if (where / "model").is_dir() else where
+    return folders

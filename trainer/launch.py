@@ -1,0 +1,53 @@
+"""Whether this process is one of several that torchrun or SLURM started for the same command."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
+from typing import ParamSpec, TypeVar
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+
+@dataclass(frozen=True)
+class Launch:
+    rank: int = 0
+    size: int = 1
+    local_rank: int = 0
+    local_size: int = 1
+    by_slurm: bool = False
+
+
+def launch() -> Launch:
+    variables = os.environ
+
+    def number(name: str, default: int) -> int:
+        digits = variables.get(name, "").partition("(")[0].partition(",")[0]  # SLURM writes `4(x2),1`
+        return int(digits) if digits.isdecimal() else default
+
+    if "RANK" in variables and "WORLD_SIZE" in variables:
+        return Launch(
+            number("RANK", 0), number("WORLD_SIZE", 1), number("LOCAL_RANK", 0), number("LOCAL_WORLD_SIZE", 1)
+        )
+    # A job's script and its interactive shell also see SLURM_NTASKS, though each is one process.
+    is_shell = variables.get("ENVIRONMENT") == "BATCH" or variables.get("SLURM_JOB_NAME") in ("bash", "interactive")
+    tasks = number("SLURM_STEP_NUM_TASKS", 1 if is_shell else number("SLURM_NTASKS", 1))
+    if tasks > 1 and "SLURM_PROCID" in variables:
+        on_node = number("SLURM_STEP_TASKS_PER_NODE", 1)
+        return Launch(number("SLURM_PROCID", 0), tasks, number("SLURM_LOCALID", 0), on_node, by_slurm=True)
+    return Launch()
+
+
+def led_by_rank_zero(work: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Rank 0 does the work. The others join in its training steps, and end with its result or its error."""
+
+    @wraps(work)
+    def on_any_rank(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
+        if launch().size == 1:
+            return work(*arguments, **keywords)
+        from trainer.team import launched_team
+
+        return launched_team().run(lambda: work(*arguments, **keywords))
+
+    return on_any_rank

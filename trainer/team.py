@@ -1,0 +1,215 @@
+"""The processes that train one model. The leader, rank 0, alone touches the run's folder, and hands out jobs.
+
+They talk through a key-value store that they poll, so that a signal is never stuck behind a blocking call.
+"""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from functools import cache
+from typing import Any, TypeVar
+
+import torch
+from torch import distributed
+
+from data_prep.errors import UserError
+from data_prep.progress import log
+from trainer.launch import Launch, launch
+from trainer.recipe import MachineSection
+from trainer.stopping import Stopped, on_stop_signal
+
+_Result = TypeVar("_Result")
+_POLL_SECONDS = 0.1
+_TIMEOUT = timedelta(minutes=30)
+
+
+class Team:
+    def __init__(self, rank: int = 0, size: int = 1, store: Any = None) -> None:
+        self.rank, self.size, self._store = rank, size, store
+        self.was_signalled = False
+        self._calls = self._orders = 0
+        self._is_running = False
+        self._group: Any = None
+
+    def run(self, work: Callable[[], _Result]) -> _Result:
+        if self._is_running:
+            return work()
+        self._calls, self._is_running, self.was_signalled = self._calls + 1, True, False
+        try:
+            return self._follow() if self.rank else self._lead(work)
+        finally:
+            self._is_running = False
+
+    def hand_out(self, job: Callable[["Team"], object], on_gpu: bool) -> None:
+        """Have every follower call `job`."""
+        self._order("job", on_gpu)
+        self._connect(on_gpu)
+        distributed.broadcast_object_list([job], src=0, group=self._group)
+
+    def totals(self, values: Sequence[float]) -> list[float]:
+        if self.size == 1:
+            return list(values)
+        summed = torch.tensor(values, dtype=torch.float64)
+        distributed.all_reduce(summed, group=self._group)
+        return summed.tolist()
+
+    def gathered(self, own: Any) -> list[Any]:
+        """Each rank's value, in order of rank."""
+        if self.size == 1:
+            return [own]
+        values = [None] * self.size
+        distributed.all_gather_object(values, own, group=self._group)
+        return values
+
+    def note_signal(self) -> None:
+        self.was_signalled = True
+
+    def _lead(self, work: Callable[[], _Result]) -> _Result:
+        done = threading.Event()
+        threading.Thread(target=self._relay_signals, args=[done, f"stop-{self._calls}"], daemon=True).start()
+        outcome: tuple[str, Any] = "error", UserError("Rank 0 failed; see its output.")
+        try:
+            outcome = "result", work()
+            return outcome[1]
+        except KeyboardInterrupt:
+            outcome = "error", Stopped()
+            raise
+        except UserError as error:
+            outcome = "error", UserError(str(error))
+            raise
+        finally:
+            done.set()
+            with suppress(distributed.DistError):
+                self._order(*outcome)
+                deadline = time.monotonic() + 5  # the store may end with this process
+                while self._store.add(f"left-{self._calls}", 0) < self.size - 1 and time.monotonic() < deadline:
+                    time.sleep(_POLL_SECONDS)
+
+    def _relay_signals(self, done: threading.Event, key: str) -> None:
+        with suppress(distributed.DistError):
+            while not done.wait(5 * _POLL_SECONDS):
+                if self._store.check([key]):
+                    os.kill(os.getpid(), signal.SIGTERM)
+                    return
+
+    def _follow(self) -> Any:
+        with on_stop_signal(self.note_signal):
+            while True:
+                kind, value = self._next_order()
+                if kind != "job":
+                    break
+                self._connect(on_gpu=value)
+                job: list[Any] = [None]
+                distributed.broadcast_object_list(job, src=0, group=self._group)
+                with suppress(Stopped, UserError):  # the leader meets them too, and says so once it has saved
+                    job[0](self)
+                self.was_signalled = False
+        with suppress(distributed.DistError):
+            self._store.add(f"left-{self._calls}", 1)
+        if kind == "error":
+            raise value
+        return value
+
+    def _order(self, kind: str, value: Any) -> None:
+        self._orders += 1
+        self._store.set(f"order-{self._orders}", pickle.dumps((kind, value)))
+
+    def _next_order(self) -> tuple[str, Any]:
+        self._orders += 1
+        try:
+            while not self._store.check([key := f"order-{self._orders}"]):
+                if self.was_signalled:
+                    self._store.set(f"stop-{self._calls}", "")
+                time.sleep(_POLL_SECONDS)
+            return pickle.loads(self._store.get(key))
+        except distributed.DistError as error:
+            log.warning("Rank 0 has gone.")
+            raise Stopped from error
+
+    def _connect(self, on_gpu: bool) -> None:
+        if self._group is None:
+            store = distributed.PrefixStore("group", self._store)
+            backend = "nccl" if on_gpu else "gloo"
+            distributed.init_process_group(backend, store=store, rank=self.rank, world_size=self.size, timeout=_TIMEOUT)
+            self._group = distributed.new_group(backend="gloo", timeout=_TIMEOUT)  # for what is not a gradient
+
+
+@cache
+def launched_team() -> Team:
+    launched = launch()
+    if launched.by_slurm:
+        from lightning.pytorch.plugins.environments import SLURMEnvironment
+
+        slurm = SLURMEnvironment(auto_requeue=False)
+        os.environ.update(MASTER_ADDR=slurm.main_address, MASTER_PORT=str(slurm.main_port))
+    if not {"MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys():
+        raise UserError("RANK and WORLD_SIZE are set, but not MASTER_ADDR and MASTER_PORT. Set all four, or none.")
+    store, *_ = next(distributed.rendezvous("env://", launched.rank, launched.size, timeout=_TIMEOUT))
+    attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")  # torchrun's store outlives its workers
+    return Team(launched.rank, launched.size, distributed.PrefixStore(f"fieldtune-{attempt}", store))
+
+
+def team_size(wanted: MachineSection) -> int:
+    launched, asked = launch().size, (wanted.devices or 1) * (wanted.nodes or 1)
+    if launched == 1 and (wanted.nodes or 1) > 1:
+        raise UserError("machine.nodes needs a launcher. Start the command with torchrun or srun, or remove the key.")
+    if launched > 1 and wanted.devices and wanted.nodes and asked != launched:
+        raise UserError(f"machine.devices and machine.nodes make {asked} processes, not {launched}. Remove them.")
+    return launched if launched > 1 else asked
+
+
+def with_team(wanted: MachineSection, work: Callable[[Team], _Result]) -> _Result:
+    """Call `work` as the leader of the launcher's processes, of followers started here, or of nobody."""
+    if launch().size > 1:
+        return work(launched_team())
+    if (size := team_size(wanted)) == 1:
+        return work(Team())
+    with _own_followers(size) as team:
+        return team.run(lambda: work(team))
+
+
+@contextmanager
+def _own_followers(size: int) -> Iterator[Team]:
+    store = distributed.TCPStore("127.0.0.1", 0, size, is_master=True, timeout=_TIMEOUT, wait_for_workers=False)
+    threads = torch.get_num_threads()
+    share = str(max(threads // size, 1))
+    shared = {"WORLD_SIZE": str(size), "LOCAL_WORLD_SIZE": str(size), "OMP_NUM_THREADS": share}
+    followers = [
+        subprocess.Popen(
+            [sys.executable, "-P", "-m", "trainer.team", str(store.port)],
+            env=os.environ | shared | {"RANK": str(rank), "LOCAL_RANK": str(rank)},
+        )
+        for rank in range(1, size)
+    ]
+    torch.set_num_threads(int(share))
+    try:
+        while store.add("ready", 0) < size - 1:
+            if any(follower.poll() is not None for follower in followers):
+                raise UserError("A process for another device failed to start; see above. Or set machine.devices to 1.")
+            time.sleep(_POLL_SECONDS)
+        yield Team(0, size, store)
+    finally:
+        torch.set_num_threads(threads)
+        if distributed.is_initialized():
+            distributed.destroy_process_group()
+        for follower in followers:
+            follower.kill()
+            follower.wait()
+
+
+def _serve(port: int, launched: Launch) -> None:
+    store = distributed.TCPStore("127.0.0.1", port, launched.size, timeout=_TIMEOUT)
+    store.add("ready", 1)
+    with suppress(KeyboardInterrupt, UserError):  # the leader reports them
+        Team(launched.rank, launched.size, store).run(lambda: None)
+
+
+if __name__ == "__main__":
+    _serve(int(sys.argv[1]), launch())
