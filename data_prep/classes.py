@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from data_prep.errors import did_you_mean, name_some
+from data_prep.errors import UserError, did_you_mean, name_some
 from data_prep.labels import VEHICLE, common_spellings, is_animal, is_person, is_vehicle, label_key, parse_label
 from data_prep.progress import log
-from data_prep.records import Record
+from data_prep.records import PERSON_REASON, Record
 from data_prep.taxonomy import Taxon, common_ancestor, contains, lowest_rank, scientific_name
 
 Lookup = Callable[[Mapping[str, Taxon]], dict[str, Taxon]]
@@ -34,25 +34,31 @@ def to_classes(
     """
     spellings = common_spellings(label for record in records for label in record.labels)
     known = look_up({label: stated.get(label_key(label), {}) for label in set(spellings.values())})
-    names = _by_the_recipe(spellings, rules)
-    taxa = _inherited_taxa(spellings, names, known, look_up)
-    synonyms = _synonyms(records, names, taxa, chosen={*rules.rename.values(), *rules.merge})
-    names = {label: synonyms.get(name, name) if name else None for label, name in names.items()}
+    ruled = {label_key(old) for old in (*rules.rename, *(old for olds in rules.merge.values() for old in olds))}
+    synonyms = _synonyms(records, spellings, known, ruled)
     for synonym, name in synonyms.items():
-        taxa[name] = taxa[synonym] | taxa[name]
+        known[name] = known[synonym] | known[name]
+    by_recipe = _by_the_recipe(spellings, rules)
+    same = {label: synonyms.get(spelling, spelling) for label, spelling in spellings.items()}
+    names = {label: by_recipe[same[label]] for label in spellings}
+    taxa = _inherited_taxa(same, names, known, look_up)
 
-    dropped = set(map(label_key, rules.drop))
+    dropped = {label_key(parse_label(label) or "") for label in rules.drop}
     people = {label for label, name in names.items() if _is_person(label, name, known[spellings[label]])}
-    unwanted = {label for label, name in names.items() if {label_key(label), label_key(name or "")} & dropped}
+    unwanted = {
+        label
+        for label, name in names.items()
+        if {label_key(item) for item in (label, same[label], name) if item} & dropped
+    }
 
     def classified(record: Record) -> Record:
         if record.shows_person or not people.isdisjoint(record.labels):
-            record = record._replace(skip="shows a person")
+            record = record._replace(skip=PERSON_REASON)
         if record.by_machine and rules.machine_made == "unlabel":
             record = record.renamed(dict.fromkeys(record.labels))
-        if not unwanted.isdisjoint(record.labels):
-            record = record.skipped("dropped by the recipe")
-        return record.renamed(names)
+        renamed = record.renamed(names)
+        is_unwanted = not unwanted.isdisjoint(record.labels) or (not renamed.labels and "" in dropped)
+        return renamed.skipped("dropped by the recipe" if is_unwanted else None)
 
     records = list(map(classified, records))
     if rules.above_species == "unlabel":
@@ -71,7 +77,11 @@ def _by_the_recipe(spellings: Mapping[str, str], rules: LabelRules) -> dict[str,
     targets = {label_key(new): new for new in new_of.values() if new}
     present = {label_key(label): spelling for label, spelling in spellings.items()}
     absent = [old for old, _ in pairs if label_key(parse_label(old) or old) not in present]
-    absent += [label for label in rules.drop if label_key(label) not in present | targets]
+    absent += [old for old in rules.drop if (label := parse_label(old)) and label_key(label) not in present | targets]
+    if unknowns := [old for old in absent if not parse_label(old)]:
+        raise UserError(
+            f"data.labels cannot rename '{unknowns[0]}': such images have no label. Drop them, or leave them."
+        )
     if absent:
         hint = did_you_mean(absent[0], present.values())[:300]
         log.warning("data.labels names %s, which no image has. %s", name_some(absent), hint)
@@ -95,12 +105,12 @@ def _inherited_taxa(
 
 
 def _synonyms(
-    records: Sequence[Record], names: Mapping[str, str | None], taxa: Mapping[str, Taxon], chosen: set[str]
+    records: Sequence[Record], spellings: Mapping[str, str], taxa: Mapping[str, Taxon], ruled: set[str]
 ) -> dict[str, str]:
     """A later source's `Vulpes vulpes` is an earlier one's `red fox`. Within a source, labels differ on purpose."""
     of_source: dict[str, set[str]] = defaultdict(set)
     for source, labels in dict.fromkeys((record.source, record.labels) for record in records):
-        of_source[source].update(name for label in labels if (name := names[label]))
+        of_source[source].update(spellings[label] for label in labels)
 
     def aliases(name: str) -> set[str]:
         is_species = lowest_rank(taxa[name]) == "species"  # two labels can share a family and differ
@@ -110,7 +120,7 @@ def _synonyms(
     synonyms: dict[str, str] = {}
     earlier: dict[str, set[str]] = defaultdict(set)
     for classes in of_source.values():
-        for name in sorted(classes - chosen):
+        for name in sorted(name for name in classes if label_key(name) not in ruled):
             matches = set().union(*(earlier.get(alias, ()) for alias in aliases(name)))
             if len(matches) == 1 and matches.isdisjoint(classes):
                 synonyms[name] = matches.pop()

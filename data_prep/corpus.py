@@ -6,11 +6,13 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 
 from data_prep.caps import capped
+from data_prep.copies import without_copies
 from data_prep.digests import Digest, Digests
 from data_prep.downloads import download
 from data_prep.duplicates import group_duplicates
 from data_prep.errors import SourceAbsentError, UserError
 from data_prep.listing import CorpusPlan, list_corpus, read_sources
+from data_prep.progress import log
 from data_prep.records import Record, Skipped
 from data_prep.taxonomy import Taxon
 from data_prep.times import has_clock, with_bursts
@@ -49,7 +51,7 @@ def load_corpus(plan: CorpusPlan, workspace: Workspace) -> Corpus:
     if plan.caps.per_burst:  # it needs the bursts, and only EXIF may have them
         untimed = [record for record in records if not (record.skip or record.url or record.sequence)]
         records = _with_exif_times(records, digests.of([record for record in untimed if record.domain == "field"]))
-    records = _downloaded(capped(records, plan.caps), workspace)
+    records = _downloaded(without_copies(capped(records, plan.caps), digests.of), workspace)
 
     present = [record for record in records if not record.skip and (workspace.fetch or not record.url)]
     found = digests.of(present)
@@ -59,6 +61,8 @@ def load_corpus(plan: CorpusPlan, workspace: Workspace) -> Corpus:
     _check_every_source_has_images(records)
 
     kept = [record for record in records if not record.skip]
+    if not any(record.labels for record in kept):
+        log.warning("No usable image has a label, so nothing can be learned. `fieldtune inspect` shows why.")
     skipped = [Skipped.of(record, record.skip) for record in records if record.skip]
     summary = hashlib.sha256(repr([(item.source, item.file) for item in skipped]).encode())
     for record in kept:

@@ -1,5 +1,6 @@
 """A detector's boxes, read from MegaDetector or SpeciesNet JSON and joined to images by path."""
 
+import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -39,6 +40,7 @@ def with_detections(records: Sequence[Record], path: Path, threshold: float | No
         if file_of := {name: file for name, file in names if name and uses[name] == 1}:
             found = match_paths(list(file_of), detections.keys() - set(matches.values()))
             matches |= {file_of[name]: theirs for name, theirs in found.items()}
+    matches = matches or _below_the_shared_folder([record.file for record in records], detections, path)
     if not matches:
         raise UserError(
             f"None of the paths in {path} matches an image: it has '{next(iter(detections), '')}' where the images "
@@ -95,6 +97,16 @@ def match_paths(ours: Sequence[str], theirs: Iterable[str], folder: str = "") ->
             if len(candidates) == 1:
                 claims[candidates[0]].append(file)
     return matches | {files[0]: other for other, files in claims.items() if len(files) == 1}
+
+
+def _below_the_shared_folder(ours: list[str], theirs: Iterable[str], path: Path) -> dict[str, str]:
+    """`images/A/1.JPG` and `/mnt/data/A/1.JPG`, where all of ours start with `images/`."""
+    shared = posixpath.commonprefix([file.rpartition("/")[0] for file in ours]).rpartition("/")[0] + "/"
+    found = match_paths([file.removeprefix(shared) for file in ours], theirs) if shared != "/" else {}
+    if found:
+        file, other = next(iter(found.items()))
+        log.warning("'%s%s' is taken to be '%s' in %s, and so on. Check that it is.", shared, file, other, path)
+    return {shared + file: other for file, other in found.items()}
 
 
 def _tails(path: str) -> list[str]:

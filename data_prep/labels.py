@@ -12,12 +12,12 @@ VEHICLE = "vehicle"
 SEPARATOR = "|"
 """Joins the labels of a frame with several species, where a table has one cell for them."""
 
-_BLANKS = {BLANK, "empty", "nothing", "no animal", "false trigger", "misfire"}
-_PEOPLE = re.compile(r"(people|persons?|humans?|homo)([ -].*)?")
+_BLANKS = {BLANK, "empty", "nothing", "no animal", "no animals", "false trigger", "misfire"}
+_PEOPLE = re.compile(r"(?<!non[ -])\b(people|persons?|humans?|homo)\b")
 _VEHICLES = {VEHICLE, "vehicles", "car", "truck", "motorcycle", "official vehicle", "atv"}
 _UNKNOWNS = {
     *("", "unknown", "unidentified", "unidentifiable", "unclassified", "unclassifiable", "unlabelled", "unlabeled"),
-    *("animal", "unknown animal", "unknown species", "no cv result"),
+    *("animal", "unknown animal", "unknown species", "no cv result", "none", "-", "?"),
 }
 
 
@@ -43,8 +43,8 @@ def parse_label(text: str) -> str | None:
 
 
 def is_person(label: str) -> bool:
-    """Also `Human-Pedestrian` and `Homo sapiens`."""
-    return _PEOPLE.fullmatch(label_key(label)) is not None
+    """Also `Human-Pedestrian`, `Homo sapiens` and `dog and human`."""
+    return _PEOPLE.search(label_key(label)) is not None
 
 
 def is_vehicle(label: str) -> bool:

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 from data_prep.labels import BLANK
 
+PERSON_REASON = "shows a person"
 Domain = Literal["field", "clean"]
 Rect = tuple[float, float, float, float]
 """x, y, width and height, from 0 to 1, in the image as it is after EXIF rotation."""

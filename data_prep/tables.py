@@ -53,6 +53,13 @@ class Table:
         self._layout, self._header_row, header = max(openings, key=likeness)
         self.header = [cell.strip() for cell in header]
         self._keys = list(map(column_key, self.header))
+        self._other_sheets = {
+            layout: (number, row)
+            for layout, number, row in reversed(openings)
+            if self._is_workbook
+            and layout != self._layout
+            and wanted & set(map(column_key, row)) == wanted & set(self._keys)
+        }
 
     def has(self, *names: str) -> bool:
         return all(column_key(name) in self._keys for name in names)
@@ -88,6 +95,12 @@ class Table:
         for line, row in rows:
             if row != header and "".join(row).strip():  # joined exports repeat their header
                 yield line, row if len(row) == len(self.header) else self._fit(line, row, least)
+        for sheet, (header_row, names) in reversed(self._other_sheets.items()):  # as for a sheet per year
+            keys = list(map(column_key, names))
+            for line, row in islice(self._lines(sheet, strict=True), header_row + 1, None):
+                if "".join(row).strip():
+                    cells = dict(zip(keys, row, strict=False))
+                    yield line, [cells.get(key, "") for key in self._keys]
 
     def rows(self, required: Sequence[str], optional: Sequence[str] = ()) -> Iterator[tuple[int, Row]]:
         """Trimmed text under the names asked for. `NA`, and a column that is absent, read as empty."""
@@ -166,7 +179,9 @@ def write_table(target: Path, table: pd.DataFrame) -> None:
 
 
 def is_true(cell: str) -> bool:
-    return cell.casefold() in ("true", "t", "1", "1.0", "yes", "y", "wahr", "vrai", "verdadero")
+    """A count above zero is too."""
+    is_count = re.fullmatch(r"[1-9]\d*([.,]0+)?", cell) is not None
+    return is_count or cell.casefold() in ("true", "t", "yes", "y", "wahr", "vrai", "verdadero")
 
 
 def to_number(cell: str) -> float:

@@ -28,7 +28,9 @@ def make_taxon(names: Mapping[str, object], scientific_name: str = "", rank: str
     taxon = {key: text for key in (*RANKS, "common_name") if (text := tidy(str(names.get(key) or "")))}
     # Authors and years follow the name, and a subgenus stands in brackets.
     words = re.sub(r"\(.*?\)", "", scientific_name).split()[:2]
-    if len(words) == 2 and words[1].islower():
+    if re.search(r" [x\u00d7] ", scientific_name):  # a hybrid is neither of its parents
+        taxon.setdefault("genus", words[0])
+    elif len(words) == 2 and words[1].islower():
         taxon = {"genus": words[0], "species": words[1]} | taxon
     elif words:
         word = words[0].capitalize()

@@ -43,6 +43,10 @@ def has_clock(iso: str | None) -> bool:
     return iso is not None and len(iso) > 10
 
 
+def has_zone(iso: str) -> bool:
+    return len(iso) > 19
+
+
 def instant(iso: str) -> float:
     """Seconds on one scale, whatever the zone. A time without a zone is taken as it stands."""
     moment = datetime.fromisoformat(iso)

@@ -45,6 +45,7 @@ def camtrap_package():
             OBSERVATIONS,
             event("e1", "00:00", "00:09", "animal", "Vulpes vulpes"),
             event("e2", "55:00", "55:00", "human", ""),
+            own("a", "unclassified"),
             own("b", "blank"),
             own("c", "animal", "Meles meles", "machine", ("0,25", "0,5", "0,5", "0,25")),
             own("d", "unclassified"),
@@ -70,6 +71,13 @@ def test_camtrap_dp(tmp_path, given):
     assert d.labels == e.labels == h.labels == () and h.site == "d2"
     assert (f.labels, f.boxes, corpus.taxa["ardea"]) == (("Ardea",), (), {"genus": "Ardea", "common_name": "herons"})
     assert {item.file: item.reason for item in corpus.skipped} == {"media/g.jpg": "shows a person", "media/v": "video"}
+
+
+def test_camtrap_dp_times_with_and_without_zones_are_not_compared(tmp_path):
+    members = camtrap_package()
+    members["tables/media.csv"] = members["tables/media.csv"].replace("+02:00", "")
+    with pytest.raises(UserError, match="time zone"):
+        by_file(zipped(tmp_path / "export.zip", members))
 
 
 def test_camtrap_dp_0_1_6_joins_on_sequences(tmp_path):

@@ -148,3 +148,32 @@ def test_caps_hold_keep_variety_and_ignore_order(rows, per_burst, per_site, per_
     if not per_burst and min(per_site or 3, per_class or 3) >= 3:
         assert {(record.site, record.labels) for record in kept} == {(record.site, record.labels) for record in records}
     assert set(capped(random.sample(records, len(records)), caps)) == set(result)
+
+
+@pytest.mark.parametrize("label", ["dog, human", "Human/dog", "dog and person", "Human(hiker)", "Homo_sapiens"])
+def test_a_person_within_a_label(tmp_path, label):
+    labels = source(tmp_path / "a.json", label, "non-human primate")
+    assert fates(listed(tmp_path, labels)) == ["shows a person", "non-human primate"]
+
+
+def test_a_frame_filed_under_two_species_is_one_image(tmp_path):
+    files = {"Dog/1.jpg": 1, "Human/1.jpg": 1, "Deer/2.jpg": 2, "Fox/2.jpg": 2, "Hare/2.jpg": 3}
+    for file, seed in files.items():
+        put(tmp_path / "A" / file, blotches(seed))
+    corpus = loaded(tmp_path, Source(tmp_path, site_pattern="{site}/{label}/*"))
+    assert [record.labels for record in corpus.records] == [("Deer", "Fox"), ("Hare",)]
+    assert [item.reason.partition(":")[0] for item in corpus.skipped] == [
+        "shows a person",
+        "copy of another image",
+        "shows a person",
+    ]
+    with pytest.raises(UserError, match="both its sites and its labels"):
+        loaded(tmp_path, Source(tmp_path, site_pattern="{site}/*"))
+
+
+def test_rules_reach_synonyms_blanks_and_unknowns(tmp_path):
+    field = source(tmp_path / "a.json", "fox", "jay", "Empty", "unknown")
+    rules = LabelRules(merge={"thieves": ["fox", "jay"]}, drop=["empty", "unknown"])
+    clean, taxonomy = source(tmp_path / "b.json", "Vulpes vulpes"), put(tmp_path / "t.csv", TAXONOMY)
+    result = listed(tmp_path, field, clean=[clean], labels=rules, taxonomy=taxonomy)
+    assert fates(result) == ["thieves", "thieves", "dropped by the recipe", "dropped by the recipe", "thieves"]

@@ -37,6 +37,8 @@ def test_values_mean_what_people_write(tmp_path):
         ("model.tune=lroa", "model.tune: .*'lora'.*not 'lroa'"),
         ("model.backbone=resnet18", "must start with"),
         ("model.backbone=", "model.backbone: this key is required"),
+        ("data.field.0.site_pattern={site}/{species}/*", "{species} means nothing"),
+        ("data.field.0.columns={x: left}", "a box needs all of"),
         ("train.epochs=0", "greater than 0"),
         ("train.lr=nan", "train.lr"),
         ("data.split.test=0.9", "nothing to train on"),

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from data_prep.detections import with_detections
 from data_prep.errors import UserError
 from data_prep.labels import label_key
 from data_prep.sources import Source, read_labels
@@ -242,3 +243,51 @@ def test_dates_that_could_be_either_way_round_are_not_guessed(tmp_path, caplog):
     assert iso_times(["03/05/2024 04:05"], None, tmp_path) == [None]
     assert "'03/05/2024 04:05'" in caplog.text and "`day_first`" in caplog.text
     assert iso_times(["03/05/2024 04:05"], False, tmp_path) == ["2024-03-05 04:05:00"]
+
+
+def test_every_sheet_with_the_columns_is_read(tmp_path):
+    book = openpyxl.Workbook()
+    for rows in ([["file", "label"], ["a.jpg", "fox"]], [["2024"], ["label", "notes", "file"], ["jay", "", "b.jpg"]]):
+        sheet = book.create_sheet()
+        for row in rows:
+            sheet.append(row)
+    book.save(tmp_path / "years.xlsx")
+    assert [(r.file, *r.labels) for r in read(tmp_path / "years.xlsx").records] == [("a.jpg", "fox"), ("b.jpg", "jay")]
+
+
+@pytest.mark.parametrize("sequence", ["1 of 3", "1"])
+def test_cells_that_only_look_like_something(tmp_path, sequence):
+    rows = [
+        (f"{day}.JPG", "A", f"2024-05-0{day}", "1899-12-31 18:30:00", sequence, "dog", "None", 2) for day in (1, 2, 3)
+    ]
+    path = put(tmp_path / "t.csv", table("File,RelativePath,Date,Time,Sequence,Species1,Species2,Person", *rows))
+    first = read(path).records[0]
+    assert (first.time, first.sequence, first.labels) == ("2024-05-01 18:30:00", None, ("Person", "dog"))
+
+
+@pytest.mark.parametrize(
+    "files", [("D:/cams/A/1.JPG", "E:/cams/B/1.JPG"), ("A/1.jpg", "B/1.jpg"), ("/mnt/x/A/1.JPG", "/mnt/x/B/1.JPG")]
+)
+def test_images_are_found_from_other_drives_and_in_another_case(tmp_path, files):
+    paths = [put(tmp_path / "frames" / site / "1.JPG", b"") for site in "AB"]
+    labels = put(tmp_path / "t.csv", table("file,url,label", *[(file, f"https://x/{file}", "fox") for file in files]))
+    assert [record.path for record in read(labels, images=tmp_path / "frames").records] == paths
+
+
+def test_detections_pair_across_roots_but_not_across_cameras(tmp_path):
+    def boxes(file, theirs):
+        found = {"file": theirs, "detections": [{"category": "1", "conf": 0.9, "bbox": [0, 0, 0.5, 0.5]}]}
+        records = read(put(tmp_path / "t.csv", table("file,label", (file, "fox")))).records
+        return with_detections(records, put(tmp_path / "md.json", {"images": [found]}))[0].boxes
+
+    assert boxes("images/A/1.JPG", "/mnt/data/A/1.JPG") and boxes("D:/cams/A/1.JPG", "/mnt/data/A/1.JPG")
+    with pytest.raises(UserError, match="None of the paths"):
+        boxes("D:/cams/A/1.JPG", "D:/cams/B/1.JPG")
+
+
+def test_a_signature_is_no_part_of_an_images_name(tmp_path):
+    path = put(
+        tmp_path / "t.csv", table("url,label", ("https://x/a.jpg?sig=1", "fox"), ("https://x/b.mp4?sig=2", "fox"))
+    )
+    a, b = read(path).records
+    assert (a.file, a.url, b.skip) == ("https://x/a.jpg", "https://x/a.jpg?sig=1", "video")

@@ -68,6 +68,13 @@ class Pipeline:
         self.run.push()
         sizes = ", ".join(f"{len(shards.samples(split))} {split}" for split in ("train", "val", "test"))
         log.info("Prepared %s samples in %s.", sizes, shards.folder)
+        frames = shards.index.query("domain == 'field' and not background")
+        if repeated := (frames.groupby("digest")["split"].nunique() > 1).sum():
+            log.warning(
+                "%d field crop(s) are in more than one split, which flatters the scores. Do two sources overlap? "
+                "Rows of index.parquet with the same `digest` show which.",
+                repeated,
+            )
         warn_of_uncovered(shards.manifest["uncovered"])
         if reasons := shards.manifest["skipped_by_reason"]:
             log.warning(

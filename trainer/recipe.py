@@ -1,5 +1,6 @@
 """The one typed recipe. Validating it has no side effects. docs/recipes.md describes each key."""
 
+import re
 from collections.abc import Mapping
 from functools import reduce
 from pathlib import Path
@@ -19,7 +20,7 @@ from pydantic import (
 from data_prep.buckets import BUCKET_URL
 from data_prep.errors import did_you_mean
 from data_prep.labels import label_key
-from data_prep.sources.dialects import ROLES
+from data_prep.sources.dialects import BOX_ROLES, ROLES
 
 BACKBONE_FAMILIES = ("open_clip", "timm", "transformers")
 BUILTIN = "builtin:"
@@ -67,6 +68,8 @@ class SourceSection(Section):
     def _has_one_site(cls, pattern: str) -> str:
         if max(pattern.count("{site}"), pattern.count("{label}")) != 1 or pattern.count("*") > 8:
             raise ValueError("it needs {site} exactly once, as in '*/{site}/*' or '{site}/{label}/*', and few stars")
+        if others := set(re.findall(r"\{.*?\}", pattern)) - {"{site}", "{label}"}:
+            raise ValueError(f"{min(others)} means nothing here. Use {{site}}, {{label}} and *")
         return pattern
 
     @field_validator("columns")
@@ -77,6 +80,8 @@ class SourceSection(Section):
                 raise ValueError(
                     f"'{role}' is not a role; write role: column, as in label: Species. {did_you_mean(role, ROLES)}"
                 )
+        if 0 < len(columns.keys() & BOX_ROLES) < len(BOX_ROLES):
+            raise ValueError(f"a box needs all of {', '.join(BOX_ROLES)}. Name the others too")
         return columns
 
 

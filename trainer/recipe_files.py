@@ -67,9 +67,11 @@ def load_recipe(where: str | Path, overrides: Mapping[str, Any] | None = None) -
             content["machine"].pop(key, None)
         return _overridden(content, overrides or {}, url), url
     path, base = _locate(str(where))
+    if path.suffix.lower() in (".csv", ".tsv", ".xlsx", ".zip"):
+        raise UserError(f"{path} is not a recipe. If it holds labels, `fieldtune init` writes a recipe for it.")
     content = parse_yaml(read_text(path, _MOST_BYTES), str(path))
     if not isinstance(content, dict):
-        raise UserError(f"{path} is not a recipe. It needs name, data and model; `fieldtune recipes demo` shows one.")
+        raise UserError(f"{path} is not a recipe. It needs name, data and model; `fieldtune init` writes one.")
     run_folder = None
     if "provenance" in content:
         content, run_folder = _as_first_given(path), base
@@ -115,7 +117,8 @@ def parse_assignments(assignments: list[str]) -> dict[str, Any]:
         dotted, equals, text = assignment.partition("=")
         if not equals or not dotted.strip():
             raise UserError(f"--set {assignment} is not an assignment. Write it like --set train.epochs=3.")
-        overrides[dotted.strip()] = parse_yaml(text, f"--set {dotted}")
+        is_pattern = dotted.strip().endswith("site_pattern") and text.startswith(("*", "{"))  # not YAML's * or {
+        overrides[dotted.strip()] = text if is_pattern else parse_yaml(text, f"--set {dotted}")
     return overrides
 
 

@@ -47,6 +47,10 @@ def read_labels(source: Source) -> Listing:
         raise UserError(f"{source.path} lists no images. Check that it is the right file.")
     if source.site_pattern:
         records = _with_sites_from_paths(records, source.site_pattern)
+    # A query may hold a secret, and the name is stored in the shards.
+    queried = {record.file for record in records if record.url and "?" in record.file}
+    if queried and len({file.partition("?")[0] for file in queried}) == len(queried):
+        records = [record._replace(file=record.file.partition("?")[0]) if record.url else record for record in records]
 
     sites = common_spellings(record.site for record in records if record.site)
     of_file: dict[str, Record] = {}

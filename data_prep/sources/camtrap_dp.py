@@ -8,13 +8,14 @@ from typing import Any
 
 from data_prep.errors import UserError
 from data_prep.labels import BLANK, PERSON, VEHICLE, is_person, parse_label
+from data_prep.progress import log
 from data_prep.records import Box, Record, frame_labels
 from data_prep.sources.cells import media_reason, rect_in
 from data_prep.sources.locating import located
 from data_prep.sources.source import Listing, Source
 from data_prep.tables import Row, Table, is_true, to_number
 from data_prep.taxonomy import Taxon, make_taxon
-from data_prep.times import instant, iso_times
+from data_prep.times import has_zone, instant, iso_times
 from data_prep.user_files import is_file, is_folder, portable, read_json
 from data_prep.web import is_url
 
@@ -119,6 +120,11 @@ def _join_events(media: list[Row], events: list[Row], source: Source) -> tuple[l
     parsed = iso_times([row["timestamp"] for row in media] + bounds, source.day_first, source.path, bool(by_time))
     times, edges = parsed[: len(media)], [instant(str(text)) for text in parsed[len(media) :]]
 
+    if by_time and len({has_zone(text) for text in parsed if text}) > 1:
+        raise UserError(
+            f"Some times in {source.path} have a time zone and some have none, so events cannot be matched to their "
+            "images. Export it again, or give every time its zone, as in 2024-05-31T18:30:00+02:00."
+        )
     of_sequence = defaultdict(list)
     for event in events:
         if event["sequenceID"]:
@@ -134,13 +140,17 @@ def _join_events(media: list[Row], events: list[Row], source: Source) -> tuple[l
         timeline = timelines[event["deploymentID"]]
         for _, number in timeline[bisect_left(timeline, (start, -1)) : bisect_right(timeline, (end, len(media)))]:
             events_of[number].append(event)
+    if events and not any(events_of):
+        log.warning("No event in %s covers any image. Check that their times or sequences agree.", source.path)
     return times, events_of
 
 
 def _observed(frame: Record, own: list[Row], events: list[Row], path: Path) -> Record:
     """The two levels describe the same animals, so one is taken: a person's before a model's, the image's first."""
-    reviewed_own, reviewed_events = ([row for row in rows if not _is_by_machine(row)] for rows in (own, events))
-    chosen = reviewed_own or reviewed_events or own or events
+    # `unclassified` says only that nobody has looked.
+    looked = [[row for row in rows if row["observationType"].lower() != "unclassified"] for rows in (own, events)]
+    reviewed = [[row for row in rows if not _is_by_machine(row)] for rows in looked]
+    chosen = next(filter(None, reviewed + looked), [])
     by_machine = bool(chosen) and _is_by_machine(chosen[0])
     boxes = [box for row in chosen if (box := _box(row, path, _label(row)))]
     return frame._replace(

@@ -12,7 +12,10 @@ def rect_in(row: Row, columns: Sequence[str]) -> Rect | None:
     """From x, y, width and height. None if any is empty, as for a point."""
     if not all(row[name] for name in columns):
         return None
-    numbers = [to_number(row[name]) for name in columns]
+    try:
+        numbers = [to_number(row[name]) for name in columns]
+    except ValueError as error:
+        raise ValueError(f"the box ({', '.join(row[name] for name in columns)}) is not four numbers") from error
     if max(numbers) > 1 + _ROUNDING:
         raise ValueError(f"{max(numbers):g} looks like pixels, and a box must be in fractions of the image, 0 to 1")
     return clipped(*numbers)

@@ -165,6 +165,8 @@ def _rect(annotation: _Annotation, image: _Image, record: Record) -> Rect | None
     x, y, width, height = map(float, annotation.box)
     # Pixels are those of the stated size: the files on disk have often been resized since.
     across, down = (1.0, 1.0) if annotation.is_relative else (float(image.width or 0), float(image.height or 0))
+    if not annotation.is_relative and max(x, y, width, height) < 1 and width and height:
+        raise ValueError("it looks like fractions, which belong in bbox_relative")
     if not (0 < across < math.inf and 0 < down < math.inf):
         if record.url:
             raise ValueError("it is in pixels of an unstated size")

@@ -12,6 +12,11 @@ from data_prep.sources.source import Listing, Source
 def read_folders(source: Source) -> Listing:
     files = find_images(source.path, IMAGE_SUFFIXES | VIDEO_SUFFIXES)
     pattern = source.site_pattern if "{label}" in (source.site_pattern or "") else None
+    if not pattern and (source.site_pattern or "").startswith("{site}/"):
+        raise UserError(
+            f"The top folders of {source.path} cannot be both its sites and its labels. Say where the label is, as in "
+            "site_pattern: '{site}/{label}/*', or give a labels file."
+        )
     expression = path_expression(pattern or "{label}/*")
     labels = [match["label"] if (match := expression.fullmatch(file)) else "" for file in files]
     if not any(labels):

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from data_prep.errors import UserError
 from data_prep.images import IMAGE_SUFFIXES
+from data_prep.progress import log
 from data_prep.sources.darwin_core import OCCURRENCES
 from data_prep.sources.dialects import DIALECTS
 from data_prep.sources.source import Source
@@ -79,4 +80,6 @@ def _folder_per_label(source: Source) -> str:
         raise UserError(
             f"{source.path} is neither a whole export nor a folder per label. Give its labels file, such as {files[0]}."
         )
+    if files:
+        log.warning("%s is read as a folder per label. If %s holds the labels, give that.", source.path, files[0].name)
     return "folders"

@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
@@ -12,6 +13,7 @@ from data_prep.user_files import is_file, is_folder
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 _FILES_TRIED = 60
+_MOST_FOLDERS_DROPPED = 8
 
 
 def located(records: list[Record], source: Source, layouts: Sequence[Callable[[Record], str]] = ()) -> list[Record]:
@@ -23,6 +25,9 @@ def located(records: list[Record], source: Source, layouts: Sequence[Callable[[R
         return records
     home = records[0].root
     roots = [source.images] if source.images else [home, home / "images"]
+    layouts = [*layouts, partial(_with_suffix, str.upper), partial(_with_suffix, str.lower)]
+    if all(_ABSOLUTE.match(record.file) for record in records):
+        layouts += [partial(_without_folders, count) for count in range(1, _MOST_FOLDERS_DROPPED)]
     if prefix := _absolute_prefix([record.file for record in records]):
         records = [record._replace(file=record.file.removeprefix(prefix)) for record in records]
         folders = prefix.split("/")
@@ -35,8 +40,8 @@ def located(records: list[Record], source: Source, layouts: Sequence[Callable[[R
             for record in records
         ]
 
-    # An image that has an address is looked for on disk only if the recipe says where.
-    local = [record for record in records if source.images or not record.url]
+    # An image that is known only by its address is looked for on disk only if the recipe says where.
+    local = [record for record in records if source.images or record.url != record.file]
     tried = local[:: len(local) // _FILES_TRIED + 1]
     options = [(root, layout) for layout in (None, *layouts) for root in roots]
 
@@ -53,9 +58,13 @@ def located(records: list[Record], source: Source, layouts: Sequence[Callable[[R
 
     def moved_there(record: Record) -> Record:
         file = layout(record) if layout else record.file
-        if record.url and not (source.images and is_file(root / file)):
+        if record.url and not ((source.images or record.url != record.file) and is_file(root / file)):
             return record
-        return record if (root, file) == (home, record.file) else record._replace(root=root, file=file, url=None)
+        return (
+            record
+            if (root, file, None) == (home, record.file, record.url)
+            else record._replace(root=root, file=file, url=None)
+        )
 
     return list(map(moved_there, records))
 
@@ -64,4 +73,16 @@ def _absolute_prefix(files: list[str]) -> str:
     """The folder that absolute paths share. It is no part of their names, so that moving a corpus changes none."""
     if not all(map(_ABSOLUTE.match, files)):
         return ""
-    return posixpath.commonprefix(files).rpartition("/")[0] + "/"
+    # Each keeps its own folder, which tells one camera's IMG_0001.JPG from another's in a detector's file.
+    folder, slash, _ = posixpath.commonprefix([file.rpartition("/")[0] for file in files]).rpartition("/")
+    return folder + slash
+
+
+def _without_folders(count: int, record: Record) -> str:
+    return record.file.split("/", count)[-1]
+
+
+def _with_suffix(case: Callable[[str], str], record: Record) -> str:
+    """Windows finds a.JPG under the name a.jpg, and so tables made there mix the two."""
+    stem, dot, suffix = record.file.rpartition(".")
+    return stem + dot + case(suffix)

@@ -45,7 +45,7 @@ def read_rows(source: Source, dialect: Dialect) -> Listing:
         try:
             if class_names is not None:
                 row["label"] = class_names[row["label"]]
-            elif dialect is INATURALIST:  # a subspecies counts as its species
+            elif dialect is INATURALIST and not re.search(r" [x\u00d7] ", row["label"]):  # a subspecies, but no hybrid
                 row["label"] = " ".join(row["label"].split()[:2])
             record = _record(home, row, dialect)
         except KeyError as error:
@@ -55,15 +55,18 @@ def read_rows(source: Source, dialect: Dialect) -> Listing:
         if len(record.labels) == 1 and record.labels[0] not in taxa:
             taxa[record.labels[0]] = make_taxon(row, row["scientific_name"])
         records.append(record)
-        # Some tables have the date in `date` and the whole of it again in `time`.
-        is_clock_alone = row["date"] and re.match(r"\d{1,2}:\d\d|$", row["time"])
-        times.append(
-            f"{row['date'].removesuffix(' 00:00:00')} {row['time']}".strip() if is_clock_alone else row["time"]
-        )
+        times.append(_date_and_time(row))
 
     for number, time in enumerate(iso_times(times, source.day_first, source.path)):
         if time:
             records[number] = records[number]._replace(time=time)
+    if "sequence" in columns and "sequence" not in source.columns and dialect is not WILDS and _numbers_frames(records):
+        log.info(
+            "The column %s of %s does not name bursts, so they are found from times.",
+            columns["sequence"][0],
+            table.path,
+        )
+        records = [record._replace(sequence=None) for record in records]
     if dialect is TIMELAPSE and "site" not in columns and not source.site_pattern:
         log.info("%s has no site column, so each top folder counts as a site. `site_pattern` changes that.", table.path)
         records = [item._replace(site=item.file.partition("/")[0] if "/" in item.file else None) for item in records]
@@ -146,6 +149,23 @@ def _record(home: Path, row: Row, dialect: Dialect) -> Record:
 @lru_cache(maxsize=2**14)
 def _labels(cell: str, separators: str) -> tuple[str, ...]:
     return frame_labels(map(parse_label, re.split(f"[{separators}]", cell)))
+
+
+def _date_and_time(row: Row) -> str:
+    """Beside a date, `time` may hold the clock, the clock on a spreadsheet's day zero, or both again."""
+    clock = re.fullmatch(r"(?:(?:1899|1900|1970)-\d\d-\d\d[ T])?(\d{1,2}:\d\d.*|)", row["time"])
+    return f"{row['date'].removesuffix(' 00:00:00')} {clock[1]}".strip() if row["date"] and clock else row["time"]
+
+
+def _numbers_frames(records: list[Record]) -> bool:
+    """Cameras call a frame's place in its burst, such as `1 of 3`, its sequence too. Those recur on other days."""
+    days = defaultdict(set)
+    for record in records:
+        if record.sequence:
+            if re.search(r"\d( of |\|)\d", record.sequence):
+                return True
+            days[record.site, record.sequence].add((record.time or "")[:10])
+    return sum(len(found) > 2 for found in days.values()) > len(days) / 2
 
 
 def _told_apart(records: list[Record]) -> list[Record]:
