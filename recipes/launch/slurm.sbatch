@@ -42,7 +42,7 @@ if ((status != 0 && status != 2)); then
     # A job that was cancelled, or that SLURM has already requeued, is no longer RUNNING. One that is in a
     # pre-emption's grace time still is, and has a PreemptTime.
     job=$(scontrol show job "$SLURM_JOB_ID")
-    if [[ $job == *JobState=RUNNING* ]] && [[ $warned == true || $job == *PreemptTime=[0-9]* ]]; then
+    if [[ $job == *JobState=RUNNING* ]] && [[ $warned == true || ($status == 143 && $job == *PreemptTime=[0-9]*) ]]; then
         scontrol requeue "$SLURM_JOB_ID"
     fi
 fi
