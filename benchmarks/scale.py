@@ -1,6 +1,6 @@
 """Time and peak memory of reading and splitting 100,000 records and ten times as many.
 
-    python benchmarks/scale.py
+    python -m benchmarks.scale
 
 The corpus is made up: 2,000 sites, 100 classes with a long tail, bursts of three, and a box on half of the images.
 Each measurement is a fresh process. No image is opened.

@@ -30,7 +30,7 @@ def no_accounts(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("WANDB_") and name != "WANDB_ERROR_REPORTING"]:
             patch.delenv(name)
-        for name in ("NETRC", "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
+        for name in ("NETRC", "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR", "XDG_CACHE_HOME"):
             patch.setenv(name, str(home / name))
         patch.setenv("HF_HUB_OFFLINE", "1")
         for name in ("no_proxy", "NO_PROXY"):
@@ -96,6 +96,21 @@ def finished_run(recipe, tmp_path_factory):
         "wandb.mode": "auto",
     }
     fieldtune.run(recipe, overrides=overrides, out=out)
+    return out
+
+
+@pytest.fixture(scope="session")
+def quick(recipe, tiny_vit):
+    """The arguments of a short run with dropout and accumulation."""
+    keys = [f"model.backbone={tiny_vit}", "train.max_steps=30", "train.checkpoint_every_steps=2"]
+    return [str(recipe), *(f"--set={key}" for key in [*keys, "train.patch_dropout=0.5", "machine.micro_batch=8"])]
+
+
+@pytest.fixture(scope="session")
+def quick_run(quick, tmp_path_factory):
+    """That run, left alone."""
+    out = tmp_path_factory.mktemp("quick") / "run"
+    assert main(["run", *quick, "--out", str(out)]) == 0
     return out
 
 

@@ -1,6 +1,7 @@
 """Stopping on request, in a state that the same command resumes from."""
 
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,6 +14,12 @@ STOP_SIGNALS = tuple(
 
 class Stopped(KeyboardInterrupt):
     """The run was asked to stop, and can be resumed. Like Ctrl-C, it passes through `except Exception`."""
+
+
+def stop() -> None:
+    """A scheduler and a launcher may each send a signal, and the second must not cut the last upload short."""
+    if not isinstance(sys.exception(), Stopped):
+        raise Stopped
 
 
 @contextmanager

@@ -23,7 +23,7 @@ from data_prep.errors import UserError
 from data_prep.progress import log
 from trainer.launch import Launch, launch
 from trainer.recipe import MachineSection
-from trainer.stopping import Stopped, on_stop_signal
+from trainer.stopping import Stopped, on_stop_signal, stop
 
 _Result = TypeVar("_Result")
 _POLL_SECONDS = 0.1
@@ -76,7 +76,8 @@ class Team:
         threading.Thread(target=self._relay_signals, args=[done, f"stop-{self._calls}"], daemon=True).start()
         outcome: tuple[str, Any] = "error", UserError("Rank 0 failed; see its output.")
         try:
-            outcome = "result", work()
+            with on_stop_signal(stop), self._stopping_if_one_is_lost():
+                outcome = "result", work()
             return outcome[1]
         except KeyboardInterrupt:
             outcome = "error", Stopped()
@@ -91,6 +92,16 @@ class Team:
                 deadline = time.monotonic() + 5  # the store may end with this process
                 while self._store.add(f"left-{self._calls}", 0) < self.size - 1 and time.monotonic() < deadline:
                     time.sleep(_POLL_SECONDS)
+
+    @contextmanager
+    def _stopping_if_one_is_lost(self) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as error:
+            if not isinstance(error, distributed.DistError) and "gloo" not in str(error):
+                raise
+            log.warning("Rank %d has lost touch with another: %s", self.rank, str(error).splitlines()[0][:200])
+            raise Stopped from error
 
     def _relay_signals(self, done: threading.Event, key: str) -> None:
         with suppress(distributed.DistError):
@@ -108,9 +119,9 @@ class Team:
                 self._connect(on_gpu=value)
                 job: list[Any] = [None]
                 distributed.broadcast_object_list(job, src=0, group=self._group)
-                with suppress(Stopped, UserError):  # the leader meets them too, and says so once it has saved
+                # The leader meets these too, and says so once it has saved.
+                with suppress(Stopped, UserError), self._stopping_if_one_is_lost():
                     job[0](self)
-                self.was_signalled = False
         with suppress(distributed.DistError):
             self._store.add(f"left-{self._calls}", 1)
         if kind == "error":
@@ -147,8 +158,9 @@ def launched_team() -> Team:
     if launched.by_slurm:
         from lightning.pytorch.plugins.environments import SLURMEnvironment
 
-        slurm = SLURMEnvironment(auto_requeue=False)
-        os.environ.update(MASTER_ADDR=slurm.main_address, MASTER_PORT=str(slurm.main_port))
+        nodes = os.environ.get("SLURM_STEP_NODELIST") or os.environ.get("SLURM_NODELIST", "127.0.0.1")
+        os.environ.setdefault("MASTER_ADDR", SLURMEnvironment.resolve_root_node_address(nodes))
+        os.environ.setdefault("MASTER_PORT", str(15000 + int(os.environ.get("SLURM_JOB_ID", 0)) % 10000))
     if not {"MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys():
         raise UserError("RANK and WORLD_SIZE are set, but not MASTER_ADDR and MASTER_PORT. Set all four, or none.")
     store, *_ = next(distributed.rendezvous("env://", launched.rank, launched.size, timeout=_TIMEOUT))
@@ -171,8 +183,10 @@ def with_team(wanted: MachineSection, work: Callable[[Team], _Result]) -> _Resul
         return work(launched_team())
     if (size := team_size(wanted)) == 1:
         return work(Team())
+    results = []  # the followers have no use for it
     with _own_followers(size) as team:
-        return team.run(lambda: work(team))
+        team.run(lambda: results.append(work(team)))
+    return results[0]
 
 
 @contextmanager
@@ -195,6 +209,12 @@ def _own_followers(size: int) -> Iterator[Team]:
                 raise UserError("A process for another device failed to start; see above. Or set machine.devices to 1.")
             time.sleep(_POLL_SECONDS)
         yield Team(0, size, store)
+    except Stopped:
+        for follower in followers:
+            with suppress(subprocess.TimeoutExpired):
+                if follower.wait(2) == 1:  # exit 143 would have a scheduler restart the same crash for ever
+                    raise RuntimeError("The process for another device crashed; its traceback is above.") from None
+        raise
     finally:
         torch.set_num_threads(threads)
         if distributed.is_initialized():

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 
 from data_prep.errors import UserError
 from trainer.cli import commands
-from trainer.stopping import Stopped, on_stop_signal
+from trainer.stopping import on_stop_signal, stop
 
 MISTAKE, STOPPED = 2, 143
 _REMEDIES = {
@@ -43,7 +43,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:
-        with on_stop_signal(_stop):
+        with on_stop_signal(stop):
             options.command(options)
     except UserError as error:
         log.error("%s", error)
@@ -136,10 +136,6 @@ def build_parser() -> argparse.ArgumentParser:
 
     command("recipes", commands.recipes).add_argument("name", metavar="NAME", nargs="?")
     return parser
-
-
-def _stop() -> None:
-    raise Stopped
 
 
 class _Version(argparse.Action):

@@ -93,7 +93,7 @@ def fit(
 def _trainer(machine: Machine, team: Team, schedule: Schedule, supervisor: Supervisor) -> lightning.Trainer:
     # Looking for unused parameters also keeps DDP from regrouping gradients after its first step, which would
     # change the order of their sums, and so the weights, at each resume.
-    ddp = DDPStrategy(find_unused_parameters=True, broadcast_buffers=False)
+    ddp = DDPStrategy(find_unused_parameters=True)
     trainer = lightning.Trainer(
         accelerator=machine.device.type,
         devices=[machine.device.index] if machine.device.index is not None else 1,

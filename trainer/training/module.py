@@ -83,6 +83,8 @@ class TuningModule(lightning.LightningModule):
         self.optimizer_state: dict[str, Any] | None = None
         self._from_block = from_block
         self._settings = settings
+        if schedule.ranks > 1:  # or DDP, finding none, advises users to change a setting that is not theirs
+            self.unused = nn.Parameter(torch.zeros(()))
         counts = torch.bincount(torch.tensor(targets), minlength=len(model.head.classes))
         self.register_buffer("class_counts", counts.clamp(min=1).float(), persistent=False)
 

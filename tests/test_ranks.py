@@ -1,0 +1,96 @@
+"""Two CPU ranks, started as each launcher would."""
+
+import json
+import signal
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from benchmarks.processes import Trigger, exit_status, start
+from benchmarks.s3_server import free_ports
+from benchmarks.soak import differences
+from trainer.launch import Launch, launch
+
+STEP = "trainer.training.module:TuningModule.training_step"
+
+
+def two_ranks(arguments, folder, triggers=(None, None), by_slurm=False):
+    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_ports(1)[0])}
+    ranks = [
+        shared | {"SLURM_PROCID": rank, "SLURM_LOCALID": rank, "SLURM_NTASKS": "2", "SLURM_STEP_NUM_TASKS": "2"}
+        if by_slurm
+        else shared | {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": "2"}
+        for rank in "01"
+    ]
+    started = [start(arguments, folder / f"log-{n}", ranks[n], triggers[n]) for n in (0, 1)]
+    return [exit_status(process, patience=120) for process in started]
+
+
+def assert_same_training(first, second):
+    """Each step had the same samples, views and dropout. Only the order of a sum differs."""
+    curves = [json.loads((run / "training.json").read_text())["history"] for run in (first, second)]
+    for one, other in zip(*curves, strict=True):
+        assert one == pytest.approx(other, rel=1e-4)
+    weights = [torch.load(run / "last.ckpt", weights_only=True)["weights"] for run in (first, second)]
+    torch.testing.assert_close(*weights, atol=1e-4, rtol=0)
+    tables = [
+        [row.split(",")[:6] for row in (run / "predictions/tuned.csv").read_text().split("\n")]
+        for run in (first, second)
+    ]
+    assert tables[0] == tables[1]
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_signal_to_either_rank_stops_both_and_one_rank_carries_on(quick, quick_run, tmp_path, command, rank):
+    run = ["run", *quick, "--out", tmp_path / "run", "--set=machine.workers=2"]
+    triggers = [Trigger(STEP, 13, number=signal.SIGTERM) if number == rank else None for number in (0, 1)]
+    assert two_ranks(run, tmp_path, triggers, by_slurm=bool(rank)) == [143, 143]
+    assert "Resuming from step 13 of 30" in command("run", tmp_path / "run", "--set=machine.workers=0")[2]
+    assert_same_training(quick_run, tmp_path / "run")
+
+
+def test_two_ranks_resume_exactly_after_losing_either(quick, tmp_path):
+    run = ["run", *quick, "--set=model.tune=full", "--set=machine.micro_batch=4", "--out"]
+    assert two_ranks([*run, tmp_path / "whole"], tmp_path) == [0, 0]
+    for triggers in ((Trigger(STEP, 11), None), (None, Trigger(STEP, 20))):
+        statuses = two_ranks([*run, tmp_path / "killed"], tmp_path, triggers)
+        assert sorted(statuses) == [-signal.SIGKILL, 143], (tmp_path / "log-0").read_text()
+    assert two_ranks([*run, tmp_path / "killed"], tmp_path) == [0, 0]
+    assert differences(tmp_path / "whole", tmp_path / "killed") == []
+
+
+def test_a_mistake_ends_every_rank(quick, tmp_path):
+    assert two_ranks(["run", *quick, "--set=train.batch_size=7", "--out", tmp_path / "run"], tmp_path) == [2, 2]
+    assert "2 processes cannot share evenly" in (tmp_path / "log-0").read_text()
+
+
+def test_machine_devices_starts_its_own_ranks(quick, quick_run, tmp_path, command):
+    assert command("run", *quick, "--out", tmp_path, "--set=machine.devices=2")[0] == 0
+    assert_same_training(quick_run, tmp_path)
+    assert "needs a launcher" in command("run", *quick, "--out", tmp_path / "b", "--set=machine.nodes=2")[2]
+
+
+def test_two_torchrun_nodes_on_loopback(quick, quick_run, tmp_path):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1"]
+    torchrun += ["--master-addr=127.0.0.1", f"--master-port={free_ports(1)[0]}"]
+    nodes = [
+        subprocess.Popen([*torchrun, f"--node-rank={node}", "-m", "fieldtune", "run", *quick, "--out", tmp_path])
+        for node in (0, 1)
+    ]
+    try:
+        assert [node.wait(400) for node in nodes] == [0, 0]
+    finally:
+        for node in nodes:
+            node.terminate()
+    assert_same_training(quick_run, tmp_path)
+
+
+def test_a_slurm_script_without_srun_is_one_process(monkeypatch):
+    for name, value in {"SLURM_NTASKS": "8", "SLURM_PROCID": "0", "ENVIRONMENT": "BATCH"}.items():
+        monkeypatch.setenv(name, value)
+    assert launch() == Launch()
+    for name, value in {"SLURM_STEP_NUM_TASKS": "8", "SLURM_STEP_TASKS_PER_NODE": "4(x2)"}.items():
+        monkeypatch.setenv(name, value)
+    assert launch() == Launch(0, 8, 0, 4, by_slurm=True)
