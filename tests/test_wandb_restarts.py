@@ -1,0 +1,105 @@
+"""One run with one curve, through the real client: offline, and against a stand-in for the server on loopback."""
+
+import gzip
+import json
+import signal
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from benchmarks.processes import Trigger, exit_status, start
+from tests.conftest import new_process
+
+STEP = "trainer.training.module:TuningModule.training_step"
+
+
+def test_offline_restarts_leave_one_run_with_each_step_once(quick, tmp_path):
+    run = ["run", *quick, "--set=wandb.mode=offline", "--set=train.checkpoint_every_steps=5", "--out", tmp_path / "run"]
+    triggers = Trigger(STEP, 15), Trigger(STEP, 13, number=signal.SIGTERM), None
+    assert [exit_status(start(run, tmp_path / "log", {}, trigger)) for trigger in triggers] == [-signal.SIGKILL, 143, 0]
+    (file,) = tmp_path.glob("run/wandb/offline-run-*/*.wandb")
+    records = map(json.loads, new_process("-m", "wandb", "leet", "inspect", "--json", file).stdout.splitlines())
+    assert [int(record["history"]["step"]["num"]) for record in records if "history" in record] == list(range(1, 31))
+
+
+class Server(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body, state = self.rfile.read(int(self.headers["Content-Length"])), self.server
+        request = json.loads(gzip.decompress(body) if self.headers["Content-Encoding"] == "gzip" else body)
+        query, answer = request.get("query", ""), {}
+        if state.is_down:
+            self.send_error(503)
+            return
+        if "file_stream" in self.path:
+            state.rows += map(json.loads, request.get("files", {}).get("wandb-history.jsonl", {}).get("content", []))
+        elif "upsertBucket" in query:
+            state.runs.add(name := request["variables"].get("name") or next(iter(state.runs)))
+            project = {"id": "1", "name": "fieldtune", "entity": {"id": "1", "name": "team"}}
+            answer = {"upsertBucket": {"bucket": {"id": "1", "name": name, "project": project}}}
+        elif "createRunFiles" in query:
+            files = [
+                {"name": name, "uploadUrl": state.variables["WANDB_BASE_URL"]} for name in request["variables"]["files"]
+            ]
+            answer = {"createRunFiles": {"runID": "1", "uploadHeaders": [], "files": files}}
+        elif "historyTail" in query and state.runs:
+            counts = {"historyLineCount": len(state.rows), "eventsLineCount": 0, "logLineCount": 0}
+            tails = {"historyTail": json.dumps(list(map(json.dumps, state.rows[-1:]))), "eventsTail": "[]"}
+            about = {"id": "1", "name": next(iter(state.runs)), "config": "{}", "summaryMetrics": "{}"}
+            answer = {"model": {"bucket": counts | tails | about | {"wandbConfig": '{"t": {}}'}}}
+        elif "viewer" in query:
+            answer = {"viewer": {"id": "1", "entity": "team", "username": "team", "flags": "{}"}}
+        self.answer(json.dumps({"data": answer}).encode())
+
+    def do_PUT(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.answer(b"")
+
+    def answer(self, content):
+        self.send_response(200)
+        self.send_header("Content-Length", len(content))
+        self.end_headers()
+        self.wfile.write(content)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Server) as running:
+        running.rows, running.runs, running.is_down = [], set(), False
+        running.variables = {"WANDB_BASE_URL": f"http://127.0.0.1:{running.server_port}", "WANDB_API_KEY": "0" * 40}
+        threading.Thread(target=running.serve_forever, args=[0.01], daemon=True).start()
+        yield running
+        running.shutdown()
+
+
+def test_the_server_gets_each_step_once_whether_it_was_ahead_of_the_checkpoint_or_behind(quick, tmp_path, server):
+    run = ["run", *quick, "--set=wandb.mode=online", "--set=train.checkpoint_every_steps=5", "--out", tmp_path / "run"]
+
+    def attempt(trigger):
+        return exit_status(start(run, tmp_path / "log", server.variables, trigger))
+
+    assert attempt(Trigger(STEP, 14, number=signal.SIGTERM)) == 143
+    assert len(server.rows) == 7, (tmp_path / "log").read_text()
+    (tmp_path / "run/before-last.ckpt").replace(tmp_path / "run/last.ckpt")  # logged to step 7, resumed from step 5
+    assert attempt(Trigger(STEP, 30, number=signal.SIGTERM)) == 143
+    del server.rows[12:]  # as if the rest had not left the machine
+    assert attempt(None) == 0
+    assert [row["step"] for row in server.rows] == list(range(1, 31))
+    assert len(server.runs) == 1 and sum("val/accuracy" in row for row in server.rows) == 3
+
+
+def test_an_outage_holds_up_neither_training_nor_stopping(quick, tmp_path, server):
+    run = ["train", *quick, "--set=wandb.mode=online", "--set=train.max_steps=100000", "--out", tmp_path]
+    process = start(run, tmp_path / "log", server.variables)
+    for outage in (False, True, True):
+        server.is_down = outage
+        (tmp_path / "before-last.ckpt").unlink(missing_ok=True)
+        while not (tmp_path / "before-last.ckpt").exists():
+            assert process.is_alive()
+            time.sleep(0.1)
+    process.terminate()
+    assert exit_status(process, patience=45) == 143  # W&B itself would wait a minute
