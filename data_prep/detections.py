@@ -64,7 +64,7 @@ def read_detections(path: Path, threshold: float | None = None) -> dict[str, Det
         }
     try:
         categories = content.get("detection_categories") or {"1": "animal", "2": PERSON, "3": VEHICLE}
-        cut = _usual_threshold(content.get("info") or {}) if threshold is None else threshold
+        cut = usual_threshold(content.get("info") or {}) if threshold is None else threshold
         images, key = (content["predictions"], "filepath") if "predictions" in content else (content["images"], "file")
         return {portable(image[key]): _detected(image, categories, cut) for image in images}
     except (AttributeError, KeyError, TypeError, ValueError) as error:
@@ -99,6 +99,10 @@ def match_paths(ours: Sequence[str], theirs: Iterable[str], folder: str = "") ->
     return matches | {files[0]: other for other, files in claims.items() if len(files) == 1}
 
 
+def pair_paths(ours: list[str], theirs: Iterable[str], path: Path) -> dict[str, str]:
+    return match_paths(ours, theirs) or _below_the_shared_folder(ours, theirs, path)
+
+
 def _below_the_shared_folder(ours: list[str], theirs: Iterable[str], path: Path) -> dict[str, str]:
     """`images/A/1.JPG` and `/mnt/data/A/1.JPG`, where all of ours start with `images/`."""
     shared = posixpath.commonprefix([file.rpartition("/")[0] for file in ours]).rpartition("/")[0] + "/"
@@ -114,7 +118,7 @@ def _tails(path: str) -> list[str]:
     return ["/".join(parts[start:]) for start in range(len(parts))]
 
 
-def _usual_threshold(info: dict[str, Any]) -> float:
+def usual_threshold(info: dict[str, Any]) -> float:
     stated = (info.get("detector_metadata") or {}).get("typical_detection_threshold")
     if stated is not None:
         return float(stated)

@@ -33,14 +33,14 @@ class Lease:
     def held(self, wait: bool = False) -> Iterator[None]:
         while not self._try_to_take():
             if not wait:
-                raise UserError(f"Another process is working in {self._location}. Wait for it, or use another --out.")
+                raise UserError(f"Another process is working in {self._location}. Wait for it to end, or stop it.")
         renewing = threading.Thread(target=self._keep_renewing, daemon=True)
         renewing.start()
         try:
             yield
         finally:
             self._ended.set()
-            renewing.join(RENEW_SECONDS + 5)
+            renewing.join(2)  # unless it is ended by then, it goes stale
 
     def check(self) -> None:
         """Call it before writing."""

@@ -101,5 +101,9 @@ def _look_up(
             if is_animal(label) and not {"kingdom", "family" if "genus" in taxon else lowest_rank(taxon)} <= set(taxon)
         }
         answers = match_names(questions.values(), gbif, cache)
-        taxa |= {label: answers[name] | taxa[label] for label, name in questions.items()}
+        taxa |= {
+            label: answers[name] | taxa[label]
+            for label, name in questions.items()
+            if answers[name].get("kingdom") == "Animalia"
+        }
     return taxa

@@ -4,6 +4,7 @@ import io
 import json
 import tarfile
 import threading
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import asdict, dataclass
@@ -13,6 +14,7 @@ from typing import Any
 from data_prep.errors import UserError
 from data_prep.folders import Folder
 from data_prep.images import UnreadableImageError
+from data_prep.progress import log
 from data_prep.records import Record, Skipped
 from data_prep.samples import make_samples
 from data_prep.shards import FORMAT_VERSION
@@ -87,6 +89,10 @@ def write_on_cluster(tasks: Sequence[ShardTask], scheduler: str, advance: Advanc
             f"No Dask scheduler answers at {scheduler} ({error}). Start one, or remove machine.scheduler."
         ) from error
     with client:
+        if not client.nthreads():
+            log.info("Waiting for a worker to join %s.", scheduler)
+            while not client.nthreads():
+                time.sleep(1)
         _check_workers(client)
         sizes = {client.submit(write_shard, task, pure=False): len(task.records) for task in tasks}
         try:

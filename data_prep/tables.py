@@ -23,6 +23,7 @@ Row = dict[str, str]
 
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_ROWS = 20
+_ROWS_AT_ONCE = 20_000
 _MOST_CELL_CHARACTERS = 10**7
 _FORMULA = r"'*[=+\-@\t\r]"
 _ESCAPED_FORMULA = re.compile(f"'{_FORMULA}")
@@ -163,9 +164,16 @@ def read_table(path: Path, required: Sequence[str]) -> pd.DataFrame:
     source = Table(path, required)
     asked = {column_key(name): name for name in required}
     header = [asked.get(column_key(name)) or re.sub(r"\s+", "_", name.lower()) for name in source.header]
-    rows = {line: list(map(_tidy, cells)) for line, cells in source.cells(required)}
-    table = pd.DataFrame(list(rows.values()), columns=header, index=list(rows), dtype="str")
-    return table.loc[:, ~table.columns.duplicated() & (table.columns != "")]
+    rows, parts = source.cells(required), list[pd.DataFrame]()
+    while (part := dict(islice(rows, _ROWS_AT_ONCE))) or not parts:  # lists of cells take ten times the memory
+        parts.append(pd.DataFrame(list(part.values()), columns=range(len(header)), index=list(part), dtype="str"))
+    table = pd.concat(parts).set_axis(header, axis=1)
+    table = table.loc[:, ~table.columns.duplicated() & (table.columns != "")]
+    for name in table:
+        table[name] = cells = table[name].str.strip()
+        if cells.str.startswith("'").any():
+            table[name] = cells.map(_tidy)
+    return table
 
 
 def write_table(target: Path, table: pd.DataFrame) -> None:

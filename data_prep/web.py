@@ -5,11 +5,13 @@ import threading
 import time
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
+from typing import Any
 from urllib.parse import urlsplit
 
 import requests
 
 from data_prep.errors import UserError
+from data_prep.labels import tidy
 
 ATTEMPTS = 5
 FIRST_BACKOFF_SECONDS = 0.5
@@ -37,7 +39,8 @@ def is_url(text: str) -> bool:
 class Web:
     """One may serve many threads."""
 
-    def __init__(self) -> None:
+    def __init__(self, silence_seconds: float | None = None) -> None:
+        self._silence_seconds = silence_seconds or SILENCE_SECONDS
         self._local = threading.local()
         self._quiet_until: dict[str, float] = {}
         self._cancelled = threading.Event()
@@ -46,10 +49,17 @@ class Web:
         self._cancelled.set()
 
     def get(self, url: str, most_bytes: int) -> bytes:
+        return self._request("GET", url, most_bytes)
+
+    def post(self, url: str, content: object, headers: dict[str, str], most_bytes: int) -> bytes:
+        """Only for a question that is safe to ask twice."""
+        return self._request("POST", url, most_bytes, json=content, headers=headers)
+
+    def _request(self, method: str, url: str, most_bytes: int, **more: Any) -> bytes:
         failures = pauses = 0
         while True:
             try:
-                return self._get_once(url, most_bytes)
+                return self._request_once(method, url, most_bytes, more)
             except _PauseAskedError:
                 # A server that says when to come back is working, so this costs no attempt.
                 if (pauses := pauses + 1) == _MOST_PAUSES:
@@ -59,7 +69,7 @@ class Web:
                     raise
                 self._sleep(FIRST_BACKOFF_SECONDS * 2 ** (failures - 1) * random.uniform(0.75, 1.25))
 
-    def _get_once(self, url: str, most_bytes: int) -> bytes:
+    def _request_once(self, method: str, url: str, most_bytes: int, more: dict[str, Any]) -> bytes:
         if not hasattr(self._local, "session"):
             self._local.session = requests.Session()
             self._local.session.headers["User-Agent"] = "fieldtune"
@@ -67,7 +77,9 @@ class Web:
             host = urlsplit(url).netloc
             while (pause := self._quiet_until.get(host, 0) - time.monotonic()) > 0:
                 self._sleep(pause)
-            with self._local.session.get(url, stream=True, timeout=SILENCE_SECONDS) as response:
+            with self._local.session.request(
+                method, url, stream=True, timeout=self._silence_seconds, **more
+            ) as response:
                 if response.status_code == 200:
                     return self._body(response, most_bytes)
                 raise self._refusal(host, response)
@@ -92,6 +104,8 @@ class Web:
 
     def _refusal(self, host: str, response: requests.Response) -> FetchError:
         reason, is_transient = f"HTTP {response.status_code}", response.status_code in _WORTH_RETRYING
+        if response.request.method == "POST":  # an API says what is wrong, such as which model it lacks
+            reason += f": {tidy(next(response.iter_content(200), b'').decode(errors='replace'))}"
         if not is_transient or (pause := _retry_after(response.headers.get("Retry-After", ""))) is None:
             return FetchError(reason, is_transient)
         if pause > _LONGEST_PAUSE_SECONDS:

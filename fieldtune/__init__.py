@@ -4,19 +4,35 @@ These names and `fieldtune.augment` are the public API; see docs/python.md.
 """
 
 from data_prep.errors import UserError
-from trainer.api import ablate, evaluate, init, inspect, predict, prepare, preview, recipes, run, score, train
+from trainer.api import (
+    ablate,
+    compare,
+    evaluate,
+    init,
+    inspect,
+    predict,
+    prepare,
+    preview,
+    probe,
+    recipes,
+    run,
+    score,
+    train,
+)
 from trainer.stopping import Stopped
 
 __all__ = [
     "Stopped",
     "UserError",
     "ablate",
+    "compare",
     "evaluate",
     "init",
     "inspect",
     "predict",
     "prepare",
     "preview",
+    "probe",
     "recipes",
     "run",
     "score",

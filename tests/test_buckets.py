@@ -22,6 +22,7 @@ from data_prep.shards import Shards
 from data_prep.sources import Source
 from data_prep.splits import SplitPlan, split_records
 from tests.builders import loaded
+from trainer import mirror
 from trainer.reporting.tracking import Tracker
 from trainer.run_folder import RunFolder
 
@@ -114,6 +115,24 @@ def test_uploads_do_not_hold_training_up(quick, quick_run, url, command, monkeyp
     assert differences(quick_run, url) == []
 
 
+def test_a_stop_does_not_sit_out_an_outage_and_this_machine_loses_nothing(quick, quick_run, url, command, monkeypatch):
+    put = Bucket.put
+
+    def hanging(bucket, source, name):
+        if name == "last.ckpt":
+            threading.Event().wait()
+        return put(bucket, source, name)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(mirror, "LAST_UPLOAD_SECONDS", 0.5)
+        patch.setattr(Bucket, "put", hanging)
+        patch.setattr(Tracker, "log", lambda _, point: point["step"] == 5 and os.kill(os.getpid(), signal.SIGTERM))
+        status, _, errors = command("run", *quick, "--out", url)
+    assert status == 143 and "only on this machine" in errors
+    assert "Resuming from step 6" in command("run", url)[2]
+    assert differences(quick_run, url) == []
+
+
 def test_one_writer_at_a_time(recipe, url, new_machine, command):
     with RunFolder(url).claimed():
         assert "Another process" in command("prepare", recipe, "--out", url)[2]
@@ -134,6 +153,7 @@ def test_places_that_cannot_be_used_are_explained(recipe, url, command):
     assert "is not a fieldtune run" in command("prepare", recipe, "--out", url)[2]
     assert Bucket(url).read("thesis.pdf") == b"mine"
     assert "holds no run" in command("run", f"{url}-mistyped")[2]
+    assert "lacks a slash" in command("prepare", recipe, "--out", "s3:/bucket/run")[2]
     assert "Write it like s3://" in command("prepare", recipe, "--out", "s4://bucket/run")[2]
 
 

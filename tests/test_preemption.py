@@ -8,6 +8,7 @@ import torch
 import fieldtune
 from benchmarks.processes import Trigger, exit_status, start
 from benchmarks.soak import PHASES, differences, moments, soak
+from trainer.recipe_files import load_recipe
 
 
 def test_a_kill_in_every_phase_changes_nothing(quick, quick_run, tmp_path):
@@ -58,3 +59,19 @@ def test_changed_data_is_named_and_absent_data_is_not_needed(own_recipe, quick, 
     status, _, errors = command("run", tmp_path / "run")
     assert status == 0 and "used as they are" in errors
     assert differences(quick_run, tmp_path / "run") == []
+
+
+@pytest.mark.parametrize("folds", ["", 3])
+def test_prepare_refuses_or_records_a_changed_recipe(quick, tmp_path, command, folds):
+    run = [*quick, f"--set=data.split.folds={folds}", "--set=train.max_steps=3", "--out", tmp_path / "run"]
+    assert exit_status(start(["run", *run], tmp_path / "log", {}, Trigger("torch:save", 2))) == -signal.SIGKILL
+    assert [command(name, *run, "--set=train.seed=1")[0] for name in ("prepare", "run")] == [2, 2]
+    assert command("run", tmp_path / "run")[0] == 0
+    assert "kept in" in command("prepare", *run, "--set=train.seed=1")[2]
+    assert load_recipe(tmp_path / "run")[0].train.seed == 1
+
+
+def test_a_signal_to_a_worker_that_has_no_handler_yet(quick, tmp_path):
+    trigger = Trigger("trainer.training.feeds:_start_worker", number=signal.SIGTERM)
+    run = ["train", *quick, "--set=machine.workers=1", "--set=train.max_steps=2", "--out", tmp_path / "run"]
+    assert exit_status(start(run, tmp_path / "log", {}, trigger)) == 0

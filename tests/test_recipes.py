@@ -6,7 +6,7 @@ from data_prep.errors import UserError
 from tests.builders import put
 from tests.conftest import ROOT
 from trainer.defaults import with_defaults
-from trainer.recipe import Recipe, SourceSection
+from trainer.recipe import Recipe, RivalSection, SourceSection
 from trainer.recipe_files import load_recipe, parse_assignments
 
 MINIMAL = "name: x\ndata:\n  field: [{path: labels.json}]\nmodel: {backbone: 'timm:local-dir:net'}\n"
@@ -85,4 +85,8 @@ def test_every_key_is_documented():
             yield from keys(field.annotation, f"{prefix}{name}.") if is_section else [prefix + name]
 
     manual = (ROOT / "docs/recipes.md").read_text()
-    assert [key for key in [*keys(Recipe, ""), *keys(SourceSection, "")] if f"`{key}`" not in manual] == []
+    assert [
+        key
+        for key in [*keys(Recipe, ""), *keys(SourceSection, ""), *keys(RivalSection, "")]
+        if f"`{key}`" not in manual
+    ] == []

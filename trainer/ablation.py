@@ -13,7 +13,7 @@ from trainer.evaluation import scores
 from trainer.evaluation.scores import score_tables
 from trainer.evaluation.tables import read_predictions
 from trainer.recipe import Recipe
-from trainer.reporting.report import write_ablation_report
+from trainer.reporting.report import write_page
 from trainer.reporting.text import shipped_candidates
 from trainer.reporting.tracking import Tracker
 from trainer.run_folder import RunFolder
@@ -34,6 +34,7 @@ def ablate(recipe: Recipe, home: RunFolder, skip: Sequence[str]) -> dict[str, An
     folder = RunFolder((open_folder(home.location) / "ablation").location)
     shared = {
         "wandb.mode": "disabled",
+        "evaluate.others": (),
         "data.store": recipe.data.store or folder.location_of(folder.root / "shards"),
         "machine.cache": recipe.machine.cache or folder.activations,
         "machine.downloads": recipe.machine.downloads or home.cache / "downloads",
@@ -52,9 +53,15 @@ def ablate(recipe: Recipe, home: RunFolder, skip: Sequence[str]) -> dict[str, An
         record = folder.root / "ablation.json"
         is_new = not record.exists() or read_versioned_json(record, FORMAT_VERSION) != ablation
         write_json(record, ablation)
-        write_ablation_report(folder.report, recipe, ablation)
+        write_page(folder.report, "ablation.html", title=recipe.name, recipe=recipe, ablation=ablation)
         if is_new:
-            tracker = Tracker(recipe.with_keys({"name": f"{recipe.name} ablation"}), uuid.uuid4().hex[:12], folder.root)
+            tracker = Tracker(
+                recipe.with_keys({"name": f"{recipe.name} ablation"}),
+                uuid.uuid4().hex[:12],
+                folder.root,
+                "ablation",
+                ablation["test_set_id"],
+            )
             tracker.tabulate("ablation", ablation["steps"])
             tracker.finish()
     return ablation
@@ -86,7 +93,7 @@ def _steps(recipe: Recipe, skip: Sequence[str]) -> dict[str, dict[str, Any]]:
 
 
 def _compare(recipe: Recipe, runs: dict[str, RunFolder]) -> dict[str, Any]:
-    floor = recipe.evaluate.model_dump()
+    floor = recipe.evaluate.floor()
     baseline = before = read_predictions(next(iter(runs.values())).table("baseline"))
     figures = score_tables(baseline, **floor)["tuned"]
     rows: list[dict[str, Any]] = [

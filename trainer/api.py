@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from trainer.run_folder import RunFolder
 
 Location = str | Path
+COMPARISON = "checkpoints/comparison"
 Overrides = Mapping[str, Any] | None
 
 
@@ -100,16 +101,52 @@ def predict(
 
 
 def score(
-    predictions: Location, *, baseline: Location | None = None, min_images: int = 10, min_sites: int = 3
+    predictions: Location,
+    *,
+    baseline: Location | None = None,
+    min_images: int = 10,
+    min_sites: int = 3,
+    taxonomy: Location | None = None,
 ) -> dict[str, Any]:
-    """Score any model's predictions table, in the form of results.json."""
-    from trainer.evaluation.scores import score_tables
+    """Score any model's predictions table, in the form of results.json. With `taxonomy`, at each rank too."""
+    from data_prep.taxonomy import read_taxonomy
+    from trainer.evaluation.analysis import analyse
     from trainer.evaluation.tables import read_predictions
 
     if min(min_images, min_sites) < 1:
         raise UserError("A class needs at least 1 image at 1 site to be scored. Raise min_images and min_sites.")
-    before = read_predictions(Path(baseline)) if baseline else None
-    return score_tables(read_predictions(Path(predictions)), before, min_images, min_sites)
+    taxa = read_taxonomy(Path(taxonomy)) if taxonomy else {}
+    paths = {"tuned": predictions} | ({"baseline": baseline} if baseline else {})
+    return analyse({name: read_predictions(Path(path)) for name, path in paths.items()}, taxa, min_images, min_sites)
+
+
+def compare(runs: Sequence[Location], *, overrides: Overrides = None, out: Location | None = None) -> dict[str, Any]:
+    """Pair finished runs with the first, in a folder (checkpoints/comparison) and in W&B. Returns comparison.json."""
+    from trainer import comparing
+    from trainer.recipe_files import local_path
+
+    return comparing.compare(runs, local_path(out or COMPARISON, Path.cwd()), dict(overrides or {}))
+
+
+@led_by_rank_zero
+def probe(
+    recipe: Location,
+    backbones: Sequence[str] = (),
+    *,
+    seeds: int = 5,
+    overrides: Overrides = None,
+    out: Location | None = None,
+) -> dict[str, Any]:
+    """Compare frozen backbones, or try the recipe's own, away from the test sites. Returns what probe.json holds."""
+    if seeds < 1:
+        raise UserError(f"`probe` cannot run with {seeds} seeds. Give 1 or more.")
+    loaded, folder = locate_run(recipe, overrides, out)
+    names = [
+        locate_run(recipe, {**(overrides or {}), "model.backbone": name}, out)[0].model.backbone for name in backbones
+    ]
+    from trainer import probing
+
+    return probing.probe(loaded, folder, list(dict.fromkeys(names)) or [loaded.model.backbone], seeds)
 
 
 def inspect(labels: Location, *, overrides: Overrides = None) -> dict[str, Any]:
@@ -163,4 +200,4 @@ def _summary(recipe: "Recipe") -> dict[str, Any]:
 
     with tempfile.TemporaryDirectory() as scratch:
         plan = corpus_plan(recipe, Path(scratch, "synthetic"))
-        return inspect_corpus(plan, Path(scratch), **recipe.evaluate.model_dump())
+        return inspect_corpus(plan, Path(scratch), **recipe.evaluate.floor())

@@ -11,12 +11,13 @@ import pandas as pd
 
 from data_prep.progress import log
 from data_prep.shards import Shards
-from data_prep.storage import atomic, fingerprint, read_versioned_json, remove, write_json
+from data_prep.storage import atomic, file_digest, fingerprint, read_versioned_json, remove, write_json
 from data_prep.tables import read_table, write_table
 from trainer.evaluation import scores
 from trainer.pipeline import Pipeline
 from trainer.recipe import Recipe
 from trainer.reporting.tracking import Tracker
+from trainer.reporting.wandb_records import results_summary
 from trainer.run_folder import FORMAT_VERSION, Provenance, RunFolder
 
 
@@ -51,21 +52,26 @@ class CrossValidation:
         for pipeline in self._pipelines():
             pipeline.evaluate()
         resolved, provenance = self._adopt_first_fold()
-        report_id = fingerprint(provenance.training_fingerprint, recipe.reporting_keys())
+        others = recipe.evaluate.other_tables()
+        rivals = [file_digest(fold.table(name)) for name in others for fold in self._folds]
+        report_id = fingerprint(provenance.training_fingerprint, recipe.reporting_keys(), rivals)
         if run.is_done("report", report_id, run.results, run.report, run.table("baseline"), run.table("tuned")):
             return read_versioned_json(run.results, scores.FORMAT_VERSION)
         from trainer.reporting.publishing import publish
 
         self.did_work = True
-        for model in ("baseline", "tuned"):
+        for model in ("baseline", "tuned", *others):
             pooled = [read_table(fold.table(model), ["file"]).assign(fold=fold.root.name) for fold in self._folds]
             write_table(run.table(model), pd.concat(pooled).sort_values(["source", "file"]))
+        for model in ("baseline", "tuned"):
             with atomic(run.table(model).with_suffix(".parquet")) as partial:
                 boxes = [pd.read_parquet(fold.table(model).with_suffix(".parquet")) for fold in self._folds]
                 pd.concat(boxes).to_parquet(partial, index=False)
-        results, _ = publish(run, resolved, Shards(run.shards_of(provenance)))
-        tracker = Tracker(resolved, str(provenance.wandb_id), run.root)
-        tracker.summarise(results)
+        shards = Shards(run.shards_of(provenance))
+        results, _ = publish(run, resolved, shards, provenance.taxonomy)
+        tracker = Tracker(resolved, str(provenance.wandb_id), run.root, "folds", results["test_set_id"])
+        tracker.summarise(results_summary(results))
+        tracker.log_artifacts(shards.manifest, run, str(provenance.training_fingerprint))
         tracker.finish()
         run.mark_done("report", report_id)
         return results
@@ -73,12 +79,22 @@ class CrossValidation:
     def _record(self) -> None:
         """So that the folder alone can resume it."""
         self.run.refuse_to_abandon_training("Something changed: data.split.folds")
+        first = self._folds[0]
+        begun = [fold for fold in self._folds if fold.has_begun_training and (fold is first or not fold.model.exists())]
+        changes = []
+        for pipeline in self._pipelines(begun):
+            pipeline.run.refuse_to_abandon_training(pipeline.changed)
+            changes += [pipeline.changed] if pipeline.changed else []
+        if changes and self.run.model.exists():
+            self.run.set_aside(changes[0])
         if not self.run.model.exists():
             self.run.store(self._recipe, Provenance("", "folds/1/data", self._recipe.keys_left_out()))
 
-    def _pipelines(self) -> Iterator[Pipeline]:
+    def _pipelines(self, only: list[RunFolder] | None = None) -> Iterator[Pipeline]:
         recipe = self._recipe
         for number, fold in enumerate(self._folds, start=1):
+            if only is not None and fold not in only:
+                continue
             keys = {
                 "name": f"{recipe.name} fold {number}",
                 "data.split.fold": number,
@@ -86,7 +102,7 @@ class CrossValidation:
                 "machine.cache": recipe.machine.cache or self.run.activations,
                 "machine.downloads": recipe.machine.downloads or self.run.cache / "downloads",
             }
-            if not fold.results.exists():
+            if only is None and not fold.results.exists():
                 log.info("Fold %d of %d.", number, len(self._folds))
             with fold.claimed(), closing(Pipeline(recipe.with_keys(keys), fold)) as pipeline:
                 yield pipeline

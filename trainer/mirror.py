@@ -10,7 +10,7 @@ import shutil
 import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
 
@@ -21,10 +21,12 @@ from data_prep.progress import log, progress
 from data_prep.storage import fingerprint, remove, write_json, write_text
 from data_prep.user_files import read_json
 
-_NOT_MIRRORED = re.compile(r"(.*/)?(\.[^/]*|data|shards|synthetic|cache|wandb|ablation)(/.*)?")
+_NOT_MIRRORED = re.compile(r"(.*/)?(\.[^/]*|data|shards|synthetic|cache|wandb|ablation|trials)(/.*)?")
 _WANDB = re.compile(r"(.*/)?wandb/offline-run-[^/]*/([^/]*\.wandb|files/.*)")
 _FEATURES = re.compile(r"(.*/)?cache/activations/[^/]*/features/[^.][^/]*\.npz")
 _PREVIOUS = re.compile(r"(.*/)?previous/\d+(?=/)")
+LAST_UPLOAD_SECONDS = 9.0
+_LEAST_BYTES_PER_SECOND = 10**7
 _MARKS = ("recipe.yaml", "split.csv", "training.json", "stages.json")
 """Each vouches for other files, so they are uploaded last, in this order."""
 
@@ -54,9 +56,7 @@ class Mirror:
             try:
                 yield
             except BaseException:
-                self._wait_for_uploads()
-                if self._failure:
-                    log.warning("The newest checkpoint is only on this machine, in %s.", self.root)
+                self._finish_uploads_in_time()
                 raise
             self.push(is_last=True)
 
@@ -111,7 +111,7 @@ class Mirror:
                 self._failure = None
             except (OSError, UserError) as error:
                 self._failure = error
-                log.warning("An upload failed, and will be tried with the next checkpoint: %s", error)
+                log.warning("An upload failed; the next checkpoint will try again. %s", error)
 
     def _upload_held(self, held: Path, path: Path, keep_older_as: Path | None) -> None:
         try:
@@ -125,6 +125,20 @@ class Mirror:
             self._sound_checkpoints.add(name)
         finally:
             remove(held)
+
+    def _finish_uploads_in_time(self) -> None:
+        """A machine that is being taken away cannot sit out an outage."""
+        if uploader := self._uploader:
+            log.info("Saved on this machine; uploading to %s.", self.bucket.location)
+            waiting = 0
+            for held in self.root.glob(".*.partial"):
+                with suppress(FileNotFoundError):
+                    waiting += held.stat().st_size
+            uploader.join(LAST_UPLOAD_SECONDS + waiting / _LEAST_BYTES_PER_SECOND)
+        if self._failure or self._uploader:
+            log.warning(
+                "The newest work is only on this machine, in %s. The same command here will upload it.", self.root
+            )
 
     def _wait_for_uploads(self) -> None:
         if uploader := self._uploader:

@@ -15,10 +15,13 @@ from data_prep.storage import fingerprint, read_versioned_json, remove, write_js
 from data_prep.taxonomy import write_taxonomy
 from trainer.defaults import resolve
 from trainer.evaluation import scores
+from trainer.evaluation.scored_set import id_of_samples
 from trainer.inputs import input_digests, keep_inputs, with_inputs_at_hand
 from trainer.preparation import find_data, warn_of_uncovered
 from trainer.recipe import Recipe
-from trainer.reporting.tracking import Tracker
+from trainer.reporting.tracking import Tracker, sweep_run_id
+from trainer.reporting.wandb_records import results_summary, validation_summary
+from trainer.rivals.stage import check_rivals, write_rival_tables
 from trainer.run_folder import FORMAT_VERSION, Provenance, RunFolder
 
 if TYPE_CHECKING:
@@ -41,7 +44,7 @@ class Pipeline:
         shards = str(data.location) if recipe.data.store else run.data.name
 
         self._provenance = Provenance(data.fingerprint, shards, defaults, self._training_id, taxonomy=data.taxa)
-        if self._stored and not self._changed:
+        if self._stored and not self.changed:
             # The same training goes on, under the backbone, versions and W&B run that it began with.
             wandb_id = self._stored[1].wandb_id if self._stored[0].wandb == recipe.wandb else None
             self._provenance = replace(self._stored[1], shards=shards, defaults=defaults, wandb_id=wandb_id)
@@ -55,7 +58,8 @@ class Pipeline:
         stored, data = self.run.stored(), self._data
         is_recorded = self.run.split.exists() and stored and stored[1].data_fingerprint == data.fingerprint
         if is_recorded and Shards.holds(data.location, data.fingerprint):
-            if not self.run.has_begun_training:  # so that the run's folder alone can train what was last asked for
+            if self.changed or not self.run.has_begun_training:  # the folder alone must train what was last asked for
+                self._make_way()
                 self._record()
             return data.shards(self._recipe)
         self._make_way()
@@ -90,7 +94,8 @@ class Pipeline:
         if self._is_trained:
             self.prepare()
             return
-        self.run.refuse_to_abandon_training(self._changed)
+        self.run.refuse_to_abandon_training(self.changed)
+        check_rivals(self._recipe)
         # Before anything is moved or written, so that a mistyped name costs nothing.
         pretrained = self._load_backbone()
         self._make_way()
@@ -100,7 +105,9 @@ class Pipeline:
 
         self.run.begin_training()
         stage = TrainingStage(self._usable, pretrained, shards, self._data.taxa, self.run)
-        outcome = stage.run(self._open_tracker().log)
+        tracker = self._open_tracker(shards)
+        outcome = stage.run(tracker.log)
+        tracker.summarise(validation_summary(outcome))
         write_json(self.run.training, {"format_version": FORMAT_VERSION} | outcome)
         remove(self.run.activations)
         self.run.push()
@@ -109,7 +116,7 @@ class Pipeline:
     def evaluate(self) -> dict[str, Any]:
         run, recipe = self.run, self._recipe
         if not self._is_trained:
-            cause = f"{self._changed} since the model was trained" if run.model.exists() else "There is no model yet"
+            cause = f"{self.changed} since the model was trained" if run.model.exists() else "There is no model yet"
             raise UserError(f"{cause} in {run.location}. Use `fieldtune run`, which trains first.")
         shards = self.prepare()
         if not run.is_done("predict", self._training_id, run.table("baseline"), run.table("tuned")):
@@ -121,7 +128,8 @@ class Pipeline:
             run.mark_done("predict", self._training_id)
             remove(run.activations)
 
-        report_id = fingerprint(self._training_id, recipe.reporting_keys())
+        rivals = write_rival_tables(recipe, run, shards, self._data.taxa)
+        report_id = fingerprint(self._training_id, recipe.reporting_keys(), rivals)
         if run.is_done("report", report_id, run.results, run.report):
             self._record()
             return read_versioned_json(run.results, scores.FORMAT_VERSION)
@@ -133,11 +141,12 @@ class Pipeline:
     def _report(self, shards: Shards) -> dict[str, Any]:
         from trainer.reporting.publishing import publish
 
-        results, history = publish(self.run, self._recipe, shards)
-        tracker = self._open_tracker()
+        results, history = publish(self.run, self._recipe, shards, self._data.taxa)
+        tracker = self._open_tracker(shards)
         for point in history:
             tracker.log(point)
-        tracker.summarise(results)
+        tracker.summarise(results_summary(results))
+        tracker.log_artifacts(shards.manifest, self.run, self._training_id)
         return results
 
     @property
@@ -150,7 +159,7 @@ class Pipeline:
         )
 
     @cached_property
-    def _changed(self) -> str | None:
+    def changed(self) -> str | None:
         """What makes this training differ from the one that the folder holds."""
         if not self._stored or self._stored[1].training_fingerprint == self._training_id:
             return None
@@ -163,11 +172,11 @@ class Pipeline:
         return f"Something changed: {', '.join(changes) or 'the taxonomy, or the weights that training starts from'}"
 
     def _make_way(self) -> None:
-        self.run.refuse_to_abandon_training(self._changed)
+        self.run.refuse_to_abandon_training(self.changed)
         # A model of this very training without its training.json was cut off while it was being saved.
-        was_finished = self._changed or not self._stored or self.run.training.exists()
+        was_finished = self.changed or not self._stored or self.run.training.exists()
         if self.run.model.exists() and was_finished and not self._is_trained:
-            self.run.set_aside(self._changed or "Part of the finished run is missing")
+            self.run.set_aside(self.changed or "Part of the finished run is missing")
 
     def _load_backbone(self) -> "Pretrained":
         from trainer.models.loading import load_pretrained, weights_digest
@@ -189,13 +198,15 @@ class Pipeline:
         self._provenance = replace(self._provenance, backbone_revision=pretrained.revision, backbone_digest=digest)
         return pretrained
 
-    def _open_tracker(self) -> Tracker:
+    def _open_tracker(self, shards: Shards) -> Tracker:
         if self._tracker is None:
-            wandb_id = self._provenance.wandb_id or uuid.uuid4().hex[:12]
+            wandb_id = sweep_run_id() or self._provenance.wandb_id or uuid.uuid4().hex[:12]
             self._provenance = replace(self._provenance, wandb_id=wandb_id)
             self._record()
             self.run.push()  # so that the next machine carries on with the same W&B run
-            self._tracker = Tracker(self._recipe, wandb_id, self.run.root)
+            self._tracker = Tracker(
+                self._recipe, wandb_id, self.run.root, "train", id_of_samples(shards.samples("test"))
+            )
         return self._tracker
 
     def _record(self) -> None:

@@ -1,6 +1,9 @@
 """From a recipe's `data` section to a corpus, its split and its shards."""
 
-from dataclasses import dataclass
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from data_prep import gbif
@@ -62,6 +65,19 @@ def find_data(recipe: Recipe, run: RunFolder) -> RunData:
     identity, store = data_fingerprint(plan.corpus, plan.split), recipe.data.store
     location = (open_folder(store) / identity).location if store else run.location_of(run.data)
     return RunData(identity, plan.corpus.taxa, location, plan)
+
+
+@contextmanager
+def shards_beside(recipe: Recipe, run: RunFolder) -> Iterator[tuple[Shards, dict[str, Taxon]]]:
+    """The recipe's shards and taxa, without replacing shards of other data that the claimed run holds."""
+    if recipe.data.split.folds and not recipe.data.split.fold:
+        recipe = recipe.with_keys({"data.split.fold": 1})
+    with tempfile.TemporaryDirectory(dir=run.root, prefix=".", suffix=".partial") as scratch:
+        data = find_data(recipe, run)
+        is_taken = not recipe.data.store and open_folder(data.location).listing()
+        if is_taken and not Shards.holds(data.location, data.fingerprint):
+            data = replace(data, location=Path(scratch))
+        yield data.shards(recipe), data.taxa
 
 
 def plan_data(recipe: Recipe, run: RunFolder, scratch: RunFolder | None = None, has_shards: bool = False) -> DataPlan:

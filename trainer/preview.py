@@ -1,7 +1,5 @@
 """`preview`: clean photos, the same through the fitted camera, and real crops, side by side and in numbers."""
 
-import tempfile
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +8,6 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw, ImageFont
 
-from data_prep.folders import open_folder
 from data_prep.images import Pixels, model_view
 from data_prep.progress import progress
 from data_prep.shards import Shards
@@ -22,7 +19,7 @@ from trainer.inputs import with_inputs_at_hand
 from trainer.machine import Machine
 from trainer.models.classifier import Encoder
 from trainer.models.loading import load_pretrained
-from trainer.preparation import find_data
+from trainer.preparation import shards_beside
 from trainer.recipe import Recipe
 from trainer.run_folder import RunFolder
 from trainer.training.cameras import describe_shots, fit_cameras
@@ -34,14 +31,8 @@ _COLUMNS, _TILE, _CAPTION = 9, 160, 26
 
 def write_preview(recipe: Recipe, run: RunFolder) -> dict[str, Any]:
     """Write preview.png and preview.json, and change nothing else in the run."""
-    if recipe.data.split.folds and not recipe.data.split.fold:
-        recipe = recipe.with_keys({"data.split.fold": 1})
-    with run.claimed(), tempfile.TemporaryDirectory(dir=run.root, prefix=".", suffix=".partial") as scratch:
-        data = find_data(recipe, run)
-        is_taken = not recipe.data.store and open_folder(data.location).listing()
-        if is_taken and not Shards.holds(data.location, data.fingerprint):
-            data = replace(data, location=Path(scratch))
-        return _preview(with_inputs_at_hand(recipe, run), data.shards(recipe), run.root)
+    with run.claimed(), shards_beside(recipe, run) as (shards, _):
+        return _preview(with_inputs_at_hand(recipe, run), shards, run.root)
 
 
 def _preview(recipe: Recipe, shards: Shards, folder: Path) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -32,9 +33,22 @@ Share = Annotated[float, Field(gt=0, lt=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Address = Annotated[str, Field(pattern=r"^(?i)https?://.")]
 BucketUrl = Annotated[str, Field(pattern=BUCKET_URL)]
-Names = Annotated[tuple[str, ...], BeforeValidator(lambda given: [given] if isinstance(given, str) else given or ())]
+_ONE_OR_MORE = BeforeValidator(lambda given: [given] if isinstance(given, str) else given or ())
+Names = Annotated[tuple[str, ...], _ONE_OR_MORE]
 """One name, or a list of them."""
 Tune = Literal["probe", "lora", "last-blocks", "full"]
+
+
+def _names_its_library(backbone: str) -> str:
+    family, _, name = backbone.partition(":")
+    if family not in BACKBONE_FAMILIES or not name:
+        raise ValueError(
+            f"'{backbone}' must start with open_clip:, timm: or transformers:, as in timm:resnet18.a1_in1k"
+        )
+    return backbone
+
+
+Backbone = Annotated[str, AfterValidator(_names_its_library)]
 
 
 class Section(BaseModel):
@@ -160,22 +174,12 @@ class DataSection(Section):
 
 
 class ModelSection(Section):
-    backbone: str
+    backbone: Backbone
     tune: Tune | None = None
     blocks: PositiveInt | None = None
     lora_rank: PositiveInt = 8
     size: Annotated[int, Field(ge=16, le=1024)] | None = None
     stretch: bool = True
-
-    @field_validator("backbone")
-    @classmethod
-    def _names_its_library(cls, backbone: str) -> str:
-        family, _, name = backbone.partition(":")
-        if family not in BACKBONE_FAMILIES or not name:
-            raise ValueError(
-                f"'{backbone}' must start with open_clip:, timm: or transformers:, as in timm:resnet18.a1_in1k"
-            )
-        return backbone
 
 
 class TrainSection(Section):
@@ -197,9 +201,52 @@ class TrainSection(Section):
     checkpoint_every_steps: PositiveInt | None = None
 
 
+class RivalSection(Section):
+    name: Annotated[str, Field(pattern=r"^\w[\w .+-]{0,60}$")]
+    file: Path | None = None
+    backbone: Backbone | None = None
+    vlm: str | None = None
+    url: Address | None = None
+    questions: Annotated[tuple[Literal["closed", "open"], ...], _ONE_OR_MORE] = ("closed", "open")
+    api_key_variable: str | None = None
+    timeout: Annotated[float, Field(gt=0)] = 120
+    max_tokens: PositiveInt = 48
+    connections: Annotated[int, Field(ge=1, le=256)] = 1
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> Self:
+        if sum(given is not None for given in (self.file, self.backbone, self.vlm)) != 1:
+            raise ValueError("give exactly one of `file`, `backbone` and `vlm`")
+        if bool(self.vlm) != bool(self.url):
+            raise ValueError("`vlm` and `url` go together, as in {vlm: 'gemma3:4b', url: 'http://localhost:11434/v1'}")
+        return self
+
+    def tables(self) -> dict[str, str | None]:
+        """The name of each of its predictions tables, and for a VLM, the question."""
+        return {f"{self.name} ({question})": question for question in self.questions} if self.vlm else {self.name: None}
+
+
 class EvaluateSection(Section):
     min_images: PositiveInt = 10
     min_sites: PositiveInt = 3
+    others: tuple[RivalSection, ...] = ()
+    checklist: Annotated[Literal["gbif"] | Address | Path, Field(union_mode="left_to_right")] | None = None
+
+    @model_validator(mode="after")
+    def _names_differ(self) -> Self:
+        names = ["tuned", "baseline", *(rival.name.casefold() for rival in self.others)]
+        if len(set(names)) < len(names):
+            raise ValueError("each of `others` needs a name of its own, and not `tuned` or `baseline`. Rename one")
+        return self
+
+    def floor(self) -> dict[str, Any]:
+        return {"min_images": self.min_images, "min_sites": self.min_sites}
+
+    def open_tables(self) -> list[str]:
+        return [name for rival in self.others for name, question in rival.tables().items() if question == "open"]
+
+    def other_tables(self) -> list[str]:
+        return [name for rival in self.others for name in rival.tables()]
 
 
 class WandbSection(Section):
@@ -207,6 +254,7 @@ class WandbSection(Section):
     entity: str | None = None
     group: str | None = None
     mode: Literal["auto", "online", "offline", "disabled"] = "auto"
+    upload_weights: bool = False
 
 
 class MachineSection(Section):
@@ -281,12 +329,15 @@ class Recipe(Section):
 
     def reporting_keys(self) -> dict[str, Any]:
         """The keys that change the results and where they go, but not the model."""
-        return self.model_dump(include={"name", "evaluate", "wandb"})
+        return self.model_dump(mode="json", include={"name", "evaluate", "wandb"}, exclude_defaults=True)
 
     def with_keys(self, keys: Mapping[str, Any]) -> "Recipe":
         """A copy with these dotted keys set. Those that were left out stay left out."""
+        return Recipe.model_validate(self.content_with(keys))
+
+    def content_with(self, keys: Mapping[str, Any]) -> dict[str, Any]:
         content = self.model_dump(exclude_unset=True)
         for dotted, value in keys.items():
             *sections, key = dotted.split(".")
             reduce(lambda node, section: node.setdefault(section, {}), sections, content)[key] = value
-        return Recipe.model_validate(content)
+        return content

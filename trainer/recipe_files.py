@@ -22,7 +22,7 @@ RECIPE_FILE = "recipe.yaml"
 FORMAT_VERSION = 1
 _PATH_KEYS = {
     *("field", "clean", "path", "images", "detections", "taxonomy", "earlier"),
-    *("init_from", "cache", "downloads"),
+    *("init_from", "cache", "downloads", "file", "checklist"),
 }
 _USERS_NAMES = {"labels", "columns"}
 """Keys under these are the user's own words, whatever they look like."""
@@ -61,7 +61,8 @@ class _TextLoader(yaml.SafeLoader):
 def load_recipe(where: str | Path, overrides: Mapping[str, Any] | None = None) -> tuple[Recipe, Location | None]:
     """The recipe, with absolute paths; and the run's folder or URL, if that is what `where` is."""
     if isinstance(url := locate(where), str):
-        with fetched(url, [RECIPE_FILE], "run. Start one with `fieldtune run RECIPE --out URL`") as folder:
+        url = url.removesuffix(f"/{RECIPE_FILE}")
+        with fetched(url, [RECIPE_FILE], "run. Check the bucket and the path, or start one there with --out") as folder:
             content = _as_first_given(folder / RECIPE_FILE)
         for key in ("cache", "downloads"):  # folders of the machine that was there before
             content["machine"].pop(key, None)
@@ -145,6 +146,8 @@ def validate(content: Any, origin: str) -> Recipe:
 def locate(text: str | Path, base: Path | None = None) -> Location:
     """For what may be in a bucket."""
     text = str(text).removeprefix("file://")
+    if re.match(r"[a-z][a-z0-9]+:/(?!/)", text):  # it would quietly become a local folder, on a machine that may vanish
+        raise UserError(f"{text} lacks a slash. Write it like s3://bucket/run, and in Python as text, not as a Path.")
     return text.rstrip("/") if is_bucket(text) else local_path(text, base or Path.cwd())
 
 
@@ -205,7 +208,11 @@ def _override(content: dict[str, Any], dotted: str, value: Any) -> None:
 def _anchored(node: Any, base: Path, key: str = "", depth: int = 0) -> Any:
     if depth > 4 or key in _USERS_NAMES:  # validation says what is wrong with a key that deep
         return node
-    if (key == "images" and is_url(str(node))) or (key == "taxonomy" and str(node).startswith(BUILTIN)):
+    if (
+        (key in ("images", "checklist") and is_url(str(node)))
+        or (key, node) == ("checklist", "gbif")
+        or (key == "taxonomy" and str(node).startswith(BUILTIN))
+    ):
         return node
     if isinstance(node, Mapping):
         return {name: _anchored(value, base, name, depth + 1) for name, value in node.items()}

@@ -64,6 +64,7 @@ class RunFolder:
         self.model = root / "model"
         self.training = root / "training.json"
         self.predictions = root / "predictions"
+        self.answers = root / "answers"
         self.results = root / "results.json"
         self.report = root / "report.html"
         self._stages = root / "stages.json"
@@ -114,7 +115,7 @@ class RunFolder:
             lock.acquire(timeout=0)
         except Timeout as error:
             raise UserError(
-                f"Another process is working in {self.location}. Wait for it, or use another --out."
+                f"Another process is working in {self.location}. Wait for it to end, or stop it."
             ) from error
         try:
             with self._mirror.attached() if self._mirror and self._owns_mirror else nullcontext():

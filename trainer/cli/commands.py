@@ -8,6 +8,7 @@ from typing import Any
 from data_prep.errors import UserError, did_you_mean
 from trainer import api
 from trainer.launch import led_by_rank_zero
+from trainer.reporting.comparison_text import describe_comparison, describe_ranking
 from trainer.reporting.corpus_text import describe_corpus
 from trainer.reporting.text import describe_ablation, describe_camera, describe_results
 
@@ -76,9 +77,48 @@ def predict(options: Namespace) -> None:
 def score(options: Namespace) -> None:
     """score any model's predictions table"""
     results = api.score(
-        options.predictions, baseline=options.baseline, min_images=options.min_images, min_sites=options.min_sites
+        options.predictions,
+        baseline=options.baseline,
+        min_images=options.min_images,
+        min_sites=options.min_sites,
+        taxonomy=options.taxonomy,
     )
     print(json.dumps(results, indent=2) if options.json else describe_results(results))
+
+
+def compare(options: Namespace) -> None:
+    """set finished runs side by side, with paired intervals"""
+    comparison = api.compare(options.runs, overrides=_overrides(options), out=options.out)
+    page = f"\n\nReport: {options.out}/comparison.html"
+    print(json.dumps(comparison, indent=2) if options.json else describe_comparison(comparison) + page)
+
+
+@led_by_rank_zero
+def probe(options: Namespace) -> None:
+    """compare frozen backbones, zero-shot and on few labels"""
+    recipe, overrides, out = _recipe(options)
+    print(describe_ranking(api.probe(recipe, options.backbone, seeds=options.seeds, overrides=overrides, out=out)))
+    print(f"\nReport: {api.locate_run(recipe, overrides, out)[1].location}/probe.html")
+
+
+@led_by_rank_zero
+def trial(options: Namespace) -> None:
+    """train one trial of a W&B sweep, without a look at the test sites"""
+    from data_prep.folders import open_folder
+    from data_prep.storage import fingerprint
+    from trainer.reporting.tracking import sweep_run_id
+
+    options.set += options.keys
+    recipe, overrides, out = _recipe(options)
+    loaded, home = api.locate_run(recipe, overrides, out)
+    if loaded.data.split.folds and not loaded.data.split.fold:
+        raise UserError(
+            "A trial is one W&B run, and data.split.folds makes several. Remove it, or set data.split.fold."
+        )
+    trials = open_folder(home.location) / "trials"
+    overrides["data.store"] = loaded.data.store or (trials / "shards").location
+    model = api.train(recipe, overrides=overrides, out=(trials / (sweep_run_id() or fingerprint(options.set))).location)
+    print(f"Model: {model}")
 
 
 def inspect(options: Namespace) -> None:

@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable, Sequence
 
 from data_prep.errors import UserError
+from trainer.api import COMPARISON
 from trainer.cli import commands
 from trainer.stopping import on_stop_signal, stop
 
@@ -104,6 +105,17 @@ def build_parser() -> argparse.ArgumentParser:
         help="save a run: probe, boxed, stretch, align, tuning or camera",
     )
 
+    probe = recipe_command("probe", commands.probe)
+    probe.add_argument("--backbone", action="extend", nargs="+", default=[], metavar="B", help="as in model.backbone")
+    probe.add_argument("--seeds", type=int, default=5, metavar="N", help="draws of the folds and the shots (5)")
+    recipe_command("trial", commands.trial).add_argument("keys", nargs="*", metavar="KEY=VALUE", help="as for --set")
+
+    compare = command("compare", commands.compare)
+    compare.add_argument("runs", nargs="+", metavar="RUN", help="a run's folder or URL; the first is the reference")
+    compare.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="as in wandb.mode=disabled")
+    compare.add_argument("--out", metavar="DIR", default=COMPARISON, help=f"where to write (default: {COMPARISON})")
+    compare.add_argument("--json", action="store_true", help="print JSON")
+
     predict = command("predict", commands.predict)
     predict.add_argument("model", metavar="MODEL", help="a run's folder, or its model/ folder")
     predict.add_argument("images", metavar="IMAGES", help="a folder, searched at any depth")
@@ -120,6 +132,7 @@ def build_parser() -> argparse.ArgumentParser:
         "--min-images", type=int, default=10, metavar="N", help="field images that a gap class needs (10)"
     )
     score.add_argument("--min-sites", type=int, default=3, metavar="N", help="sites that a gap class needs (3)")
+    score.add_argument("--taxonomy", metavar="FILE", help="to score at each rank too")
     score.add_argument("--json", action="store_true", help="print JSON")
 
     def labels_command(name: str, action: Callable[[argparse.Namespace], None], what: str) -> argparse.ArgumentParser:

@@ -1,63 +1,148 @@
-"""A paired Bayesian bootstrap (Rubin 1981) over sites and observations.
+"""A paired Bayesian bootstrap (Rubin 1981) over sites and observations, widened for small samples.
 
 Every unit gets a positive weight in every draw, so no class drops out. A statistic is an array of `Draws`: item 0 has
 all weights equal, and is the estimate itself. Statistics from one `Bootstrap` share their weights, so plain arithmetic
 on them is paired.
+
+Left alone, the draws vary too little when a few sites hold most of a class. Two corrections make up for that, after
+Bell and McCaffrey (2002): one for the spread that is lost, and Student's t for how little is known of the spread.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy import sparse
+from scipy import stats
 
 from trainer.evaluation.tables import independent_units
 
 Draws = NDArray[np.float64]
+Counts = NDArray[np.float64]
+"""Units by classes."""
 Interval = dict[str, float]
 
 DRAWS = 2000
-_UNITS_AT_ONCE = 2048
+_MOST_UNITS = 2048
+"""In each domain. More are pooled, which leaves them independent and bounds the memory."""
+
+
+@dataclass(frozen=True)
+class Tally:
+    hits: Counts
+    images: Counts
+
+    def __sub__(self, other: "Tally") -> "Tally":
+        return Tally(self.hits - other.hits, self.images - other.images)
+
+    def at(self, units: NDArray[np.bool_]) -> "Tally":
+        return Tally(self.hits * units[:, None], self.images * units[:, None])
+
+    def of(self, classes: NDArray[np.bool_]) -> "Tally":
+        return Tally(self.hits[:, classes], self.images[:, classes])
+
+    @property
+    def present(self) -> NDArray[np.bool_]:
+        return np.asarray(self.images.any(axis=0))
 
 
 class Bootstrap:
-    def __init__(self, table: pd.DataFrame) -> None:
-        self._labels = table["label"]
-        self._unit, units = pd.factorize(independent_units(table), sort=True)
-        self._units = len(units)
+    def __init__(self, table: pd.DataFrame, widened: bool = True) -> None:
+        self._widened = widened
+        self._label, self._labels = pd.factorize(table["label"])
+        names, is_field = independent_units(table), (table["domain"] == "field").to_numpy()
+        self.unit = np.zeros(len(table), dtype=np.int64)
+        weights: list[Draws] = []
+        for seed, rows in enumerate((is_field, ~is_field)):
+            numbers, units = pd.factorize(names[rows], sort=True)
+            self.unit[rows] = numbers % _MOST_UNITS + sum(map(len, weights))
+            weights.append(np.random.default_rng(seed).standard_exponential((min(len(units), _MOST_UNITS), 1 + DRAWS)))
+        self._field_units, self._weights = len(weights[0]), np.concatenate(weights)
+        self._weights[:, 0] = 1
 
-    def totals(self, rows: pd.Series, classes: Sequence[str], column: pd.Series | None = None) -> Draws:
-        """The weight of these rows by their label, or by another column: draws by classes."""
-        number = pd.Index(classes).get_indexer(self._labels if column is None else column)
-        chosen = rows.to_numpy() & (number >= 0)
-        counts = sparse.csr_array(
-            (np.ones(chosen.sum()), (self._unit[chosen], number[chosen])), shape=(self._units, len(classes))
-        )
-        totals = np.zeros((1 + DRAWS, len(classes)))
-        # Drawn afresh from the same seeds each time, because all the weights together may not fit in memory.
-        for start in range(0, self._units, _UNITS_AT_ONCE):
-            block = counts[start : start + _UNITS_AT_ONCE]
-            if block.nnz:
-                weights = np.random.default_rng(start).standard_exponential((block.shape[0], 1 + DRAWS))
-                weights[:, 0] = 1
-                totals += (block.T @ weights).T
-        return totals
+    def counts(self, rows: Any, classes: Sequence[str], column: pd.Series | None = None, values: Any = None) -> Counts:
+        """How many of these rows, or the sum of their `values`, by their label or by another column."""
+        codes, names = (self._label, self._labels) if column is None else pd.factorize(column)
+        chosen = np.flatnonzero(np.asarray(rows))
+        number = pd.Index(classes).get_indexer(names)[codes[chosen]]
+        chosen, number = chosen[number >= 0], number[number >= 0]
+        amounts = None if values is None else np.asarray(values, dtype=float)[chosen]
+        cells = np.bincount(self.unit[chosen] * len(classes) + number, amounts, len(self._weights) * len(classes))
+        return cells.reshape(len(self._weights), len(classes)).astype(float)
 
-    def recalls(self, rows: pd.Series, right: pd.Series, classes: Sequence[str]) -> Draws:
-        return self.totals(rows & right, classes) / self.totals(rows, classes)
+    def tally(self, rows: Any, right: Any, classes: Sequence[str], column: pd.Series | None = None) -> Tally:
+        """`right` may be a fraction, as for the mean over several models."""
+        return Tally(self.counts(rows, classes, column, right), self.counts(rows, classes, column))
 
-    def balanced_accuracy(self, rows: pd.Series, right: pd.Series, classes: Sequence[str]) -> Draws:
-        return self.recalls(rows, right, classes).mean(axis=1)
+    def mean(self, tally: Tally) -> Draws:
+        """The mean of the classes' shares of hits. Every class needs an image."""
+        return np.asarray(self._shares(tally, together=True).mean(axis=1))
 
-    def share(self, rows: pd.Series, of_interest: pd.Series) -> Draws:
-        classes = sorted(self._labels[rows].unique())
-        return self.totals(rows & of_interest, classes).sum(axis=1) / self.totals(rows, classes).sum(axis=1)
+    def each(self, tally: Tally) -> Draws:
+        """Draws by classes."""
+        return self._shares(tally, together=False)
+
+    def balanced_accuracy(self, rows: Any, right: Any, classes: Sequence[str]) -> Draws:
+        return self.mean(self.tally(rows, right, classes))
+
+    def share(self, rows: Any, of_interest: Any) -> Draws:
+        tally = self.tally(rows, of_interest, list(self._labels))
+        return self.mean(Tally(*(part.sum(axis=1, keepdims=True) for part in (tally.hits, tally.images))))
+
+    def halves(self) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+        """Two disjoint samples of the units, alike in size. No label or answer plays a part."""
+        sizes, first = np.bincount(self.unit, minlength=len(self._weights)), np.zeros(len(self._weights), dtype=bool)
+        for units in np.split(np.arange(len(sizes)), [self._field_units]):
+            by_size = units[np.argsort(-sizes[units], kind="stable")]
+            first[by_size] = np.isin(np.arange(len(units)) % 4, (0, 3))
+        return first, ~first
+
+    def _shares(self, tally: Tally, together: bool) -> Draws:
+        used = np.flatnonzero(tally.images.any(axis=1))
+        weights, images = self._weights[used].T, tally.images[used]
+        draws = (weights @ tally.hits[used]) / (weights @ images)
+        if not self._widened:
+            return draws
+        leverage = images / images.sum(axis=0)
+        squares = leverage**2
+        spread = squares.sum(axis=0)
+        kept = (squares * (1 - 2 * leverage + spread)).sum(axis=0) / spread
+        effective_units = [len(used)] if together else 1 / spread
+        is_field = bool(used[0] < self._field_units)
+        student = np.stack([_student(round(max(units - 1, 1), 1), is_field) for units in effective_units], axis=1)
+        return draws[0] + (draws - draws[0]) * student / np.sqrt(np.maximum(kept, 0.1))
 
 
-def interval(draws: Draws) -> Interval:
-    low, high = np.percentile(draws[1:], [2.5, 97.5])
-    return {"value": float(draws[0]), "low": float(low), "high": float(high)}
+@lru_cache(maxsize=1024)
+def _student(freedom: float, is_field: bool) -> Draws:
+    """Factors that turn normal draws into Student's. A draw has the same luck at every degree, to stay paired."""
+    luck = (np.random.default_rng([2, is_field]).permutation(1 + DRAWS) + 0.5) / (1 + DRAWS)
+    return np.asarray(np.sqrt(freedom / stats.chi2.ppf(luck, freedom)))
+
+
+def interval(draws: Draws, least: float = -np.inf, most: float = np.inf) -> Interval:
+    low, high = np.percentile(draws[1:], [2.5, 97.5]).clip(least, most)
+    return {"value": float(draws[0]), "low": float(min(low, draws[0])), "high": float(max(high, draws[0]))}
+
+
+def share_interval(draws: Draws, images: float | None = None) -> Interval:
+    """Given the number of images, no narrower than Wilson's: five right out of five is not certainty."""
+    found = interval(draws, 0, 1)
+    if images:
+        value, extra = found["value"], 1.96**2 / images
+        reach = (value * (1 - value) * extra + extra**2 / 4) ** 0.5
+        low, high = ((value + extra / 2 + sign * reach) / (1 + extra) for sign in (-1, 1))
+        found |= {"low": max(min(found["low"], low), 0.0), "high": min(max(found["high"], high), 1.0)}
+    return found
+
+
+def p_value(difference: Draws) -> float:
+    """Two-sided, against no difference. It is under 0.05 when the interval leaves out zero."""
+    tail = min((difference[1:] <= 1e-12).sum(), (difference[1:] >= -1e-12).sum())
+    return float(min(2 * (tail + 1) / (DRAWS + 1), 1.0))
 
 
 def standard_error(draws: Draws) -> float:

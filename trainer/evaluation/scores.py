@@ -1,16 +1,15 @@
 """The measure: how much of the gap between clean photos and field frames a model closed. See docs/measure.md."""
 
-import hashlib
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from data_prep.errors import UserError
+from data_prep.errors import name_some
 from data_prep.labels import BLANK, SEPARATOR, is_animal
-from trainer.evaluation.bootstrap import Bootstrap, Draws, Interval, interval
-from trainer.evaluation.tables import has_one_label, independent_units, paired
+from trainer.evaluation.bootstrap import Draws, Interval, Tally, interval, share_interval
+from trainer.evaluation.scored_set import ScoredSet
 
 FORMAT_VERSION = 1
 
@@ -24,167 +23,142 @@ class Missing:
 
 Figure = Draws | Missing
 _OWN_BOXES = ("labels", "dataset", "data set", "human", "manual")
-_SITELESS = (
-    "Some field frames have no site, so each of their bursts or images is counted as one. "
-    "The intervals are too narrow if they share cameras."
-)
+_FEW_SITES, _FEW_SITES_OF_A_CLASS = 10, 5
 _NO_BASELINE = Missing("No baseline was given.")
 _NO_PHOTOS = Missing("The test set has no clean photos, so there is no gap to measure.")
+_NO_FRAMES = Missing("The test set has no field frames.")
 
 
 def score_tables(
     tuned: pd.DataFrame, baseline: pd.DataFrame | None = None, min_images: int = 10, min_sites: int = 3
 ) -> dict[str, Any]:
-    everything = paired({"tuned": tuned} | ({} if baseline is None else {"baseline": baseline}))
-    single = has_one_label(everything["tuned"]["label"])
-    if not single.any():
-        raise UserError("No test image has exactly one label, so there is nothing to score. Fill in the labels.")
-    tables = {name: table[single] for name, table in everything.items()}
-    test = _TestSet(tables["tuned"], min_images, min_sites)
+    tables = {"tuned": tuned} | ({} if baseline is None else {"baseline": baseline})
+    return score_models(ScoredSet(tables, min_images, min_sites))
 
-    after = test.figures(tables["tuned"]["prediction"])
-    before: dict[str, Figure] = dict.fromkeys(after, _NO_BASELINE)
-    if baseline is not None:
-        before = test.figures(tables["baseline"]["prediction"])
-    gain = _minus(after["field"], before["field"])
-    changes = {
+
+def score_models(test: ScoredSet) -> dict[str, Any]:
+    """The test set has a `tuned` model, and perhaps a `baseline`."""
+    own: dict[str, pd.Series] = {
+        name: test.answers[name]["prediction"] for name in ("tuned", "baseline") if name in test.answers
+    }
+    after = figures(test, own["tuned"])
+    before: dict[str, Figure] = (
+        figures(test, own["baseline"]) if "baseline" in own else dict.fromkeys(after, _NO_BASELINE)
+    )
+    reasons: dict[str, str] = {}
+
+    def stated(found: dict[str, Figure], model: str = "") -> dict[str, Interval | None]:
+        prefix = f"{model}/" if model else ""
+        reasons.update({prefix + name: figure.reason for name, figure in found.items() if isinstance(figure, Missing)})
+        return {name: _stated(name, figure, is_change=not model) for name, figure in found.items()}
+
+    everything = test.everything["tuned"]
+    return {
+        "format_version": FORMAT_VERSION,
+        "test_set_id": test.id,
+        "gap_classes": test.gap_classes,
+        "left_out": test.left_out,
+        "counts": _counts(test)
+        | {
+            "several_species": int(_has_several(everything).sum()),
+            "unlabelled": int((everything["label"] == "").sum()),
+        },
+        "selected": None,
+        "candidates": {},
+        "baseline": stated(before, "baseline"),
+        "tuned": stated(after, "tuned"),
+        **stated(changes(before, after)),
+        "reasons": reasons,
+        "caveats": site_caveats(test),
+        "several_species": {name: _names_one_of_several(test.everything[name]) for name in own},
+        "per_class": _per_class(test, own),
+    }
+
+
+def figures(test: ScoredSet, predictions: pd.Series) -> dict[str, Figure]:
+    table, field, bootstrap = test.table, test.rows["field"], test.bootstrap
+    labels, classes = table["label"], list(test.images["field"].index)
+    right = (predictions == labels).to_numpy()
+
+    def on_gap_classes(rows: Any) -> Figure:
+        return bootstrap.balanced_accuracy(rows, right, test.gap_classes) if test.gap_classes else _no_gap_classes(test)
+
+    def on_boxed(boxed: pd.Series | None, kind: str) -> Figure:
+        if boxed is None:
+            return Missing(f"The table does not say which frames have {kind}.")
+        rows = field & boxed.to_numpy()
+        if boxless := sorted(set(test.gap_classes) - set(labels[rows].unique())):
+            return Missing(f"No test frame of {boxless[0]} has {kind}.")
+        return on_gap_classes(rows)
+
+    def share(rows: Any, of_interest: Any, what: str) -> Figure:
+        return bootstrap.share(rows, of_interest) if rows.any() else Missing(f"The test set has no {what}.")
+
+    on_field, on_clean = (
+        on_gap_classes(field),
+        on_gap_classes(test.rows["clean"]) if test.rows["clean"].any() else _NO_PHOTOS,
+    )
+    origin = table["box_origin"].str.lower() if "box_origin" in table else None
+    animals = [label for label in predictions.unique() if label and is_animal(label)]
+    shows_animal = labels.isin([label for label in classes if is_animal(label)])
+    true = bootstrap.tally(field, right, classes)
+    f1 = Tally(2 * true.hits, true.images + bootstrap.counts(field, classes, predictions))
+    return {
+        "clean": on_clean,
+        "field": on_field,
+        "field_all": bootstrap.mean(true) if classes else _NO_FRAMES,
+        "gap": minus(on_clean, on_field),
+        "field_boxed": on_boxed(table.get("boxed"), "a box"),
+        "field_own_boxes": on_boxed(
+            None if origin is None else origin.isin(_OWN_BOXES), "a box from the data set's own labels"
+        ),
+        "field_detector_boxes": on_boxed(
+            None if origin is None else ~origin.isin(["", *_OWN_BOXES]), "a detector's box"
+        ),
+        "top1": share(field, right, "field frames"),
+        "macro_f1": bootstrap.mean(f1) if classes else _NO_FRAMES,
+        "blanks_as_animals": share(field & (labels == BLANK), predictions.isin(animals), "blank frames"),
+        "animals_as_blanks": share(field & shows_animal, predictions == BLANK, "frames of animals"),
+    }
+
+
+def changes(before: dict[str, Figure], after: dict[str, Figure]) -> dict[str, Figure]:
+    gain = minus(after["field"], before["field"])
+    return {
         "field_gain": gain,
-        "clean_change": _minus(after["clean"], before["clean"]),
-        "gap_reduction": _minus(before["gap"], after["gap"]),
+        "clean_change": minus(after["clean"], before["clean"]),
+        "gap_reduction": minus(before["gap"], after["gap"]),
         "closure": _closure(gain, before["gap"]),
     }
 
-    reasons: dict[str, str] = {}
 
-    def stated(figures: dict[str, Figure], prefix: str = "") -> dict[str, Interval | None]:
-        reasons.update({prefix + name: found.reason for name, found in figures.items() if isinstance(found, Missing)})
-        return {name: None if isinstance(found, Missing) else interval(found) for name, found in figures.items()}
-
-    return {
-        "format_version": FORMAT_VERSION,
-        "test_set_id": _test_set_id(everything["tuned"]),
-        "gap_classes": test.gap_classes,
-        "left_out": test.left_out,
-        "counts": test.counts() | _counts_apart(everything["tuned"]),
-        "selected": None,
-        "candidates": {},
-        "baseline": stated(before, "baseline/"),
-        "tuned": stated(after, "tuned/"),
-        **stated(changes),
-        "reasons": reasons,
-        "caveats": [_SITELESS] if ((tuned["domain"] == "field") & (tuned["site"] == "")).any() else [],
-        "several_species": {name: _names_one_of_several(table) for name, table in everything.items()},
-        "per_class": test.per_class({name: table["prediction"] for name, table in tables.items()}),
-    }
-
-
-class _TestSet:
-    def __init__(self, table: pd.DataFrame, min_images: int, min_sites: int) -> None:
-        self._labels = table["label"]
-        self._bootstrap = Bootstrap(table)
-        self._rows = {domain: table["domain"] == domain for domain in ("field", "clean")}
-        self._boxed = table.get("boxed")
-        origin = table.get("box_origin")
-        self._own_box = None if origin is None else origin.str.lower().isin(_OWN_BOXES)
-        self._detector_box = None if origin is None else ~origin.str.lower().isin(["", *_OWN_BOXES])
-        self._units = independent_units(table)
-        field = self._rows["field"]
-        self._images = {domain: self._labels[rows].value_counts().sort_index() for domain, rows in self._rows.items()}
-        self._sites = self._units[field].groupby(self._labels[field]).nunique()
-        reasons = {label: self._why_left_out(label, min_images, min_sites) for label in sorted(self._labels.unique())}
-        self.gap_classes = [label for label, reason in reasons.items() if not reason]
-        self.left_out = {label: reason for label, reason in reasons.items() if reason}
-        self._no_gap_classes = Missing(
-            f"No animal class has {min_images} field test images at {min_sites} sites"
-            f"{' and a clean test photo' if self._rows['clean'].any() else ''}. "
-            "Add data, or lower evaluate.min_images and evaluate.min_sites."
-        )
-
-    def figures(self, predictions: pd.Series) -> dict[str, Figure]:
-        right = predictions == self._labels
-        field, classes = self._rows["field"], list(self._images["field"].index)
-        on_field = self._on_gap_classes(field, right)
-        on_clean = self._on_gap_classes(self._rows["clean"], right) if self._rows["clean"].any() else _NO_PHOTOS
-        animals = [label for label in predictions.unique() if label and is_animal(label)]
-        shows_animal = self._labels.isin([label for label in classes if is_animal(label)])
-        no_frames = Missing("The test set has no field frames.")
-        return {
-            "clean": on_clean,
-            "field": on_field,
-            "field_all": self._bootstrap.balanced_accuracy(field, right, classes) if classes else no_frames,
-            "gap": _minus(on_clean, on_field),
-            "field_boxed": self._on_boxed(self._boxed, right, "a box"),
-            "field_own_boxes": self._on_boxed(self._own_box, right, "a box from the data set's own labels"),
-            "field_detector_boxes": self._on_boxed(self._detector_box, right, "a detector's box"),
-            "top1": self._share(field, right, "field frames"),
-            "macro_f1": self._macro_f1(predictions, classes) if classes else no_frames,
-            "blanks_as_animals": self._share(
-                field & (self._labels == BLANK), predictions.isin(animals), "blank frames"
-            ),
-            "animals_as_blanks": self._share(field & shows_animal, predictions == BLANK, "frames of animals"),
-        }
-
-    def counts(self) -> dict[str, int | None]:
-        field, clean = self._rows["field"], self._rows["clean"]
-        return {
-            "field_images": int(field.sum()),
-            "field_sites": self._units[field].nunique(),
-            "field_boxed": None if self._boxed is None else int((field & self._boxed).sum()),
-            "clean_images": int(clean.sum()),
-            "clean_observations": self._units[clean].nunique(),
-        }
-
-    def per_class(self, predictions: dict[str, pd.Series]) -> dict[str, dict[str, Any]]:
-        rows: dict[str, dict[str, Any]] = {
-            label: {f"{domain}_images": int(images.get(label, 0)) for domain, images in self._images.items()}
-            | {"field_sites": int(self._sites.get(label, 0))}
-            | {model: {"field": None, "clean": None} for model in predictions}
-            for label in sorted(self._labels.unique())
-        }
-        for model, predicted in predictions.items():
-            for domain, images in self._images.items():
-                recalls = self._bootstrap.recalls(self._rows[domain], predicted == self._labels, list(images.index))
-                for label, recall in zip(images.index, recalls.T, strict=True):
-                    rows[label][model][domain] = interval(recall)
-        return rows
-
-    def _why_left_out(self, label: str, min_images: int, min_sites: int) -> str | None:
-        if not is_animal(label):
-            return "not an animal"
-        if self._images["field"].get(label, 0) < min_images:
-            return f"fewer than {min_images} field test images"
-        if self._sites[label] < min_sites:
-            return f"at fewer than {min_sites} test sites"
-        if self._rows["clean"].any() and label not in self._images["clean"]:
-            return "no clean test photos"
-        return None
-
-    def _on_gap_classes(self, rows: pd.Series, right: pd.Series) -> Figure:
-        if not self.gap_classes:
-            return self._no_gap_classes
-        return self._bootstrap.balanced_accuracy(rows, right, self.gap_classes)
-
-    def _on_boxed(self, boxed: pd.Series | None, right: pd.Series, kind: str) -> Figure:
-        if boxed is None:
-            return Missing(f"The table does not say which frames have {kind}.")
-        rows = self._rows["field"] & boxed
-        if boxless := sorted(set(self.gap_classes) - set(self._labels[rows].unique())):
-            return Missing(f"No test frame of {boxless[0]} has {kind}.")
-        return self._on_gap_classes(rows, right)
-
-    def _share(self, rows: pd.Series, of_interest: pd.Series, what: str) -> Figure:
-        return self._bootstrap.share(rows, of_interest) if rows.any() else Missing(f"The test set has no {what}.")
-
-    def _macro_f1(self, predictions: pd.Series, classes: list[str]) -> Draws:
-        field, totals = self._rows["field"], self._bootstrap.totals
-        hits = totals(field & (predictions == self._labels), classes)
-        return (2 * hits / (totals(field, classes) + totals(field, classes, predictions))).mean(axis=1)
-
-
-def _minus(first: Figure, second: Figure) -> Figure:
+def minus(first: Figure, second: Figure) -> Figure:
     if isinstance(first, Missing):
         return first
     return second if isinstance(second, Missing) else first - second
+
+
+def site_caveats(test: ScoredSet) -> list[str]:
+    if (test.rows["field"] & (test.table["site"] == "")).any():
+        return [
+            "Some field frames have no site, so each of their bursts or images is counted as one. "
+            "The intervals are too narrow if they share cameras."
+        ]
+    if 0 < (sites := test.units["field"]) < _FEW_SITES:
+        return [f"With only {sites} test site(s), the intervals mean little. Test on more, as with data.split.folds."]
+    if few := [label for label in test.gap_classes if test.sites[label] < _FEW_SITES_OF_A_CLASS]:
+        return [
+            f"Fewer than {_FEW_SITES_OF_A_CLASS} test sites have {name_some(few)}, whose own intervals mean little."
+        ]
+    return []
+
+
+def _stated(name: str, figure: Figure, is_change: bool) -> Interval | None:
+    if isinstance(figure, Missing):
+        return None
+    if name in ("closure", "gap_reduction"):
+        return interval(figure)
+    return interval(figure, -1, 1) if is_change or name == "gap" else share_interval(figure)
 
 
 def _closure(gain: Figure, gap: Figure) -> Figure:
@@ -197,17 +171,44 @@ def _closure(gain: Figure, gap: Figure) -> Figure:
     return gain / np.where(gap == 0, 1e-12, gap)
 
 
-def _test_set_id(table: pd.DataFrame) -> str:
-    lines = table["domain"].str.cat([table["file"], table["site"], table["label"]], sep="\t")
-    return hashlib.sha256("\n".join(sorted(lines)).encode()).hexdigest()[:12]
+def _no_gap_classes(test: ScoredSet) -> Missing:
+    return Missing(
+        f"No animal class has {test.min_images} field test images at {test.min_sites} sites"
+        f"{' and a clean test photo' if test.rows['clean'].any() else ''}. "
+        "Add data, or lower evaluate.min_images and evaluate.min_sites."
+    )
+
+
+def _counts(test: ScoredSet) -> dict[str, int | None]:
+    field, clean = test.rows["field"], test.rows["clean"]
+    return {
+        "field_images": int(field.sum()),
+        "field_sites": test.units["field"],
+        "field_boxed": int((field & test.table["boxed"]).sum()) if "boxed" in test.table else None,
+        "clean_images": int(clean.sum()),
+        "clean_observations": test.units["clean"],
+    }
+
+
+def _per_class(test: ScoredSet, predictions: dict[str, pd.Series]) -> dict[str, dict[str, Any]]:
+    labels = test.table["label"]
+    rows: dict[str, dict[str, Any]] = {
+        label: {f"{domain}_images": int(images.get(label, 0)) for domain, images in test.images.items()}
+        | {"field_sites": int(test.sites.get(label, 0))}
+        | {model: {"field": None, "clean": None} for model in predictions}
+        for label in sorted(labels.unique())
+    }
+    for model, predicted in predictions.items():
+        for domain, images in test.images.items():
+            if len(images):
+                tally = test.bootstrap.tally(test.rows[domain], predicted == labels, list(images.index))
+                for (label, count), recall in zip(images.items(), test.bootstrap.each(tally).T, strict=True):
+                    rows[label][model][domain] = share_interval(recall, count)
+    return rows
 
 
 def _has_several(table: pd.DataFrame) -> pd.Series:
     return table["label"].str.contains(SEPARATOR, regex=False)
-
-
-def _counts_apart(table: pd.DataFrame) -> dict[str, int]:
-    return {"several_species": int(_has_several(table).sum()), "unlabelled": int((table["label"] == "").sum())}
 
 
 def _names_one_of_several(table: pd.DataFrame) -> float | None:

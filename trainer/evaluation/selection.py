@@ -25,7 +25,9 @@ def balanced_accuracy(table: pd.DataFrame) -> float:
 def simplest_near_best(tables: dict[str, pd.DataFrame], ineligible: Collection[str] = ()) -> Selection:
     """`tables` hold the same rows, and go from the simplest candidate to the most changed."""
     first = next(iter(tables.values()))
-    bootstrap, classes, rows = Bootstrap(first), sorted(first["label"].unique()), first["label"] != ""
+    # Not widened: with a few validation sites that would have the simplest candidate ship whatever the others gain.
+    bootstrap = Bootstrap(first, widened=False)
+    classes, rows = sorted(first["label"].unique()), first["label"] != ""
     draws = {
         name: bootstrap.balanced_accuracy(rows, table["prediction"] == table["label"], classes)
         for name, table in tables.items()

@@ -11,7 +11,7 @@ from data_prep import legibility
 from data_prep.errors import UserError
 from data_prep.labels import SEPARATOR, VEHICLE, common_spellings, is_vehicle, parse_label
 from data_prep.records import frame_labels
-from data_prep.tables import read_table
+from data_prep.tables import is_true, read_table
 
 REQUIRED = ("file", "domain", "site", "label", "prediction")
 _CARRIED = ("sequence", "observation", "time", "night", "boxed", "box_origin", *legibility.COLUMNS)
@@ -34,15 +34,14 @@ def predictions_table(
     samples: pd.DataFrame, probabilities: NDArray[np.float32], classes: Sequence[str]
 ) -> pd.DataFrame:
     """`samples` are rows of a shards' index. Box 0 answers for its image."""
-    table = pd.concat(
-        [
-            samples[["source", "file", "domain", "site"]].assign(label=samples["image_label"]),
-            answers(samples, probabilities, classes),
-            samples[list(_CARRIED)],
-        ],
-        axis=1,
-    )
-    return table[samples["box_number"] == 0].sort_values(["source", "file"]).reset_index(drop=True)
+    return image_rows(samples, answers(samples, probabilities, classes))
+
+
+def image_rows(samples: pd.DataFrame, answered: pd.DataFrame, in_order: bool = False) -> pd.DataFrame:
+    """A predictions table from any model's columns for these samples. It is sorted by file, unless `in_order`."""
+    about = samples[["source", "file", "domain", "site"]].assign(label=samples["image_label"])
+    table = pd.concat([about, answered, samples[list(_CARRIED)]], axis=1)[samples["box_number"] == 0]
+    return (table if in_order else table.sort_values(["source", "file"])).reset_index(drop=True)
 
 
 def has_one_label(labels: pd.Series) -> pd.Series:
@@ -64,8 +63,18 @@ def read_predictions(path: Path) -> pd.DataFrame:
             "or tell same-named images apart with a `source` column."
         )
     if "boxed" in table:
-        table["boxed"] = table["boxed"].str.lower().isin(["true", "1", "1.0", "yes", "t", "y"])
+        table["boxed"] = flags(table["boxed"])
     return table
+
+
+def flags(cells: pd.Series) -> NDArray[np.bool_]:
+    return np.asarray(cells.isin([cell for cell in cells.unique() if is_true(str(cell))]))
+
+
+def numbers(cells: pd.Series) -> NDArray[np.float64]:
+    """NaN for a cell that is not one."""
+    found = pd.to_numeric(cells.astype("str").str.replace(",", ".", regex=False), errors="coerce").to_numpy(float)
+    return np.where(np.isfinite(found), found, np.nan)
 
 
 def paired(tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:

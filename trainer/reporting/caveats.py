@@ -5,8 +5,6 @@ from typing import Any
 from data_prep.errors import name_some
 from trainer.recipe import Recipe
 
-_FEW_SITES = 10
-
 
 def caveats(recipe: Recipe, manifest: dict[str, Any], results: dict[str, Any]) -> list[str]:
     notes = []
@@ -17,8 +15,6 @@ def caveats(recipe: Recipe, manifest: dict[str, Any], results: dict[str, Any]) -
             "The split is random, not by site. The test frames share cameras with the training frames, "
             "so these figures overstate accuracy at a new site."
         )
-    elif (sites := results["counts"]["field_sites"]) < _FEW_SITES:
-        notes.append(f"With only {sites} test site(s), the intervals are likely to be too narrow.")
     if leaked := results["test_sites_seen_before"]:
         notes.append(
             f"Training started from a model that had seen test sites of the same names ({name_some(leaked)}). "

@@ -7,6 +7,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from trainer.reporting.text import LEGIBILITY
+
 _COLOURS = {"baseline": "#8a8f98", "tuned": "#1b6e5a"}
 
 
@@ -28,6 +30,60 @@ def gap_plot(results: dict[str, Any]) -> bytes | None:
             )
     axes.set(xlim=(0, 102), ylim=(len(shown) - 0.5, -0.5), xlabel="Balanced accuracy (%), with 95% intervals")
     axes.set_yticks(range(len(shown)), [names[key] for key in shown])
+    figure.legend(loc="outside right center", frameon=False)
+    return _svg(figure)
+
+
+def comparison_plot(rows: list[dict[str, Any]]) -> bytes | None:
+    """Models by their number in the table beside it."""
+    titles = {"clean": "Clean photos", "field": "Field frames", "gap": "Gap", "closure": "Gap closed"}
+    if not (shown := [key for key in titles if any(row.get(key) for row in rows)]):
+        return None
+    figure = Figure(figsize=(9, 1.0 + 0.32 * len(rows)), layout="constrained")
+    for axes, key in zip(figure.subplots(1, len(shown), sharey=True, squeeze=False)[0], shown, strict=True):
+        for place, row in enumerate(rows):
+            if found := row.get(key):
+                colour = _COLOURS["baseline" if place else "tuned"]
+                axes.plot([100 * found["low"], 100 * found["high"]], [place] * 2, color=colour, linewidth=2)
+                axes.plot(100 * found["value"], place, "o", color=colour)
+        _plain(axes, grid="x").set_title(f"{titles[key]} (%)", fontsize=10)
+        axes.set(ylim=(len(rows) - 0.5, -0.5), yticks=range(len(rows)), yticklabels=range(1, len(rows) + 1))
+    return _svg(figure)
+
+
+def legibility_plot(where: dict[str, Any]) -> bytes | None:
+    if not (shown := [key for key in LEGIBILITY if where["tuned"].get("groups", {}).get(key)]):
+        return None
+    figure = Figure(figsize=(9, 2.6), layout="constrained")
+    for axes, key in zip(figure.subplots(1, len(shown), sharey=True, squeeze=False)[0], shown, strict=True):
+        for offset, (model, colour) in zip((-0.08, 0.08), _COLOURS.items(), strict=True):
+            groups = where[model]["groups"][key]
+            value, low, high = (
+                [100 * group["field"][part] for group in groups.values()] for part in ("value", "low", "high")
+            )
+            places = [place + offset for place in range(len(groups))]
+            axes.vlines(places, low, high, color=colour)
+            axes.plot(places, value, "o-", color=colour, label=model if key == shown[0] else None)
+        _plain(axes, grid="y").set_title(LEGIBILITY[key], fontsize=10)
+        axes.set_xticks(range(len(groups)), [name.partition(" (")[0].split()[-1] for name in groups], fontsize=8)
+        axes.set(ylim=(0, 102), xlim=(-0.5, len(groups) - 0.5))
+    figure.supylabel("Accuracy (%)", fontsize=10)
+    figure.legend(loc="outside lower center", ncols=2, frameon=False)
+    return _svg(figure)
+
+
+def calibration_plot(calibration: dict[str, Any]) -> bytes | None:
+    if not calibration["tuned"]["field"]:
+        return None
+    figure = Figure(figsize=(4.6, 3), layout="constrained")
+    axes = _plain(figure.subplots(), grid="both")
+    axes.plot([0, 100], [0, 100], ":", color="#444")
+    for model, colour in _COLOURS.items():
+        if found := calibration[model]["field"]:
+            bins = pd.DataFrame(found["bins"])
+            sizes = 10 + 300 * bins["images"] / bins["images"].sum()
+            axes.scatter(100 * bins["confidence"], 100 * bins["accuracy"], sizes, colour, alpha=0.8, label=model)
+    axes.set(xlabel="Confidence (%)", ylabel="Right (%)")
     figure.legend(loc="outside right center", frameon=False)
     return _svg(figure)
 

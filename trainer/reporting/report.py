@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 from data_prep.images import Preprocessing, model_view
@@ -31,27 +31,28 @@ def write_report(
     shards: Shards,
 ) -> None:
     frames = tuned[(tuned["domain"] == "field") & has_one_label(tuned["label"])]
-    page = _template("report.html").render(
+    rivals = [{key: results["tuned"][key] for key in ("clean", "field", "gap")}, *results["against_tuned"].values()]
+    write_page(
+        target,
+        "report.html",
+        title=recipe.name,
         recipe=recipe,
         results=results,
-        text=text,
+        rivals_plot=plots.comparison_plot(rivals) if recipe.evaluate.others else None,
+        legibility_plot=plots.legibility_plot(results["where"]),
+        calibration_plot=plots.calibration_plot(results["calibration"]),
         gap_plot=plots.gap_plot(results),
         curves_plot=plots.curves_plot(history),
         confusion=_confusion(frames),
         mistakes=_mistakes(frames, shards),
         splits=_splits(shards),
     )
-    write_text(target, page)
 
 
-def write_ablation_report(target: Path, recipe: Recipe, ablation: dict[str, Any]) -> None:
-    write_text(target, _template("ablation.html").render(recipe=recipe, ablation=ablation))
-
-
-def _template(name: str) -> Template:
+def write_page(target: Path, template: str, **content: Any) -> None:
     pages = Environment(loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined)
     pages.filters.update(percent=text.percent, bounds=text.bounds, data_uri=_data_uri)
-    return pages.get_template(name)
+    write_text(target, pages.get_template(template).render(text=text, **content))
 
 
 def _confusion(frames: pd.DataFrame) -> dict[str, Any]:

@@ -4,6 +4,8 @@ import textwrap
 from collections import Counter
 from typing import Any
 
+from data_prep.errors import name_some
+
 Interval = dict[str, float] | None
 
 FIGURES = {
@@ -25,6 +27,16 @@ CHANGES = {
     "gap_reduction": ("Gap reduction", "points"),
     "closure": ("Gap closed", "%"),
 }
+LEGIBILITY = {
+    "size_px": "Size in pixels",
+    "sharpness": "Sharpness",
+    "exposure": "Exposure",
+    "contrast": "Contrast",
+    "truncated": "Truncation",
+}
+GROUPINGS = {"collection": "Collection", "light": "Day and night", "frequency": "Class frequency", "box": "Boxes"}
+REGIMES = ("zero-shot", "clean photos", "1-shot", "5-shot", "10-shot", "all labels")
+ANSWER_KINDS = ("right", "synonym", "another taxon", "fabricated", "unverified", "unparsable")
 BASELINES = {
     "zero-shot": "zero-shot, from the classes' taxonomic names",
     "clean-probe": "a linear probe on the clean photos",
@@ -69,10 +81,39 @@ def describe_results(results: dict[str, Any]) -> str:
     lines += ["", f"Gap classes: {', '.join(results['gap_classes']) or 'none'}"]
     if results["left_out"]:
         lines.append("Left out: " + ", ".join(f"{label} ({why})" for label, why in results["left_out"].items()))
+    lines += _species_lines(results) + _rival_lines(results)
     if results["selected"]:
         lines.append(f"Baseline: {BASELINES[results['baseline_kind']]}. Shipped: {shipped_candidates(results)}.")
     lines += [textwrap.fill(f"Note: {caveat}", 110) for caveat in results.get("caveats", [])]
     return "\n".join(lines)
+
+
+def with_verdict(results: dict[str, Any], verdict: str) -> list[str]:
+    return [name for name, row in results["trust"].items() if row["verdict"] == verdict]
+
+
+def _species_lines(results: dict[str, Any]) -> list[str]:
+    if "trust" not in results:
+        return []
+    census = results["census"]["tuned"] or {"added": [], "missed": []}
+    named = {
+        "Do not trust (recall or precision under 80%)": with_verdict(results, "poor"),
+        "A census would wrongly add": census["added"],
+        "A census would miss": census["missed"],
+    }
+    return [f"{title}: {name_some(names, 12)}" for title, names in named.items() if names]
+
+
+def _rival_lines(results: dict[str, Any]) -> list[str]:
+    rivals = {name: row for name, row in results.get("against_tuned", {}).items() if name != "baseline"}
+    if not rivals:
+        return []
+    width = max(map(len, [*rivals, "Other models"])) + 2
+    lines = ["", f"{'Other models':<{width}}{'clean':<25}{'field':<25}field, minus tuned"]
+    for name, row in rivals.items():
+        figures = "".join(f"{with_bounds(row[key]):<25}" for key in ("clean", "field"))
+        lines.append(f"{name:<{width}}{figures}{with_bounds(row['difference']['field'], signed=True)}")
+    return [*lines, ""]
 
 
 def describe_ablation(ablation: dict[str, Any]) -> str:

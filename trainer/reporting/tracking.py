@@ -1,5 +1,7 @@
 """Weights & Biases. It never prompts, and its failure never stops a run: the run's folder is the record."""
 
+import json
+import os
 import shlex
 import shutil
 import sys
@@ -10,33 +12,26 @@ from pathlib import Path
 from typing import Any
 
 from data_prep.progress import log
+from data_prep.user_files import read_json
 from trainer.recipe import Recipe
+from trainer.reporting.wandb_records import config_of, flattened
+from trainer.run_folder import RunFolder
 
 _PATIENCE_SECONDS = 20
 _SECONDS_WHEN_STOPPING = 5
-_SUMMARY_SECTIONS = (
-    "baseline",
-    "tuned",
-    "field_gain",
-    "clean_change",
-    "gap_reduction",
-    "closure",
-    "candidates",
-    "counts",
-    "selected",
-    "test_set_id",
-)
 
 
 class Tracker:
-    def __init__(self, recipe: Recipe, run_id: str, folder: Path) -> None:
+    def __init__(self, recipe: Recipe, run_id: str, folder: Path, job: str, test_set_id: str | None = None) -> None:
         self._run: Any = None
         self._next_step = 0
+        self._uploads_weights = recipe.wandb.upload_weights
         mode = recipe.wandb.mode
         if mode == "disabled":
             return
         with self._tolerating_failure():
-            self._run = _start(recipe, run_id, folder, _usable_mode(mode))
+            group = recipe.wandb.group or (test_set_id and f"test set {test_set_id}")
+            self._run = _start(recipe, run_id, folder, _usable_mode(mode), {"group": group, "job_type": job})
             self._next_step = self._run.step  # past what the server has from earlier processes
             if not self._run.disabled:
                 _remove_earlier_offline_copies(folder, run_id, Path(self._run.settings.sync_dir))
@@ -51,19 +46,48 @@ class Tracker:
             with self._tolerating_failure():
                 self._run.log(dict(point), step=step, commit=True)
 
-    def summarise(self, results: Mapping[str, Any]) -> None:
+    def summarise(self, summary: Mapping[str, Any]) -> None:
         if self._run:
             with self._tolerating_failure():
-                self._run.summary.update(_flattened({key: results[key] for key in _SUMMARY_SECTIONS}))
+                self._run.summary.update(dict(summary))
 
-    def tabulate(self, name: str, rows: Sequence[Mapping[str, Any]]) -> None:
+    def tabulate(self, name: str, rows: Sequence[Mapping[str, Any]], charts: Sequence[str] = ()) -> None:
+        """`charts` are columns to draw as bars, against the first."""
         if self._run:
             import wandb
 
-            flat = [_flattened(row) for row in rows]
+            flat = list(map(flattened, rows))
             columns: list[Any] = list(dict.fromkeys(column for row in flat for column in row))
             with self._tolerating_failure():
-                self._run.log({name: wandb.Table(columns, [[row.get(column) for column in columns] for row in flat])})
+                logged: dict[str, Any] = {
+                    name: wandb.Table(columns, [[row.get(key) for key in columns] for row in flat])
+                }
+                for column in set(charts) & set(columns):
+                    title, bars = column.removesuffix("/value"), [[row[columns[0]], row.get(column)] for row in flat]
+                    table = wandb.Table([columns[0], title], bars)
+                    logged[f"{name} of {title}"] = wandb.plot.bar(table, columns[0], title, title=title)
+                self._run.log(logged)
+
+    def log_artifacts(self, manifest: Mapping[str, Any], run: RunFolder, training_fingerprint: str) -> None:
+        """The data and the model by their descriptions, which name no site. Weights go only if the recipe says so."""
+        if not self._run or self._run.disabled:
+            return
+        import wandb
+
+        with self._tolerating_failure():
+            data = wandb.Artifact(f"data-{manifest['fingerprint']}", "dataset", metadata={"images": manifest["listed"]})
+            with data.new_file("manifest.json", encoding="utf-8") as file:
+                json.dump(manifest, file)
+            # Only the server can record that a run used an artifact. Offline, the model's metadata is the link.
+            (self._run.log_artifact if self._run.offline else self._run.use_artifact)(data)
+            description = read_json(run.model / "model.json") | {"seen_sites": []}
+            lineage = {"data": f"data-{manifest['fingerprint']}", "backbone": description["backbone"]["name"]}
+            model = wandb.Artifact(f"model-{training_fingerprint}", "model", metadata=lineage)
+            with model.new_file("model.json", encoding="utf-8") as file:
+                json.dump(description, file)
+            if self._uploads_weights:
+                model.add_file(str(run.model / "model.safetensors"))
+            self._run.log_artifact(model)
 
     def finish(self) -> None:
         if not self._run:
@@ -93,22 +117,16 @@ class Tracker:
             self._run = None
 
 
+def sweep_run_id() -> str | None:
+    """The run that a sweep's agent has made for this process."""
+    return os.environ.get("WANDB_RUN_ID") if os.environ.get("WANDB_SWEEP_ID") else None
+
+
 def _remove_earlier_offline_copies(folder: Path, run_id: str, current: Path) -> None:
     """This process logs all that they hold. Syncing them too would draw parts of the curve twice."""
     for copy in folder.glob(f"wandb/offline-run-*-{run_id}*"):
         if copy.name != current.name:
             shutil.rmtree(copy, ignore_errors=True)
-
-
-def _flattened(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """The names of results.json, joined with `/`."""
-    flat: dict[str, Any] = {}
-    for key, node in tree.items():
-        if isinstance(node, Mapping):
-            flat |= _flattened(node, f"{prefix}{key}/")
-        elif node is not None:
-            flat[prefix + key] = node
-    return flat
 
 
 def _usable_mode(wanted: str) -> str:
@@ -125,7 +143,7 @@ def _usable_mode(wanted: str) -> str:
         return "offline"
 
 
-def _start(recipe: Recipe, run_id: str, folder: Path, mode: Any) -> Any:
+def _start(recipe: Recipe, run_id: str, folder: Path, mode: Any, filing: dict[str, Any]) -> Any:
     import wandb
 
     settings = wandb.Settings(
@@ -133,6 +151,7 @@ def _start(recipe: Recipe, run_id: str, folder: Path, mode: Any) -> Any:
         console="off",
         disable_git=True,
         save_code=False,
+        x_disable_meta=True,  # it would record the command line, which may hold what the config leaves out
         init_timeout=_PATIENCE_SECONDS,
         finish_timeout=3 * _PATIENCE_SECONDS,
     )
@@ -141,15 +160,17 @@ def _start(recipe: Recipe, run_id: str, folder: Path, mode: Any) -> Any:
             id=run_id,
             name=recipe.name,
             dir=folder,
-            config=recipe.model_dump(mode="json"),
+            config=config_of(recipe),
             mode=mode,
             resume="allow" if mode == "online" else None,
             reinit="create_new",  # a caller's own W&B run is left alone
             settings=settings,
-            **recipe.wandb.model_dump(exclude={"mode"}),
+            project=recipe.wandb.project,
+            entity=recipe.wandb.entity,
+            **filing,
         )
     except wandb.Error as error:
         if mode != "online":
             raise
         log.warning("W&B's server did not take the run, so W&B runs offline: %s", error)
-        return _start(recipe, run_id, folder, "offline")
+        return _start(recipe, run_id, folder, "offline", filing)

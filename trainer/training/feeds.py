@@ -1,11 +1,16 @@
 """What the model is given for a sample: its pixels, or the frozen blocks' cached output for them."""
 
+import multiprocessing
 import os
 import shutil
 import signal
+import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
+from multiprocessing import resource_tracker
+from multiprocessing.context import BaseContext
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -188,21 +193,41 @@ def embed(
         return torch.cat([encoder(batch, feed.from_block).cpu() for batch in batches])
 
 
+class _Loader(DataLoader):
+    def __iter__(self) -> Any:
+        """Workers are born with the stop signals held back, since one could arrive before they have a handler."""
+        if not self.num_workers or sys.platform == "win32":
+            return super().__iter__()
+        if self.multiprocessing_context:
+            resource_tracker.ensure_running()  # starting it would let them through again
+        earlier = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+        try:
+            return super().__iter__()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
+
+
 def loader(
     dataset: Dataset, items: Iterable[Item], batch_size: int, machine: Machine, is_remote: bool = False
 ) -> DataLoader:
-    # A forked worker would inherit the locks of the threads that are talking to the bucket.
-    start_method = "spawn" if is_remote and machine.loader_workers else None
-    return DataLoader(
+    return _Loader(
         dataset,
         sampler=items,
         batch_size=batch_size,
         num_workers=machine.loader_workers,
-        multiprocessing_context=start_method,
+        multiprocessing_context=_clean_start() if is_remote and machine.loader_workers else None,
         worker_init_fn=_start_worker,
         pin_memory=machine.device.type == "cuda",
         generator=torch.Generator(),  # or starting it would draw from the generator that dropout uses
     )
+
+
+def _clean_start() -> BaseContext:
+    """A worker forked from here would inherit the locks of the threads that are talking to the bucket."""
+    if sys.platform == "win32":
+        return multiprocessing.get_context("spawn")
+    multiprocessing.set_forkserver_preload([__name__, "trainer.training.module"])  # imported once, not by each worker
+    return multiprocessing.get_context("forkserver")
 
 
 def _batches(feed: Feed, items: Sequence[Item], machine: Machine, description: str | None) -> Iterator[Tensor]:
@@ -220,6 +245,8 @@ def _start_worker(_: int) -> None:
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, _exit_after_grace)
+    if sys.platform != "win32":
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
 
 def _exit_after_grace(*_: object) -> None:

@@ -13,7 +13,7 @@ def teaching_samples(shards: Shards, labels: str, boxless: str = "skip") -> pd.D
     if labels == "clean":
         rows = rows[rows["domain"] == "clean"]
     if boxless == "skip":
-        rows = rows[~_may_lack_its_animal(rows)]
+        rows = rows[~may_lack_its_animal(rows)]
     rows = rows[rows["label"] != ""]
     classes = sorted(set(rows["label"]))
     if len(classes) < 2:
@@ -48,7 +48,7 @@ def at_most(rows: pd.DataFrame, count: int, per: list[str]) -> pd.DataFrame:
     return rows.groupby(per, sort=False).head(count)
 
 
-def _may_lack_its_animal(rows: pd.DataFrame) -> pd.Series:
+def may_lack_its_animal(rows: pd.DataFrame) -> pd.Series:
     """A frame with a species but no box, where boxes are the rule, is usually the empty end of a burst.
     Learning from it would tie the species to that site's background."""
     usually_boxed = rows.groupby(["source", "label"])["boxed"].transform("mean") >= 0.5

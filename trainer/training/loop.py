@@ -146,7 +146,14 @@ def _quiet_lightning() -> Iterator[None]:
         logger.setLevel(logging.WARNING)
     try:
         with warnings.catch_warnings():
-            for hint in (".*many workers", ".*in eval mode", ".*available but not used", ".*LeafSpec", ".*`srun`"):
+            for hint in (
+                ".*many workers",
+                ".*persistent_workers",
+                ".*in eval mode",
+                ".*available but not used",
+                ".*LeafSpec",
+                ".*`srun`",
+            ):
                 warnings.filterwarnings("ignore", hint)
             yield
     finally:

@@ -1,0 +1,104 @@
+"""How often the 95% intervals hold the truth, in seeded surveys where the truth is known.
+
+    python -m benchmarks.coverage
+
+Sites differ in effort, in how hard they are, and in how hard each species is there. Classes have a long tail, and the
+rarer ones live at few sites. The truth is each class's recall over 20,000 such sites, averaged over the gap classes.
+"""
+
+import argparse
+import sys
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.special import expit
+
+from trainer.evaluation.scores import score_tables
+
+FIGURES = ("field", "gap", "field_gain", "closure")
+
+
+@dataclass(frozen=True)
+class Region:
+    classes: int = 12
+    site_effect: float = 0.7
+    """The deviation, in logits, of a site's effect, and of its effect on one species."""
+    patchiness: float = 0.7
+    """The deviation of the log of a site's effort, and of a species' abundance there."""
+
+    def sites(self, count: int, rng: np.random.Generator) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Expected frames, sites by classes; and the chance of a right answer, baseline and tuned by those."""
+        shape, rank = (count, self.classes), np.arange(self.classes)
+        is_present = rng.random(shape) < np.linspace(0.9, 0.15, self.classes)
+        abundance = rng.lognormal(0, self.patchiness, (count, 1)) * rng.lognormal(0, self.patchiness, shape)
+        ease = (
+            rng.normal(0, self.site_effect, (count, 1)) + rng.normal(0, self.site_effect, shape) - rank / self.classes
+        )
+        chances = expit([ease + 0.7, ease + 1.6 + rng.normal(0, self.site_effect / 2, shape)])
+        return is_present * abundance * 40 / (1 + rank) ** 0.8, chances
+
+
+REGIONS = {"usual": Region(), "few classes": Region(5), "unlike sites": Region(20, 1.2, 1.0)}
+_CLEAN_RECALL, _PHOTOS = 0.92, 25
+
+
+def survey(region: Region, sites: int, rng: np.random.Generator) -> list[pd.DataFrame]:
+    """The baseline's table and the tuned model's. They tend to fail on the same frames."""
+    rates, chances = region.sites(sites, rng)
+    site, label = np.divmod(np.repeat(np.arange(rates.size), rng.poisson(rates).ravel()), region.classes)
+    photos = np.repeat(np.arange(region.classes), _PHOTOS)
+    labels = np.concatenate([label, photos]).astype(str)
+    table = pd.DataFrame(
+        {
+            "file": np.arange(len(labels)).astype(str),
+            "domain": ["field"] * len(label) + ["clean"] * len(photos),
+            "site": [*site.astype(str), *[""] * len(photos)],
+            "label": labels,
+        }
+    )
+    shared = rng.random(len(labels))
+    tables = []
+    for chance in chances:
+        luck = np.where(rng.random(len(labels)) < 0.7, shared, rng.random(len(labels)))
+        right = luck < np.concatenate([chance[site, label], np.full(len(photos), _CLEAN_RECALL)])
+        tables.append(table.assign(prediction=np.where(right, labels, "other")))
+    return tables
+
+
+def coverage(region: Region, surveys: int, sites: int = 20, seed: int = 0) -> dict[str, float]:
+    rng = np.random.default_rng(seed)
+    rates, chances = region.sites(20_000, rng)
+    recalls = (rates * chances).sum(axis=1) / rates.sum(axis=0)
+    covered = defaultdict(list)
+    for _ in range(surveys):
+        baseline, tuned = survey(region, sites, rng)
+        results = score_tables(tuned, baseline)
+        before, after = recalls[:, list(map(int, results["gap_classes"]))].mean(axis=1)
+        truths = after, _CLEAN_RECALL - after, after - before, (after - before) / (_CLEAN_RECALL - before)
+        for name, truth in zip(FIGURES, truths, strict=True):
+            if found := (results | results["tuned"])[name]:
+                covered[name].append(found["low"] <= truth <= found["high"])
+        for label in results["gap_classes"]:
+            found = results["per_class"][label]["tuned"]["field"]
+            covered["one class"].append(found["low"] <= recalls[1, int(label)] <= found["high"])
+    return {name: float(np.mean(hits)) for name, hits in covered.items()}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--surveys", type=int, default=500)
+    parser.add_argument("--sites", type=int, default=20)
+    parser.add_argument("--seed", type=int, default=0)
+    options, missed = parser.parse_args(), False
+    for name, region in REGIONS.items():
+        shares = coverage(region, options.surveys, options.sites, options.seed)
+        print(f"{name:<14}" + "  ".join(f"{figure} {share:.1%}" for figure, share in shares.items()), flush=True)
+        missed |= not all(0.9 <= share <= 0.98 for share in shares.values())
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,134 @@
+"""`compare`, `probe`, and what reaches W&B, read back from the real client's offline files."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import yaml
+
+import fieldtune
+from benchmarks.processes import exit_status, start
+from tests.builders import blotches, put
+from tests.conftest import ROOT, new_process
+from trainer import probing
+
+
+def recorded(folder, *options):
+    (file,) = folder.glob("wandb/offline-run-*/*.wandb")
+    output = new_process("-m", "wandb", "leet", "inspect", "--json", *options, file).stdout
+    return json.loads(output) if options else [json.loads(line) for line in output.splitlines()]
+
+
+def of_kind(records, kind):
+    return [record[kind] for record in records if kind in record]
+
+
+@pytest.fixture(scope="module")
+def probe_run(recipe, tmp_path_factory):
+    out = tmp_path_factory.mktemp("probe") / "frozen"
+    fieldtune.run(
+        recipe, overrides={"model.tune": "probe", "wandb": {"mode": "offline", "upload_weights": True}}, out=out
+    )
+    return out
+
+
+def test_compare_pairs_runs_and_names_the_keys_that_differ(finished_run, probe_run, tmp_path, command):
+    status, output, _ = command("compare", probe_run, finished_run, "--out", tmp_path)
+    assert status == 0 and "model.tune" in output and "train.seed" not in output
+    comparison = json.loads((tmp_path / "comparison.json").read_text())
+    scored = fieldtune.score(finished_run / "predictions/tuned.csv", baseline=probe_run / "predictions/tuned.csv")
+    row = comparison["runs"]["run"]
+    assert row["difference"]["field"].items() >= scored["field_gain"].items()
+    assert row["closure"] == json.loads((finished_run / "results.json").read_text())["closure"]
+    assert "minus frozen" in (tmp_path / "comparison.html").read_text()
+
+    records = recorded(tmp_path)
+    assert of_kind(records, "run")[0]["run_group"] == f"test set {comparison['test_set_id']}"
+    tables = {
+        path.name.split("_")[0]: json.loads(path.read_text())
+        for path in tmp_path.glob("wandb/offline-*/files/media/table/*")
+    }
+    assert tables.keys() == {"comparison", *(f"comparison of {name}" for name in ("clean", "field", "gap", "closure"))}
+    assert tables["comparison of field"]["data"][1] == ["run", row["field"]["value"]]
+    assert {"difference/field/low", "model.tune"} <= set(tables["comparison"]["columns"])
+
+
+def test_compare_refuses_other_test_sets(finished_run, recipe, tmp_path, command):
+    fieldtune.run(recipe, overrides={"model.tune": "probe", "data.split.seed": 1}, out=tmp_path / "other")
+    status, _, errors = command("compare", finished_run, tmp_path / "other", "--out", tmp_path / "out")
+    assert status == 2 and "tested on different images" in errors and not (tmp_path / "out").exists()
+    assert "holds no evaluated run" in command("compare", finished_run, tmp_path)[2]
+    assert "two different runs" in command("compare", finished_run, finished_run)[2]
+
+
+def test_every_run_has_the_same_summary_keys_and_is_grouped_by_its_test_set(finished_run, recipe, tmp_path):
+    keys = {"model.tune": "probe", "data.clean": None, "wandb.mode": "offline", "data.split.test_sites": ["003", "004"]}
+    results = fieldtune.run(recipe, overrides=keys, out=tmp_path)
+    ours, theirs = (
+        {key: value for record in of_kind(recorded(run), "summary") for key, value in record.get("update", {}).items()}
+        for run in (tmp_path, finished_run)
+    )
+    assert ours.keys() == theirs.keys()
+    assert ours["closure/value"] is None and theirs["closure/value"] > 0
+    records = recorded(tmp_path)
+    assert of_kind(records, "run")[0]["run_group"] == f"test set {results['test_set_id']}"
+    assert '"003' not in json.dumps(records).replace("\\", "")
+
+
+def test_artifacts_link_the_model_to_its_data_and_hold_weights_only_on_request(finished_run, probe_run):
+    for run, files in ((finished_run, {"model.json"}), (probe_run, {"model.json", "model.safetensors"})):
+        data, model = of_kind(recorded(run), "artifact")
+        assert (data["type"], model["type"]) == ("dataset", "model")
+        assert json.loads(model["metadata"])["data"] == data["name"]
+        contents = {entry["path"]: entry["local_path"] for entry in model["manifest"]["contents"]}
+        assert contents.keys() == files
+        assert json.loads(Path(contents["model.json"]).read_text())["seen_sites"] == []
+
+
+def test_a_sweeps_trial_reports_validation_and_never_touches_the_test_sites(recipe, tmp_path):
+    sweep = yaml.safe_load((ROOT / "recipes/launch/sweep.yaml").read_text())
+    keys = [f"{key}={choices.get('min') or choices['values'][0]}" for key, choices in sweep["parameters"].items()]
+    agent = {"WANDB_SWEEP_ID": "sweep", "WANDB_RUN_ID": "trial1"}
+    arguments = [sweep["command"][1], recipe, *keys, "--set=wandb.mode=offline", "--out", tmp_path]
+    assert exit_status(start(arguments, tmp_path / "log", agent)) == 0, (tmp_path / "log").read_text()
+    run = tmp_path / "trials/trial1"
+    training, logged = json.loads((run / "training.json").read_text()), recorded(run, "--summary")
+    assert logged["summary"][sweep["metric"]["name"]] == training["candidates"][training["selected"]]
+    assert logged["config"]["model"]["lora_rank"] == 4 and not (run / "predictions").exists()
+
+
+def test_probe_ranks_backbones_caches_their_features_and_ignores_test_sites(
+    own_recipe, tiny_clip, tiny_vit, tmp_path, command, monkeypatch
+):
+    arguments = [
+        "probe",
+        own_recipe,
+        "--seeds=2",
+        "--set=data.split.test_sites=[000, 001]",
+        "--backbone",
+        tiny_clip,
+        tiny_vit,
+    ]
+    status, output, _ = command(*arguments, "--out", tmp_path / "run")
+    ranking = json.loads((tmp_path / "run/probe.json").read_text())
+    clip, vit = (ranking["backbones"][name]["accuracy"] for name in (tiny_clip, tiny_vit))
+    assert status == 0 and "10-shot" in output and (ranking["frames"], ranking["sites"]) == (240, 10)
+    assert list(clip) == ["zero-shot", *vit] and list(vit) == [
+        "clean photos",
+        "1-shot",
+        "5-shot",
+        "10-shot",
+        "all labels",
+    ]
+    assert clip["1-shot"]["seed_deviation"] > 0 and clip["all labels"]["value"] > clip["zero-shot"]["value"]
+    assert {"Carnivora", "Anura", "Passeriformes"} < ranking["categories"].keys()
+    for category in ranking["categories"].values():
+        assert (category["rank"][ranking["winner"]] > 1) == bool(category["winner_loses_to"])
+
+    monkeypatch.setattr(probing, "encode", lambda *_: pytest.fail("the features were cached"))
+    for path in own_recipe.parent.glob("images/cám 0.1/*"):
+        put(path, blotches(0))
+    shutil.rmtree(tmp_path / "run/data")
+    assert command(*arguments, "--out", tmp_path / "run")[0] == 0
+    assert json.loads((tmp_path / "run/probe.json").read_text())["backbones"][tiny_vit]["accuracy"] == vit

@@ -1,0 +1,134 @@
+"""`compare`: finished runs side by side, each paired with the first."""
+
+import uuid
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from data_prep.buckets import fetched
+from data_prep.errors import UserError
+from data_prep.storage import read_versioned_json, write_json
+from trainer.evaluation import scores
+from trainer.evaluation.bootstrap import interval
+from trainer.evaluation.comparison import against
+from trainer.evaluation.scored_set import ScoredSet
+from trainer.evaluation.tables import read_predictions
+from trainer.recipe import Recipe
+from trainer.recipe_files import RECIPE_FILE, locate, read_stored, validate
+from trainer.reporting import plots
+from trainer.reporting.report import write_page
+from trainer.reporting.tracking import Tracker
+
+FORMAT_VERSION = 1
+_FILES = (RECIPE_FILE, "results.json", "predictions/tuned.csv", "predictions/baseline.csv")
+_NOT_A_RUN = "evaluated run. Give the folder or URL of one that `fieldtune run` has finished"
+
+
+@dataclass(frozen=True)
+class _Run:
+    location: str
+    recipe: Recipe
+    wandb_id: str | None
+    results: dict[str, Any]
+    tuned: pd.DataFrame
+    baseline: pd.DataFrame
+
+
+def compare(locations: Sequence[str | Path], out: Path, overrides: dict[str, Any]) -> dict[str, Any]:
+    """Writes comparison.json and comparison.html in `out`, and logs to the first run's W&B project."""
+    if len(places := list(dict.fromkeys(map(locate, locations)))) < 2:
+        raise UserError("A comparison needs two different runs. Give their folders or URLs.")
+    if others := [key for key in overrides if not key.startswith(("wandb.", "evaluate.min_"))]:
+        raise UserError(f"A comparison cannot change {others[0]}. Only wandb.* and evaluate.min_* can be set.")
+    runs = _named(list(map(_read, places)))
+    first = next(iter(runs.values()))
+    recipe = validate(first.recipe.content_with(overrides | {"name": "comparison"}), "of the comparison")
+    for run in runs.values():
+        if run.results["test_set_id"] != first.results["test_set_id"]:
+            raise UserError(
+                f"{first.location} and {run.location} were tested on different images or labels "
+                f"({_test_set(first)} against {_test_set(run)}), so they cannot be paired. Give both the same data and "
+                "data.split, or set one's data.split.earlier to the other's split.csv."
+            )
+    comparison = _paired(runs, recipe)
+    write_json(out / "comparison.json", comparison)
+    plot = plots.comparison_plot(list(comparison["runs"].values()))
+    write_page(out / "comparison.html", "comparison.html", title="Comparison", comparison=comparison, plot=plot)
+    tracker = Tracker(recipe, uuid.uuid4().hex[:12], out, "comparison", comparison["test_set_id"])
+    rows = [{"run": name} | row for name, row in comparison["runs"].items()]
+    tracker.tabulate("comparison", rows, charts=[f"{figure}/value" for figure in ("clean", "field", "gap", "closure")])
+    tracker.finish()
+    return comparison
+
+
+def _paired(runs: dict[str, _Run], recipe: Recipe) -> dict[str, Any]:
+    tables = {f"{kind} of {name}": getattr(run, kind) for name, run in runs.items() for kind in ("tuned", "baseline")}
+    test = ScoredSet(tables, **recipe.evaluate.floor())
+
+    def closure(name: str) -> scores.Figure:
+        before, after = (
+            scores.figures(test, test.answers[f"{kind} of {name}"]["prediction"]) for kind in ("baseline", "tuned")
+        )
+        return scores.changes(before, after)["closure"]
+
+    def stated(figure: scores.Figure) -> dict[str, float] | None:
+        return None if isinstance(figure, scores.Missing) else interval(figure)
+
+    reference, closures = next(iter(runs)), {name: closure(name) for name in runs}
+    settings = {name: run.recipe.data_keys() | run.recipe.training_keys() for name, run in runs.items()}
+    differing = [
+        key for key, value in settings[reference].items() if any(own[key] != value for own in settings.values())
+    ]
+    rows = {}
+    for name, run in runs.items():
+        row = against(test, test.answers[f"tuned of {name}"], test.answers[f"tuned of {reference}"])
+        row["difference"]["closure"] = stated(scores.minus(closures[name], closures[reference]))
+        rows[name] = row | {
+            "closure": stated(closures[name]),
+            "validation": run.results["candidates"].get(run.results["selected"]),
+            "location": run.location,
+            "wandb_id": run.wandb_id,
+            "keys": {key: settings[name][key] for key in differing},
+        }
+    caveats = [
+        *scores.site_caveats(test),
+        "Choosing among many runs by these test figures flatters the winner. Choose by validation, and confirm here.",
+    ]
+    if len({run.recipe.model.backbone for run in runs.values()}) > 1:
+        caveats.append("Each closure is a share of that run's own baseline's gap, and these baselines differ.")
+    if any(run.recipe.data.split.by == "random" for run in runs.values()):
+        caveats.append("The split is random, not by site, so these figures overstate accuracy at a new site.")
+    about = {
+        "test_set_id": test.id,
+        "gap_classes": test.gap_classes,
+        "sites": test.units["field"],
+        "reference": reference,
+    }
+    return {"format_version": FORMAT_VERSION, **about, "runs": rows, "caveats": caveats}
+
+
+def _read(location: Path | str) -> _Run:
+    with fetched(location, _FILES, _NOT_A_RUN) if isinstance(location, str) else nullcontext(location) as folder:
+        if not all((folder / name).exists() for name in _FILES):
+            raise UserError(f"{location} holds no {_NOT_A_RUN}.")
+        content, provenance = read_stored(folder / RECIPE_FILE)
+        results = read_versioned_json(folder / "results.json", scores.FORMAT_VERSION)
+        tables = (read_predictions(folder / name) for name in _FILES[2:])
+        return _Run(str(location), validate(content, str(location)), provenance["wandb_id"], results, *tables)
+
+
+def _named(runs: list[_Run]) -> dict[str, _Run]:
+    """By the shortest end of their locations that tells them apart."""
+    parts, depth = [run.location.replace("\\", "/").split("/") for run in runs], 1
+    while max(Counter(names := ["/".join(own[-depth:]) for own in parts]).values()) > 1:
+        depth += 1
+    return dict(zip(names, runs, strict=True))
+
+
+def _test_set(run: _Run) -> str:
+    return f"{run.results['test_set_id']}, with {run.results['counts']['field_images']} frames"

@@ -1,0 +1,54 @@
+"""All that results.json says about some models' tables: the scores, and what lies behind them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from data_prep.taxonomy import Taxon
+from trainer.evaluation.breakdown import Groups, break_down
+from trainer.evaluation.calibration import calibration
+from trainer.evaluation.census import Census
+from trainer.evaluation.comparison import against
+from trainer.evaluation.scored_set import ScoredSet
+from trainer.evaluation.scores import score_models
+from trainer.evaluation.trust import trust
+
+OWN_MODELS = ("tuned", "baseline")
+
+
+def analyse(
+    tables: dict[str, pd.DataFrame],
+    taxa: Mapping[str, Taxon],
+    min_images: int = 10,
+    min_sites: int = 3,
+    classes: Sequence[str] = (),
+) -> dict[str, Any]:
+    """`tables` has `tuned`, perhaps `baseline`, and any others by name. `classes` are those that `tuned` can answer."""
+    test = ScoredSet(tables, min_images, min_sites)
+    results, tuned = score_models(test), test.answers["tuned"]
+    groups, census = Groups(test), Census(test.everything["tuned"])
+    results["trust"] = trust(test, tuned, list(classes))
+    results["where"] = {name: break_down(test, groups, answers, taxa) for name, answers in test.answers.items()}
+    results["calibration"] = {
+        name: {domain: calibration(test, answers, domain) for domain in ("field", "clean")}
+        for name, answers in test.answers.items()
+    }
+    results["census"] = {name: census.against(table["prediction"]) for name, table in test.everything.items()}
+    results["against_tuned"] = {
+        name: against(test, answers, tuned) | {"answers": _kinds(test, answers)}
+        for name, answers in test.answers.items()
+        if name != "tuned"
+    }
+    return results
+
+
+def _kinds(test: ScoredSet, answers: pd.DataFrame) -> dict[str, dict[str, int]] | None:
+    """How a language model's answers were sorted, in each domain."""
+    if "answer_kind" not in answers:
+        return None
+    kinds = answers["answer_kind"]
+    return {
+        domain: dict(kinds[rows & (kinds != "").to_numpy()].value_counts().to_dict())
+        for domain, rows in test.rows.items()
+    }

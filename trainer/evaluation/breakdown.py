@@ -1,0 +1,161 @@
+"""Where one model's gap is: by rank, collection, site, class, light, class frequency and legibility."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from data_prep.labels import label_key
+from data_prep.taxonomy import RANKS, Taxon
+from trainer.evaluation.bootstrap import Draws, Tally, interval, share_interval
+from trainer.evaluation.findings import Findings, Units
+from trainer.evaluation.legibility import legibility_groups, legible_frames
+from trainer.evaluation.scored_set import ScoredSet
+from trainer.evaluation.tables import flags
+
+
+class Groups:
+    """Subsets of the field frames. They do not depend on the model."""
+
+    def __init__(self, test: ScoredSet) -> None:
+        table, field = test.table, test.rows["field"]
+        self.by: dict[str, dict[str, Any]] = {}
+        if "source" in table and len(sources := sorted(table["source"][field].unique())) > 1:
+            self.by["collection"] = {name: (table["source"] == name).to_numpy() for name in sources}
+        if "night" in table:
+            night = flags(table["night"])
+            self.by["light"] = {"day": ~night & (table["night"] != "").to_numpy(), "night": night}
+        self.by |= legibility_groups(table, field)
+        self.legible = legible_frames(table, field)
+
+
+def break_down(test: ScoredSet, groups: Groups, answers: pd.DataFrame, taxa: Mapping[str, Taxon]) -> dict[str, Any]:
+    """`answers` has the test set's rows, and `taxa` go by `label_key`."""
+    if not test.gap_classes:
+        return {}
+    model = _Model(test, (answers["prediction"] == answers["label"]).to_numpy(), test.answers_photos(answers))
+    by = {name: {key: model.group(rows) for key, rows in members.items()} for name, members in groups.by.items()}
+    return {
+        "gap": model.gap(model.field),
+        "ranks": _by_rank(test, answers, taxa),
+        "classes": dict(zip(test.gap_classes, model.gap_of_each_class(), strict=True)),
+        "groups": {
+            name: {key: group for key, group in members.items() if group}
+            for name, members in (by | {"frequency": model.by_frequency()}).items()
+        },
+        "legible": None if groups.legible is None else model.among(groups.legible),
+        "sites": model.by_site(),
+    }
+
+
+class _Model:
+    def __init__(self, test: ScoredSet, right: Any, has_clean: bool, classes: list[str] | None = None) -> None:
+        self._test, self._right, self._classes = test, right, classes or test.gap_classes
+        self._bootstrap, self._findings = test.bootstrap, Findings(test.bootstrap)
+        self.field = self._tally(test.rows["field"])
+        self.clean = self._tally(test.rows["clean"]) if has_clean else None
+
+    def gap(self, frames: Tally) -> dict[str, Any] | None:
+        return self._findings.difference(self.clean, frames) if self.clean else None
+
+    def accuracy(self, tally: Tally) -> dict[str, float]:
+        return share_interval(self._bootstrap.mean(tally.of(tally.present)))
+
+    def group(self, rows: Any) -> dict[str, Any] | None:
+        frames = self._tally(self._test.rows["field"] & rows)
+        if not frames.present.any():
+            return None
+        return self._described(frames) | {"against_the_rest": self._findings.difference(frames, self.field - frames)}
+
+    def among(self, rows: Any) -> dict[str, Any] | None:
+        """A group, with the share of the gap on all frames of its classes that remains in it."""
+        if not (described := self.group(rows)):
+            return None
+        frames, remaining = self._tally(self._test.rows["field"] & rows), None
+        if self.clean:
+            clean, own, every = (self._bootstrap.mean(t.of(frames.present)) for t in (self.clean, frames, self.field))
+            if interval(whole := clean - every)["low"] > 1e-9:
+                remaining = interval((clean - own) / np.where(whole == 0, 1e-12, whole))
+        return described | {"share_of_gap": remaining}
+
+    def by_frequency(self) -> dict[str, Any]:
+        if len(self._classes) < 3:
+            return {}
+        thirds = np.array_split(np.argsort(-self.field.images.sum(axis=0), kind="stable"), 3)
+        groups = {}
+        for name, third in zip(("common", "middling", "rare"), thirds, strict=True):
+            inside = np.isin(np.arange(len(self._classes)), third)
+            own, rest = (Tally(self.field.hits * side, self.field.images * side) for side in (inside, ~inside))
+
+            def contrast(units: Units, own: Tally = own, rest: Tally = rest) -> Draws | None:
+                first, second = (self._findings.combination((1, tally))(units) for tally in (own, rest))
+                return None if first is None or second is None else first - second
+
+            groups[name] = self._described(own) | {"against_the_rest": self._findings.repeated(contrast)}
+        return groups
+
+    def gap_of_each_class(self) -> list[dict[str, Any] | None]:
+        if not self.clean:
+            return [None] * len(self._classes)
+        alone = np.eye(len(self._classes), dtype=bool)
+        return [self._findings.difference(self.clean.of(one), self.field.of(one)) for one in alone]
+
+    def by_site(self) -> dict[str, dict[str, float]]:
+        """One site has no interval. `expected` is what its mix of species would score at the average site."""
+        table, rows = self._test.table, self._test.rows["field"] & (self._test.table["site"] != "").to_numpy()
+        frames = table.loc[rows, ["site", "label"]].assign(accuracy=self._right[rows])
+        frames["expected"] = frames.groupby("label")["accuracy"].transform("mean")
+        by_site = frames.groupby("site")
+        return dict(by_site[["accuracy", "expected"]].mean().assign(frames=by_site.size()).to_dict("index"))
+
+    def _described(self, frames: Tally) -> dict[str, Any]:
+        return {
+            "frames": int(frames.images.sum()),
+            "sites": int(frames.images.any(axis=1).sum()),
+            "classes": int(frames.present.sum()),
+            "field": self.accuracy(frames),
+            "gap": self.gap(frames),
+        }
+
+    def _tally(self, rows: Any) -> Tally:
+        return self._bootstrap.tally(rows, self._right, self._classes)
+
+
+def _by_rank(test: ScoredSet, answers: pd.DataFrame, taxa: Mapping[str, Taxon]) -> dict[str, Any]:
+    """An answer is right at a rank if it lies in the true label's taxon of that rank."""
+    ranks, exact = {}, (answers["prediction"] == answers["label"]).to_numpy()
+    lineages = answers.get("predicted_taxon")
+    for rank in reversed(RANKS[2:]):
+
+        def name(taxon: Taxon, rank: str = rank) -> str:
+            return f"{taxon.get('genus')} {taxon[rank]}" if rank == "species" and rank in taxon else taxon.get(rank, "")
+
+        def of_labels(labels: pd.Series) -> pd.Series:
+            return labels.map({label: name(taxa.get(label_key(label), {})) for label in labels.unique()})
+
+        if not (classes := [label for label in test.gap_classes if name(taxa.get(label_key(label), {}))]):
+            continue
+        said = of_labels(answers["prediction"])
+        if lineages is not None:
+            stated = lineages.map({text: name(from_lineage(text)) for text in lineages.unique()})
+            said = stated.where(stated != "", said)
+        model = _Model(
+            test, exact | (said == of_labels(answers["label"])).to_numpy(), test.answers_photos(answers), classes
+        )
+        ranks[rank] = {
+            "classes": len(classes),
+            "clean": model.clean and model.accuracy(model.clean),
+            "field": model.accuracy(model.field),
+            "gap": model.gap(model.field),
+        }
+    return ranks
+
+
+def to_lineage(taxon: Taxon) -> str:
+    """For the column `predicted_taxon`, which places an answer that is not one of the classes."""
+    return ";".join(taxon.get(rank, "") for rank in RANKS[2:]).rstrip(";")
+
+
+def from_lineage(text: str) -> Taxon:
+    return {rank: name for rank, name in zip(RANKS[2:], text.split(";"), strict=False) if name}

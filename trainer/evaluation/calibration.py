@@ -1,0 +1,31 @@
+"""Whether a confidence of 80% is right 80% of the time."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from trainer.evaluation.bootstrap import interval
+from trainer.evaluation.scored_set import ScoredSet
+from trainer.evaluation.tables import numbers
+
+_BINS = 10
+
+
+def calibration(test: ScoredSet, answers: pd.DataFrame, domain: str) -> dict[str, Any] | None:
+    """`error` is the expected calibration error. It is biased upward on few images, and so has no interval."""
+    if "confidence" not in answers:
+        return None
+    confidence = numbers(answers["confidence"])
+    rows = test.rows[domain] & ~np.isnan(confidence)
+    if not rows.any() or confidence[rows].min() < 0 or confidence[rows].max() > 1:
+        return None
+    right = (answers["prediction"] == answers["label"]).to_numpy()
+    scored = pd.DataFrame({"confidence": confidence[rows], "accuracy": right[rows]})
+    by_bin = scored.groupby(np.minimum((confidence[rows] * _BINS).astype(int), _BINS - 1))
+    bins = by_bin.mean().assign(images=by_bin.size())
+    return {
+        "error": float(np.average((bins["confidence"] - bins["accuracy"]).abs(), weights=bins["images"])),
+        "overconfidence": interval(test.bootstrap.share(rows, confidence - right), -1, 1),
+        "bins": bins.to_dict("records"),
+    }

@@ -1,0 +1,35 @@
+"""Models side by side on one test set, with paired differences."""
+
+from typing import Any
+
+import pandas as pd
+
+from trainer.evaluation.bootstrap import Tally, p_value, share_interval
+from trainer.evaluation.findings import Findings
+from trainer.evaluation.scored_set import ScoredSet
+
+
+def against(test: ScoredSet, answers: pd.DataFrame, reference: pd.DataFrame) -> dict[str, Any]:
+    """One model's `clean`, `field` and `gap`; under `difference`, each minus the reference's; and the gaps' p-value."""
+    empty: dict[str, Any] = dict.fromkeys(("clean", "field", "gap"))
+    row: dict[str, Any] = empty | {"difference": dict(empty), "gaps_differ_p": None}
+    if not test.gap_classes:
+        return row
+    findings, bootstrap = Findings(test.bootstrap), test.bootstrap
+
+    def tally(table: pd.DataFrame, domain: str) -> Tally:
+        return bootstrap.tally(test.rows[domain], table["prediction"] == table["label"], test.gap_classes)
+
+    field, their_field = tally(answers, "field"), tally(reference, "field")
+    row["field"] = share_interval(bootstrap.mean(field))
+    row["difference"]["field"] = findings.difference(field, their_field)
+    if test.answers_photos(answers):
+        clean = tally(answers, "clean")
+        row |= {"clean": share_interval(bootstrap.mean(clean)), "gap": findings.difference(clean, field)}
+        if test.answers_photos(reference):
+            their_clean = tally(reference, "clean")
+            gaps = findings.combination((1, clean), (-1, field), (-1, their_clean), (1, their_field))
+            row["difference"] |= {"clean": findings.difference(clean, their_clean), "gap": findings.repeated(gaps)}
+            draws = gaps(findings.everywhere)
+            row["gaps_differ_p"] = None if draws is None else p_value(draws)
+    return row

@@ -1,0 +1,48 @@
+"""A contrast on all the test sites, and again on each of two disjoint samples of them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainer.evaluation.bootstrap import Bootstrap, Draws, Tally, interval
+
+Units = NDArray[np.bool_]
+Contrast = Callable[[Units], Draws | None]
+Finding = dict[str, Any] | None
+_LEAST_SHARE_IN_EACH_SAMPLE = 1 / 3
+
+
+class Findings:
+    def __init__(self, bootstrap: Bootstrap) -> None:
+        self._bootstrap, self._halves = bootstrap, bootstrap.halves()
+        self.everywhere = self._halves[0] | self._halves[1]
+
+    def repeated(self, contrast: Contrast) -> Finding:
+        """An interval with its `samples`. `holds` is None if the interval includes zero, so that nothing was found."""
+        if (draws := contrast(self.everywhere)) is None:
+            return None
+        whole = interval(draws, -2, 2)
+        samples = [None if (part := contrast(half)) is None else interval(part, -2, 2) for half in self._halves]
+        holds = None
+        if whole["low"] > 1e-9 or whole["high"] < -1e-9:
+            holds = all(part and part["value"] / whole["value"] >= _LEAST_SHARE_IN_EACH_SAMPLE for part in samples)
+        return whole | {"samples": samples, "holds": holds}
+
+    def combination(self, *terms: tuple[int, Tally]) -> Contrast:
+        """A signed sum of balanced accuracies, over the classes that all the terms have: none gains by its mix."""
+
+        def contrast(units: Units) -> Draws | None:
+            tallies = [tally.at(units) for _, tally in terms]
+            if not (shared := np.logical_and.reduce([tally.present for tally in tallies])).any():
+                return None
+            parts = [
+                sign * self._bootstrap.mean(tally.of(shared)) for (sign, _), tally in zip(terms, tallies, strict=True)
+            ]
+            return np.asarray(np.sum(parts, axis=0))
+
+        return contrast
+
+    def difference(self, first: Tally, second: Tally) -> Finding:
+        return self.repeated(self.combination((1, first), (-1, second)))

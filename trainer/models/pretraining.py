@@ -1,0 +1,24 @@
+"""What a backbone was pretrained on, as far as its name tells. Weights do not say."""
+
+import re
+
+_DATA = {
+    r"bioclip-2": "TreeOfLife-200M",
+    r"bioclip": "TreeOfLife-10M",
+    r"dinov2|lvd142m": "LVD-142M, unlabelled",
+    r"dinov3|lvd1689m": "LVD-1689M, unlabelled",
+    r"laion2b|laion-2b": "LAION-2B",
+    r"laion400m": "LAION-400M",
+    r"datacomp": "DataComp",
+    r"siglip|webli": "WebLI",
+    r"openai": "OpenAI's 400M image-text pairs",
+    r"in2[12]k_ft_in1k|google/vit-\w+-patch\d+-\d+$": "ImageNet-21k, then 1k",
+    r"in12k_ft_in1k": "ImageNet-12k, then 1k",
+    r"in2[12]k": "ImageNet-21k",
+    r"in1k|microsoft/resnet": "ImageNet-1k",
+}
+
+
+def pretraining_data(backbone: str) -> str:
+    found = (data for pattern, data in _DATA.items() if re.search(pattern, backbone, re.IGNORECASE))
+    return "not known" if "local-dir:" in backbone else next(found, "not known")

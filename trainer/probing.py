@@ -1,0 +1,149 @@
+"""`probe`: compare frozen backbones under one protocol, before paying for a fine-tune.
+
+It chooses a backbone, so it never sees a test site. The other sites are cross-validated, with other folds and other
+shots for each seed, and the same ones for every backbone.
+"""
+
+import time
+import uuid
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+
+from data_prep.errors import UserError
+from data_prep.progress import log, progress
+from data_prep.shards import Shards
+from data_prep.storage import write_json
+from data_prep.taxonomy import Taxon
+from trainer.deploy.inference import encode
+from trainer.evaluation.ranking import ALL_LABELS, rank_backbones
+from trainer.evaluation.tables import answers, has_one_label, image_rows, independent_units
+from trainer.machine import Machine
+from trainer.models.classifier import Encoder
+from trainer.models.feature_cache import encoder_digest, remembered_features
+from trainer.models.heads import probe_head, zero_shot_head
+from trainer.models.loading import load_pretrained
+from trainer.models.pretraining import pretraining_data
+from trainer.preparation import shards_beside
+from trainer.recipe import Recipe
+from trainer.reporting.report import write_page
+from trainer.reporting.tracking import Tracker
+from trainer.run_folder import RunFolder
+from trainer.training.lessons import at_most, may_lack_its_animal
+
+FORMAT_VERSION = 1
+SHOTS = (1, 5, 10)
+_FOLDS = 5
+_MOST_OF_A_CLASS = 500
+Lesson = tuple[NDArray[np.intp], NDArray[np.intp]]
+"""The positions of the samples to learn from, and of those to answer."""
+
+
+def probe(recipe: Recipe, run: RunFolder, backbones: Sequence[str], seeds: int) -> dict[str, Any]:
+    with run.claimed(), shards_beside(recipe, run) as (shards, taxa):
+        rows = shards.index.query("split != 'test' and box_number == 0 and not background")
+        rows = at_most(
+            rows[has_one_label(rows["image_label"])].sort_values("key"), _MOST_OF_A_CLASS, ["domain", "image_label"]
+        )
+        rows = rows.sort_index().reset_index(drop=True)
+        lessons = _lessons(rows, seeds)
+        facts, right = {}, {}
+        for name in backbones:
+            facts[name], right[name] = _try(name, recipe, run, shards, rows, lessons, taxa)
+        table = image_rows(rows, pd.DataFrame({"prediction": rows["image_label"]}), in_order=True)
+        ranking = rank_backbones(table, right, taxa, **recipe.evaluate.floor())
+        for name in backbones:
+            ranking["backbones"][name] |= facts[name]
+        ranking = {"format_version": FORMAT_VERSION, "seeds": seeds} | ranking
+        write_json(run.root / "probe.json", ranking)
+        write_page(run.root / "probe.html", "probe.html", title=f"{recipe.name}: frozen backbones", ranking=ranking)
+        tracker = Tracker(recipe.with_keys({"name": f"{recipe.name} probe"}), uuid.uuid4().hex[:12], run.root, "probe")
+        tracker.tabulate("probe", [{"backbone": name} | row for name, row in ranking["backbones"].items()])
+        tracker.finish()
+    return ranking
+
+
+def _lessons(rows: pd.DataFrame, seeds: int) -> dict[str, list[list[Lesson]]]:
+    """For each regime and seed, its folds. Shots are field crops, and the fewer are among the more."""
+    is_field, labels = (rows["domain"] == "field").to_numpy(), rows["image_label"].to_numpy()
+    teaches = is_field & ~may_lack_its_animal(rows).to_numpy()
+    unit = pd.factorize(independent_units(rows), sort=True)[0]
+    if len(set(unit[is_field])) < 3 or len(set(labels[teaches])) < 2:
+        raise UserError(
+            "`probe` needs two classes, and 3 sites besides the test sites. Add data, or lower data.split.test."
+        )
+    regimes: dict[str, list[list[Lesson]]] = {}
+    for seed in range(seeds):
+        rng, fold = np.random.default_rng(seed), np.zeros(unit.max() + 1, dtype=int)
+        for units in (np.unique(unit[is_field]), np.unique(unit[~is_field])):
+            fold[rng.permutation(units)] = np.arange(len(units)) % _FOLDS
+        order, folds = rng.permutation(len(rows)), dict[str, list[Lesson]]()
+        for held in (fold[unit] == number for number in np.unique(fold)):
+            frames, photos = (order[(chosen & ~held)[order]] for chosen in (teaches, ~is_field))
+            turn = pd.Series(labels[frames]).groupby(labels[frames]).cumcount().to_numpy()
+            taught = {"clean photos": photos} if len(set(labels[~is_field])) > 1 else {}
+            taught |= {f"{count}-shot": frames[turn < count] for count in SHOTS} | {ALL_LABELS: frames}
+            for name, positions in taught.items():
+                folds.setdefault(name, []).append((positions, np.flatnonzero(held & is_field)))
+        for name, own in folds.items():
+            regimes.setdefault(name, []).append(own)
+    return regimes
+
+
+def _try(
+    name: str,
+    recipe: Recipe,
+    run: RunFolder,
+    shards: Shards,
+    rows: pd.DataFrame,
+    lessons: Mapping[str, list[list[Lesson]]],
+    taxa: Mapping[str, Taxon],
+) -> tuple[dict[str, Any], dict[str, NDArray[np.bool_]]]:
+    """What the backbone costs; and for each regime, seeds by samples, whether it was right."""
+    log.info("Loading %s.", name)
+    pretrained, machine = load_pretrained(name), Machine.detect(recipe.machine)
+    encoder, labels = Encoder(pretrained.backbone, pretrained.preprocessing), rows["image_label"].to_numpy()
+
+    def compute(new: pd.DataFrame) -> torch.Tensor:
+        return torch.cat(list(encode(encoder, progress("Reading features", shards.crops(new)), machine)))
+
+    cache = recipe.machine.cache or run.cache / "embeddings"
+    features = remembered_features(cache / f"{encoder_digest(encoder)}-fp32", rows, compute)
+
+    def is_right(head: Any, positions: Any) -> Any:
+        said = answers(rows.iloc[positions], head.probabilities(features[positions]).numpy(), head.classes)
+        return said["prediction"].to_numpy() == labels[positions]
+
+    right = {}
+    if pretrained.text:
+        head = zero_shot_head(pretrained.text, sorted(set(labels)), taxa, machine.device)
+        right["zero-shot"] = is_right(head, np.arange(len(rows)))[None]
+    for regime, by_seed in progress("Fitting probes", lessons.items(), unit="regime"):
+        right[regime] = np.zeros((len(by_seed), len(rows)), dtype=bool)
+        for seed, folds in enumerate(by_seed):
+            for taught, asked in folds:
+                if len(asked) and len(set(labels[taught])) > 1:
+                    right[regime][seed, asked] = is_right(probe_head(features[taught], labels[taught]), asked)
+    facts = {
+        "parameters": sum(parameter.numel() for parameter in encoder.parameters()),
+        "input_px": pretrained.preprocessing.size,
+        "images_per_second": _speed(encoder, machine),
+        "pretraining": pretraining_data(name),
+    }
+    return facts, right
+
+
+@torch.no_grad()
+def _speed(encoder: Encoder, machine: Machine) -> float:
+    side, seconds = encoder.preprocessing.size, []
+    pixels = torch.zeros(machine.micro_batch, side, side, 3, dtype=torch.uint8, device=machine.device)
+    encoder.to(machine.device)
+    for _ in range(4):  # the first also sets kernels up
+        start = time.perf_counter()
+        encoder(pixels).cpu()
+        seconds.append(time.perf_counter() - start)
+    return len(pixels) / min(seconds)

@@ -1,0 +1,50 @@
+"""What W&B is told of a run. Nothing here holds an image, a site's name from the data, or a signed address."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from trainer.recipe import Recipe
+from trainer.reporting.text import CHANGES, FIGURES
+
+CANDIDATES = ("untuned", "probe", "blend-50", "blend-75", "tuned")
+_BOUNDS = ("value", "low", "high")
+
+
+def config_of(recipe: Recipe) -> dict[str, Any]:
+    config = recipe.model_dump(mode="json")
+    for key in ("val_sites", "test_sites"):  # sites are often named by their coordinates
+        config["data"]["split"][key] = len(config["data"]["split"][key])
+    return dict(json.loads(re.sub(r'(://)(?:[^"/@]*@)?([^"?]*)(?:\?[^"]*)?', r"\1\2", json.dumps(config))))
+
+
+def validation_summary(training: Mapping[str, Any]) -> dict[str, Any]:
+    """Known before any test site is looked at. A sweep optimises `validation/accuracy`."""
+    scores = training["candidates"]
+    summary = {f"candidates/{name}": scores.get(name) for name in CANDIDATES}
+    return summary | {"selected": training["selected"], "validation/accuracy": scores[training["selected"]]}
+
+
+def results_summary(results: Mapping[str, Any]) -> dict[str, Any]:
+    """Every run has the same keys. A figure that was not measured is null."""
+    figures = {f"{model}/{name}": results[model][name] for model in ("baseline", "tuned") for name in FIGURES}
+    figures |= {name: results[name] for name in CHANGES}
+    summary = {f"{name}/{bound}": figure and figure[bound] for name, figure in figures.items() for bound in _BOUNDS}
+    summary |= {f"counts/{name}": count for name, count in results["counts"].items()}
+    calibration = results["calibration"]["tuned"]["field"]
+    summary |= {"calibration_error": calibration and calibration["error"], "test_set_id": results["test_set_id"]}
+    return summary | validation_summary(results)
+
+
+def flattened(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """For a table: names joined with `/`, and without lists."""
+    flat: dict[str, Any] = {}
+    for key, node in tree.items():
+        if key == "keys":  # a recipe's values are of any type, and a column must have one
+            flat |= {name: re.sub(r"\?[^'\s]*", "", str(value)) for name, value in node.items() if "_sites" not in name}
+        elif isinstance(node, Mapping):
+            flat |= flattened(node, f"{prefix}{key}/")
+        elif node is not None and not isinstance(node, list):
+            flat[prefix + key] = node
+    return flat

@@ -1,0 +1,102 @@
+"""Ask a vision-language model through an OpenAI-compatible endpoint. Each answer is saved as it arrives."""
+
+import base64
+import io
+import json
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from PIL import Image
+
+from data_prep.errors import UserError
+from data_prep.images import LARGEST_INPUT, VIEW_MARGIN, Crop, open_image, view_region
+from data_prep.progress import progress
+from data_prep.shards import Crops
+from data_prep.storage import fingerprint
+from data_prep.web import FetchError, Web
+from trainer.recipe import RivalSection
+
+OPEN_PROMPT = (
+    "Which animal species is in this picture? Reply with its scientific name only, as genus and species. "
+    "If there is no animal, reply: empty."
+)
+_ANSWERS_BETWEEN_UPLOADS = 64
+
+
+def closed_prompt(classes: Sequence[str]) -> str:
+    return f"Which of these is in this picture: {', '.join(classes)}? Reply with exactly one of those names."
+
+
+def ask(
+    rival: RivalSection, prompt: str, crops: Crops, digests: Sequence[str], folder: Path, keep: Callable[[Path], None]
+) -> list[str]:
+    """An answer for each crop. `keep` is told of the file of answers from time to time."""
+    file = folder / f"{fingerprint(rival.vlm, prompt, rival.max_tokens)}.jsonl"
+    known = _read(file)
+    due = list({digest: place for place, digest in enumerate(digests) if digest not in known}.items())
+    web = Web(silence_seconds=rival.timeout)
+    folder.mkdir(parents=True, exist_ok=True)
+    pool = ThreadPoolExecutor(rival.connections)
+    try:
+        with progress(f"Asking {rival.name}", total=len(digests), done=len(digests) - len(due)) as bar:
+            answers = pool.map(lambda item: _ask_once(web, rival, prompt, crops[item[1]]), due)
+            for number, ((digest, _), answer) in enumerate(zip(due, answers, strict=True), start=1):
+                known[digest] = answer
+                with file.open("a", encoding="utf-8") as saved:
+                    saved.write("\n" + json.dumps([digest, answer]))  # a line that a kill cut short spoils no other
+                bar.update()
+                if number % _ANSWERS_BETWEEN_UPLOADS == 0:
+                    keep(file)
+    finally:
+        web.cancel()
+        pool.shutdown(wait=False, cancel_futures=True)
+        if file.exists():
+            keep(file)
+    return [known[digest] for digest in digests]
+
+
+def _read(file: Path) -> dict[str, str]:
+    known: dict[str, str] = {}
+    for line in file.read_text(encoding="utf-8").splitlines() if file.exists() else []:
+        with suppress(ValueError):
+            known.update([json.loads(line)])
+    return known
+
+
+def _ask_once(web: Web, rival: RivalSection, prompt: str, crop: Crop) -> str:
+    picture = {"type": "image_url", "image_url": {"url": f"data:image/jpeg;base64,{_encoded(crop)}"}}
+    request = {
+        "model": rival.vlm,
+        "messages": [{"role": "user", "content": [picture, {"type": "text", "text": prompt}]}],
+        "temperature": 0,
+        "max_tokens": rival.max_tokens,
+        "stream": False,
+    }
+    headers = {}
+    if rival.api_key_variable:
+        if not (key := os.environ.get(rival.api_key_variable)):
+            raise UserError(f"The variable {rival.api_key_variable} is not set. Put the key for {rival.name} in it.")
+        headers["Authorization"] = f"Bearer {key.strip()}"
+    try:
+        reply = json.loads(web.post(f"{str(rival.url).rstrip('/')}/chat/completions", request, headers, 10**7))
+        text = reply["choices"][0]["message"].get("content") or ""
+        return str(text.rpartition("</think>")[2].strip())
+    except (FetchError, AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
+        # A server's failure is not the model's wrong answer, so it is never scored as one.
+        raise UserError(
+            f"{rival.url} gave no answer for the model '{rival.vlm}' ({error}). Check that it is running, that the "
+            "address ends in /v1, and that `timeout` is long enough. Then run it again: answers so far are kept."
+        ) from error
+
+
+def _encoded(crop: Crop) -> str:
+    """What our own models are shown, at the crop's own resolution up to 448 px."""
+    image = open_image(crop.jpeg)
+    view = image.crop(view_region(image, crop.rect, VIEW_MARGIN))
+    scale = max(min(LARGEST_INPUT / min(view.size), 1), 56 / min(view.size))  # some models refuse a tiny image
+    view = view.resize((round(view.width * scale), round(view.height * scale)), Image.Resampling.BICUBIC)
+    view.save(encoded := io.BytesIO(), "JPEG", quality=95)
+    return base64.b64encode(encoded.getvalue()).decode()
