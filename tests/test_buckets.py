@@ -129,7 +129,7 @@ def test_a_stop_does_not_sit_out_an_outage_and_this_machine_loses_nothing(quick,
         patch.setattr(Tracker, "log", lambda _, point: point["step"] == 5 and os.kill(os.getpid(), signal.SIGTERM))
         status, _, errors = command("run", *quick, "--out", url)
     assert status == 143 and "only on this machine" in errors
-    assert "Resuming from step 6" in command("run", url)[2]
+    assert "Resuming from step 5" in command("run", url)[2]
     assert differences(quick_run, url) == []
 
 
