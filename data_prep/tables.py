@@ -28,7 +28,7 @@ _MOST_CELL_CHARACTERS = 10**7
 _FORMULA = r"'*[=+\-@\t\r]"
 _ESCAPED_FORMULA = re.compile(f"'{_FORMULA}")
 _NUMBER = r"[+-]?\d+(\.\d+)?"
-_NOTHING = frozenset({"NA", "N/A", "#N/A", "n/a", "NULL", "null", "NaN", "nan"})
+NOTHING = frozenset({"NA", "N/A", "#N/A", "n/a", "NULL", "null", "NaN", "nan"})
 
 
 def column_key(name: str) -> str:
@@ -110,7 +110,7 @@ class Table:
         for line, cells in self.cells(required):
             row = empty.copy()
             for name, place in places:
-                if (cell := cells[place]) and (cell := _tidy(cell)) not in _NOTHING:
+                if (cell := cells[place]) and (cell := _tidy(cell)) not in NOTHING:
                     row[name] = cell
             yield line, row
 

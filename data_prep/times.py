@@ -26,17 +26,22 @@ def iso_times(
     texts: Sequence[str | None], day_first: bool | None, path: Path, needed: bool = False
 ) -> list[str | None]:
     """One file's times in ISO 8601. Those that cannot be read are None, with a warning, or an error if `needed`."""
+    times, order = parse_times(texts, day_first)
+    if unread := sorted({text for text, found in zip(texts, times, strict=True) if text and not found}):
+        _complain(path, unread, order, needed)
+    return times
+
+
+def parse_times(texts: Sequence[str | None], day_first: bool | None) -> tuple[list[str | None], bool | None]:
+    """The times, and whether the day was taken to come first."""
     times = [_from_iso(text) if text else None for text in texts]
-    others = {text for text, found in zip(texts, times, strict=True) if text and not found}
-    if others:
-        order = _infer_day_first(others) if day_first is None else day_first
-        parsed = {text: _from_any(text, order) for text in others}
-        if unread := sorted(text for text, found in parsed.items() if not found):
-            _complain(path, unread, order, needed)
+    if others := {text for text, found in zip(texts, times, strict=True) if text and not found}:
+        day_first = _infer_day_first(others) if day_first is None else day_first
+        parsed = {text: _from_any(text, day_first) for text in others}
         times = [found or parsed.get(text or "") for text, found in zip(texts, times, strict=True)]
     if all(not has_clock(found) or found[11:19] == "00:00:00" for found in times if found):
-        return [found and found[:10] for found in times]  # the export dropped the time of day
-    return times
+        times = [found and found[:10] for found in times]  # the export dropped the time of day
+    return times, day_first
 
 
 def has_clock(iso: str | None) -> bool:

@@ -118,6 +118,19 @@ def test_a_census(score):
     assert census["species"]["fox"]["occupancy"] == pytest.approx({"true": 1, "predicted": 2 / 3, "error": -1 / 3})
 
 
+def test_a_table_as_r_writes_it(score):
+    table = survey().assign(observation="", sequence="", night=lambda rows: rows["n"] < 5)
+    table = wrong(table, table["n"] == 0).assign(
+        time=lambda rows: pd.Timestamp(2024, 5, 13) + pd.to_timedelta(rows["n"] * 20, "min")
+    )
+    table.loc[table.index[-1], "prediction"] = ""
+    from_r = table.assign(
+        time=table["time"].dt.strftime("%d/%m/%Y %H:%M"), night=np.where(table["night"], "night", "day")
+    )
+    assert score(from_r.replace("", "NA")) == score(table)
+    assert "cannot use times such as '03/05/2024 04:00'" in score(table.assign(time="03/05/2024 04:00"))["caveats"][0]
+
+
 def test_which_species_to_trust(score):
     table = survey()
     table.loc[table.index[:2], ["label", "prediction"]] = "lynx"

@@ -56,6 +56,11 @@ BACKBONE = table(
         ("fox", "Red fox (Vulpes nocturnus)", "Vulpes nocturnus", "fabricated", "unverified"),
         ("fox", "Virginia opossum", "", "unparsable", None),
         ("fox", "The picture is too dark.", "", "unparsable", None),
+        ("fox", "An arctic fox", "", "unparsable", None),
+        ("fox", "This is not a fox.", "", "unparsable", None),
+        ("fox", "Either Vulpes vulpes or Canis lupus", "", "unparsable", None),
+        ("fox", "V. vulpes", "fox", "right", None),
+        ("fox", "There is no animal here.", "blank", "no animal", None),
         ("blank", "Empty.", "blank", "right", None),
     ],
 )
@@ -186,6 +191,31 @@ def test_the_study_recipe_puts_every_model_in_one_report(corpus, tiny_clip, vlm,
 
     asked = vlm.answered
     assert fieldtune.run("checkpoints/study") == results and vlm.answered == asked
+
+
+def test_a_file_that_cannot_be_taken_at_its_word_says_so(finished_run, tmp_path):
+    run = shutil.copytree(finished_run, tmp_path / "run")
+    frames = pd.read_csv(run / "predictions/tuned.csv").query("domain == 'field'")[1:]
+    said = {
+        "fox": "0;;;;;;Rotfuchs",
+        "frog": "0;amphibia;;;;;amphibian",
+        "jay": "0;" + "no cv result;" * 5 + "no cv result",
+    }
+    rows = [{"filepath": row.file, "prediction": said[row.label]} for row in frames.itertuples()]
+    path = put(tmp_path / "answers.json", {"predictions": rows})
+
+    def evaluate(**keys):
+        return fieldtune.evaluate(run, overrides={"evaluate.others": [{"name": "other", "file": path} | keys]})
+
+    results = evaluate()
+    assert "lacks 1 of 72" in results["caveats"][-2] and "never answers fox" in results["caveats"][-1]
+    assert results["census"]["other"]["added"] == ["Rotfuchs"]
+    renamed = evaluate(rename={"rotfuchs": "fox"})
+    assert renamed["against_tuned"]["other"]["field"]["value"] > 0.3
+    path.unlink()
+    assert evaluate(rename={"rotfuchs": "fox"}) == renamed
+    with pytest.raises(UserError, match=r"Cannot read.*mistyped"):
+        evaluate(file=tmp_path / "mistyped.json")
 
 
 def test_folds_pool_the_other_models_too(recipe, tiny_clip, tmp_path):

@@ -208,6 +208,7 @@ class RivalSection(Section):
     vlm: str | None = None
     url: Address | None = None
     questions: Annotated[tuple[Literal["closed", "open"], ...], _ONE_OR_MORE] = ("closed", "open")
+    rename: dict[str, str] = Field(default_factory=dict)
     api_key_variable: str | None = None
     timeout: Annotated[float, Field(gt=0)] = 120
     max_tokens: PositiveInt = 48

@@ -24,7 +24,7 @@ _PATH_KEYS = {
     *("field", "clean", "path", "images", "detections", "taxonomy", "earlier"),
     *("init_from", "cache", "downloads", "file", "checklist"),
 }
-_USERS_NAMES = {"labels", "columns"}
+_USERS_NAMES = {"labels", "columns", "rename"}
 """Keys under these are the user's own words, whatever they look like."""
 _MOST_BYTES, _MOST_VALUES = 10**6, 10**5
 

@@ -5,11 +5,13 @@ from typing import Any
 
 import pandas as pd
 
+from data_prep.labels import BLANK, PERSON, VEHICLE
 from data_prep.taxonomy import Taxon
 from trainer.evaluation.breakdown import Groups, break_down
 from trainer.evaluation.calibration import calibration
 from trainer.evaluation.census import Census
 from trainer.evaluation.comparison import against
+from trainer.evaluation.doubts import doubts_about
 from trainer.evaluation.scored_set import ScoredSet
 from trainer.evaluation.scores import score_models
 from trainer.evaluation.trust import trust
@@ -28,19 +30,31 @@ def analyse(
     test = ScoredSet(tables, min_images, min_sites)
     results, tuned = score_models(test), test.answers["tuned"]
     groups, census = Groups(test), Census(test.everything["tuned"])
+    known = {*classes, *test.table["label"].unique(), BLANK, PERSON, VEHICLE}
     results["trust"] = trust(test, tuned, list(classes))
     results["where"] = {name: break_down(test, groups, answers, taxa) for name, answers in test.answers.items()}
     results["calibration"] = {
         name: {domain: calibration(test, answers, domain) for domain in ("field", "clean")}
         for name, answers in test.answers.items()
     }
-    results["census"] = {name: census.against(table["prediction"]) for name, table in test.everything.items()}
+    results["census"] = {name: census.against(_identified(table, known)) for name, table in test.everything.items()}
+    results["caveats"] += census.caveats
+    for name, answers in test.answers.items():
+        results["caveats"] += doubts_about(name, test, answers, known)
     results["against_tuned"] = {
         name: against(test, answers, tuned) | {"answers": _kinds(test, answers)}
         for name, answers in test.answers.items()
         if name != "tuned"
     }
     return results
+
+
+def _identified(table: pd.DataFrame, known: set[str]) -> pd.Series:
+    """Without answers such as `canine family`, which a census would not list as a species."""
+    if "predicted_taxon" not in table:
+        return table["prediction"]
+    is_coarse = (table["predicted_taxon"] != "") & (table["predicted_taxon"].str.count(";") < 4)
+    return table["prediction"].mask(is_coarse & ~table["prediction"].isin(known), "")
 
 
 def _kinds(test: ScoredSet, answers: pd.DataFrame) -> dict[str, dict[str, int]] | None:

@@ -80,9 +80,10 @@ class _Model:
         return described | {"share_of_gap": remaining}
 
     def by_frequency(self) -> dict[str, Any]:
-        if len(self._classes) < 3:
+        frames = self.field.images.sum(axis=0)
+        if len(frames) < 3 or frames.max() < 2 * frames.min():  # no class is rare
             return {}
-        thirds = np.array_split(np.argsort(-self.field.images.sum(axis=0), kind="stable"), 3)
+        thirds = np.array_split(np.argsort(-frames, kind="stable"), 3)
         groups = {}
         for name, third in zip(("common", "middling", "rare"), thirds, strict=True):
             inside = np.isin(np.arange(len(self._classes)), third)

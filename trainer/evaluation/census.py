@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from data_prep.labels import SEPARATOR, is_animal
-from data_prep.times import has_clock, instant
+from data_prep.times import has_clock, instant, parse_times
 
 INDEPENDENT_MINUTES = 30
 
@@ -18,10 +18,16 @@ class Census:
         frames = table[self._rows]
         empty = pd.Series("", index=frames.index, dtype="str")
         times, bursts = frames.get("time", empty), frames.get("sequence", empty)
+        places, texts = pd.factorize(times)
+        parsed, _ = parse_times(texts.tolist(), None)
+        unread = next((text for text, found in zip(texts.tolist(), parsed, strict=True) if text and not found), None)
+        self.caveats = (
+            [f"The census cannot use times such as '{unread}'. Write them like 2024-05-31 18:30:00."] if unread else []
+        )
         self._frames = pd.DataFrame(
             {
                 "site": pd.factorize(frames["site"])[0],
-                "seconds": times.map({text: _seconds(text) for text in times.unique()}).astype(float),
+                "seconds": np.array([instant(str(iso)) if has_clock(iso) else np.nan for iso in parsed])[places],
                 "burst": np.where(bursts == "", -1 - np.arange(len(frames)), pd.factorize(bursts)[0]),
             },
             index=frames.index,
@@ -70,10 +76,3 @@ class Census:
             seen["seconds"].isna(), ~seen.duplicated(["species", "site", "burst"]), ~(pause < 60 * INDEPENDENT_MINUTES)
         )
         return seen[is_new].groupby(["species", "site"]).size()
-
-
-def _seconds(text: str) -> float:
-    try:
-        return instant(text) if has_clock(text) else np.nan
-    except ValueError:
-        return np.nan

@@ -29,7 +29,10 @@ def against(test: ScoredSet, answers: pd.DataFrame, reference: pd.DataFrame) -> 
         if test.answers_photos(reference):
             their_clean = tally(reference, "clean")
             gaps = findings.combination((1, clean), (-1, field), (-1, their_clean), (1, their_field))
-            row["difference"] |= {"clean": findings.difference(clean, their_clean), "gap": findings.repeated(gaps)}
+            row["difference"] |= {
+                "clean": findings.difference(clean, their_clean),
+                "gap": findings.repeated(gaps, most=2),
+            }
             draws = gaps(findings.everywhere)
             row["gaps_differ_p"] = None if draws is None else p_value(draws)
     return row

@@ -19,12 +19,12 @@ class Findings:
         self._bootstrap, self._halves = bootstrap, bootstrap.halves()
         self.everywhere = self._halves[0] | self._halves[1]
 
-    def repeated(self, contrast: Contrast) -> Finding:
+    def repeated(self, contrast: Contrast, most: float = 1) -> Finding:
         """An interval with its `samples`. `holds` is None if the interval includes zero, so that nothing was found."""
         if (draws := contrast(self.everywhere)) is None:
             return None
-        whole = interval(draws, -2, 2)
-        samples = [None if (part := contrast(half)) is None else interval(part, -2, 2) for half in self._halves]
+        whole = interval(draws, -most, most)
+        samples = [None if (part := contrast(half)) is None else interval(part, -most, most) for half in self._halves]
         holds = None
         if whole["low"] > 1e-9 or whole["high"] < -1e-9:
             holds = all(part and part["value"] / whole["value"] >= _LEAST_SHARE_IN_EACH_SAMPLE for part in samples)

@@ -175,7 +175,7 @@ def _no_gap_classes(test: ScoredSet) -> Missing:
     return Missing(
         f"No animal class has {test.min_images} field test images at {test.min_sites} sites"
         f"{' and a clean test photo' if test.rows['clean'].any() else ''}. "
-        "Add data, or lower evaluate.min_images and evaluate.min_sites."
+        "Add data, or lower evaluate.min_images and evaluate.min_sites (for `score`, --min-images and --min-sites)."
     )
 
 

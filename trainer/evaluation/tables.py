@@ -11,7 +11,7 @@ from data_prep import legibility
 from data_prep.errors import UserError
 from data_prep.labels import SEPARATOR, VEHICLE, common_spellings, is_vehicle, parse_label
 from data_prep.records import frame_labels
-from data_prep.tables import is_true, read_table
+from data_prep.tables import NOTHING, is_true, read_table
 
 REQUIRED = ("file", "domain", "site", "label", "prediction")
 _CARRIED = ("sequence", "observation", "time", "night", "boxed", "box_origin", *legibility.COLUMNS)
@@ -62,6 +62,11 @@ def read_predictions(path: Path) -> pd.DataFrame:
             f"{path}, line {repeats.index[0]}: '{repeats['file'].iloc[0]}' already has a row. Keep one row per image, "
             "or tell same-named images apart with a `source` column."
         )
+    for column in {"label", "prediction", "sequence", "observation", "time", "night"} & set(table):
+        table[column] = table[column].mask(table[column].isin(NOTHING), "")  # as R writes an empty cell
+    table["site"] = table["site"].mask(table["site"].isin(NOTHING) & (table["domain"] == "clean"), "")
+    if "night" in table:
+        table["night"] = table["night"].str.lower().replace({"night": "true", "day": "false"})
     if "boxed" in table:
         table["boxed"] = flags(table["boxed"])
     return table

@@ -36,7 +36,7 @@ LEGIBILITY = {
 }
 GROUPINGS = {"collection": "Collection", "light": "Day and night", "frequency": "Class frequency", "box": "Boxes"}
 REGIMES = ("zero-shot", "clean photos", "1-shot", "5-shot", "10-shot", "all labels")
-ANSWER_KINDS = ("right", "synonym", "another taxon", "fabricated", "unverified", "unparsable")
+ANSWER_KINDS = ("right", "synonym", "another taxon", "fabricated", "unverified", "no animal", "unparsable")
 BASELINES = {
     "zero-shot": "zero-shot, from the classes' taxonomic names",
     "clean-probe": "a linear probe on the clean photos",
@@ -101,7 +101,17 @@ def _species_lines(results: dict[str, Any]) -> list[str]:
         "A census would wrongly add": census["added"],
         "A census would miss": census["missed"],
     }
-    return [f"{title}: {name_some(names, 12)}" for title, names in named.items() if names]
+    lines = [f"{title}: {name_some(names, 12)}" for title, names in named.items() if names]
+    if ranks := results["where"]["tuned"].get("ranks"):
+        lines.append(
+            "Field, by rank: " + ", ".join(f"{rank} {percent(row['field']['value'])}" for rank, row in ranks.items())
+        )
+    counts = results["counts"]
+    if counts["several_species"] or counts["unlabelled"]:
+        lines.append(
+            f"Not scored here: {counts['several_species']} images of several species, {counts['unlabelled']} unlabelled"
+        )
+    return lines
 
 
 def _rival_lines(results: dict[str, Any]) -> list[str]:

@@ -8,8 +8,7 @@ import pandas as pd
 
 from data_prep.detections import pair_paths, usual_threshold
 from data_prep.errors import UserError
-from data_prep.labels import BLANK, is_animal
-from data_prep.progress import log
+from data_prep.labels import BLANK, is_animal, parse_label
 from data_prep.taxonomy import RANKS, Taxon, make_taxon
 from data_prep.user_files import portable, read_json
 from trainer.evaluation.breakdown import to_lineage
@@ -47,13 +46,8 @@ def answers_from_file(path: Path, images: pd.DataFrame, vocabulary: Vocabulary, 
             }
         )
     answers = pd.DataFrame(rows, index=images.index)
-    for domain, absent in (answers["answer_kind"] == "absent").groupby(images["domain"]):
-        if absent.all() and domain == "field":
-            raise UserError(f"{path} has none of the test frames, such as {images['file'].iloc[-1]}. Run it on them.")
-        if absent.any() and not absent.all():
-            log.warning(
-                "%s lacks %d of the %d %s test images, which count as wrong.", path, absent.sum(), len(absent), domain
-            )
+    if (answers["answer_kind"] == "absent")[images["domain"] == "field"].all():
+        raise UserError(f"{path} has none of the test frames, such as {images['file'].iloc[-1]}. Run it on them.")
     return answers
 
 
@@ -93,4 +87,4 @@ def _parsed(text: str) -> tuple[str, Taxon]:
     """SpeciesNet writes `uuid;class;order;family;genus;species;common name`."""
     if len(parts := text.split(";")[-6:]) < 6:
         return text, {}
-    return parts[-1], make_taxon(dict(zip(RANKS[2:], parts, strict=False)))
+    return parts[-1], make_taxon(dict(zip(RANKS[2:], map(parse_label, parts), strict=False)))

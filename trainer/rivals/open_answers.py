@@ -98,8 +98,8 @@ def sort_answers(
     texts: Sequence[str], labels: Sequence[str], vocabulary: Vocabulary, check: Callable[[Collection[str]], Checked]
 ) -> list[dict[str, str]]:
     """Each answer's `prediction`, `predicted_taxon` and `answer_kind`. Only the last looks at the label."""
-    candidates = {text: _candidates(text) for text in set(texts)}
     own = {name: taxon for taxon in vocabulary.taxa.values() if (name := scientific_name(taxon))}
+    candidates = {text: _candidates(text, own) for text in set(texts)}
     checked = check({name for names in candidates.values() for name in names} | own.keys())
     # A class's own name may be the outdated one, and the checklist knows its lineage either way.
     current = {
@@ -107,18 +107,23 @@ def sort_answers(
     }
 
     def resolve(text: str) -> tuple[str, Taxon, str]:
+        real: dict[str, tuple[str, Taxon, str]] = {}
         for name in candidates[text]:
             if taxon := own.get(name) or checked.accepted.get(name):
-                is_synonym = name not in own and (scientific_name(taxon) != name or name in current)
+                is_other_name = name not in own and (scientific_name(taxon) != name or name in current)
                 taxon = current.get(scientific_name(taxon), taxon)
-                return vocabulary.class_of("", taxon), taxon, "synonym" if is_synonym else "right"
+                prediction = vocabulary.class_of("", taxon)
+                kind = "synonym" if is_other_name and (checked.is_complete or _looks_latin(name)) else "right"
+                real.setdefault(prediction, (prediction, taxon, kind))
+        if real:
+            return next(iter(real.values())) if len(real) == 1 else ("", {}, "unparsable")
         if invented := next(filter(_looks_latin, candidates[text]), None):
             if checked.is_complete:
                 return invented, {}, "fabricated"
             return vocabulary.class_of("", taxon := make_taxon({}, invented)), taxon, "unverified"
-        if parse_label(text.strip(" .\n")) == BLANK:
+        if parse_label(text.strip(" .*\n")) == BLANK or re.search(r"\bno animals?\b", text, re.IGNORECASE):
             return BLANK, {}, "right"
-        named = vocabulary.named_in(text)
+        named = vocabulary.named_in(text, strictly=True)
         return (named, vocabulary.taxa[named], "right") if named else ("", {}, "unparsable")
 
     resolved = {text: resolve(text) for text in candidates}
@@ -126,14 +131,16 @@ def sort_answers(
     for text, label in zip(texts, labels, strict=True):
         prediction, taxon, kind = resolved[text]
         if kind in ("right", "synonym") and label_key(prediction) not in map(label_key, label.split(SEPARATOR)):
-            kind = "another taxon" if label else ""
+            kind = "" if not label else "no animal" if prediction == BLANK else "another taxon"
         rows.append({"prediction": prediction, "predicted_taxon": to_lineage(taxon), "answer_kind": kind})
     return rows
 
 
-def _candidates(text: str) -> list[str]:
+def _candidates(text: str, own: Collection[str]) -> list[str]:
     """What could be a scientific name: `Genus species` anywhere, or a whole answer of one or two words."""
     names = [f"{genus} {epithet}" for genus, epithet in _BINOMIAL.findall(text[:1000])]
+    names += re.findall(r"\b([A-Z][a-z]{2,})[*_]* spp?\b", text)
+    names += [name for name in own if " " in name and f"{name[0]}. {name.split()[1]}" in text]
     if re.fullmatch(r"[A-Za-z]{3,}( [A-Za-z]{3,})?", bare := text.strip(" .*_\n\"'")):
         names.append(bare.capitalize())
     return list(dict.fromkeys(names))

@@ -35,21 +35,31 @@ def write_rival_tables(recipe: Recipe, run: RunFolder, shards: Shards, taxa: Map
     """Returns a fingerprint of each table."""
     images = shards.samples("test").query("box_number == 0")
     # The classes that our models choose among, so that no model knows which of them the test sites have.
-    vocabulary = Vocabulary(sorted(set(shards.samples("train")["label"]) - {""}), taxa)
+    classes = sorted(set(shards.samples("train")["label"]) - {""})
     for rival in recipe.evaluate.others:
+        vocabulary = Vocabulary(classes, taxa, rival.rename)
         for name, question in rival.tables().items():
             table, stage = run.table(name), f"answers of {name}"
-            if rival.file and not rival.file.exists() and table.exists():
-                continue  # this machine has the run, but not the file
-            asked = rival.model_dump(mode="json", include={"vlm", "backbone", "max_tokens"})
-            inputs = [file_digest(rival.file)] if rival.file and rival.file.is_file() else []
-            inputs += [str(recipe.evaluate.checklist)] * (question == "open")
-            if not run.is_done(stage, identity := fingerprint(shards.fingerprint, taxa, asked, inputs), table):
+            given = rival.file or (recipe.evaluate.checklist if question == "open" else None)
+            asked = rival.model_dump(mode="json", include={"vlm", "backbone", "max_tokens", "rename"})
+            identity = recipe_id = fingerprint(shards.fingerprint, taxa, asked, str(given))
+            if isinstance(given, Path):
+                if not given.exists() and run.is_done(f"recipe of {name}", recipe_id, table):
+                    continue  # this machine has the run, but not the file
+                identity = fingerprint(recipe_id, _content_of(given))
+            if not run.is_done(stage, identity, table):
                 found = _answers(recipe, rival, question, run, shards, images, vocabulary)
                 write_table(table, image_rows(images, found))
                 run.mark_done(stage, identity)
+                run.mark_done(f"recipe of {name}", recipe_id)
                 run.push()
     return [file_digest(run.table(name)) for name in recipe.evaluate.other_tables()]
+
+
+def _content_of(path: Path) -> object:
+    """A backbone of gigabytes is known by its size."""
+    files = sorted(file for file in (path, *path.rglob("*")) if file.is_file())
+    return [file_digest(file) if file.stat().st_size < 10**9 else file.stat().st_size for file in files]
 
 
 def _answers(

@@ -34,7 +34,7 @@ def ask(
     rival: RivalSection, prompt: str, crops: Crops, digests: Sequence[str], folder: Path, keep: Callable[[Path], None]
 ) -> list[str]:
     """An answer for each crop. `keep` is told of the file of answers from time to time."""
-    file = folder / f"{fingerprint(rival.vlm, prompt, rival.max_tokens)}.jsonl"
+    file = folder / f"{fingerprint(rival.name, rival.vlm, prompt, rival.max_tokens)}.jsonl"
     known = _read(file)
     due = list({digest: place for place, digest in enumerate(digests) if digest not in known}.items())
     web = Web(silence_seconds=rival.timeout)
@@ -83,7 +83,10 @@ def _ask_once(web: Web, rival: RivalSection, prompt: str, crop: Crop) -> str:
     try:
         reply = json.loads(web.post(f"{str(rival.url).rstrip('/')}/chat/completions", request, headers, 10**7))
         text = reply["choices"][0]["message"].get("content") or ""
-        return str(text.rpartition("</think>")[2].strip())
+        text = text if isinstance(text, str) else " ".join(part.get("text", "") for part in text)
+        return (
+            text.rpartition("</think>")[2].partition("<think>")[0].strip()
+        )  # thoughts, whole or cut off, are no answer
     except (FetchError, AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
         # A server's failure is not the model's wrong answer, so it is never scored as one.
         raise UserError(

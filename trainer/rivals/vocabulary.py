@@ -3,12 +3,17 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from data_prep.errors import UserError, did_you_mean
 from data_prep.labels import BLANK, VEHICLE, is_vehicle, label_key, parse_label
 from data_prep.taxonomy import RANKS, Taxon, contains, lowest_rank, scientific_name
 
+_NOT_A_KIND_OF = re.compile(
+    r"(^|[^\w\s-]|\b(an?|the|is|are|of|one|two|some|several|probably|likely|young|adult|male|female|wild))\s*$"
+)
+
 
 class Vocabulary:
-    def __init__(self, classes: Sequence[str], taxa: Mapping[str, Taxon]) -> None:
+    def __init__(self, classes: Sequence[str], taxa: Mapping[str, Taxon], renames: Mapping[str, str] = {}) -> None:
         self.classes = list(classes)
         self.taxa = {label: taxa.get(label_key(label), {}) for label in classes}
         self._of_name = {
@@ -17,6 +22,12 @@ class Vocabulary:
             for name in (scientific_name(taxon), taxon.get("common_name"))
             if name
         } | {label_key(label): label for label in classes}
+        for theirs, ours in renames.items():
+            if label_key(ours) not in self._of_name:
+                raise UserError(
+                    f"`rename` in evaluate.others leads to '{ours}', which is no class. {did_you_mean(ours, classes)}"
+                )
+            self._of_name[label_key(theirs)] = self._of_name[label_key(ours)]
 
     def class_of(self, name: str, taxon: Taxon) -> str:
         """The class of that name, else the narrowest that holds the taxon, else the name as it is."""
@@ -29,11 +40,17 @@ class Vocabulary:
         narrowest = max(holders, key=lambda label: RANKS.index(str(lowest_rank(self.taxa[label]))), default=None)
         return narrowest or (VEHICLE if is_vehicle(label) else label)
 
-    def named_in(self, text: str) -> str | None:
-        """The one class that a sentence names. `Red fox` names the red fox, and not also the fox."""
+    def named_in(self, text: str, strictly: bool = False) -> str | None:
+        """The one class that a sentence names. `Red fox` names the red fox, and not also the fox.
+
+        Among the classes alone an `arctic fox` must be the fox. `strictly`, it is not.
+        """
         rest, found = label_key(text), set()
         for name in sorted(self._of_name, key=len, reverse=True):
-            rest, count = re.subn(rf"(?<!\w){re.escape(name)}(e?s)?(?!\w)", " ", rest)
-            if count:
-                found.add(self._of_name[name])
+            pattern = re.compile(rf"(?<!\w){re.escape(name)}(e?s)?(?!\w)")
+            for before in (rest[: match.start()] for match in pattern.finditer(rest)):
+                is_denied = re.search(r"(\bnot?|n't)( an?)? $", before)
+                if not is_denied and (not strictly or _NOT_A_KIND_OF.search(before)):
+                    found.add(self._of_name[name])
+            rest = pattern.sub("#", rest)
         return found.pop() if len(found) == 1 else None
