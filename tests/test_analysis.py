@@ -60,6 +60,12 @@ def test_a_gap_made_by_small_animals_goes_among_legible_frames(score):
     assert where["groups"]["light"]["night"]["against_the_rest"]["holds"] is None
 
 
+def test_two_frames_make_no_finding(score):
+    table = survey().assign(night=lambda rows: rows.index < 2)
+    night = score(wrong(table, table["night"]))["where"]["tuned"]["groups"]["light"]["night"]
+    assert night["against_the_rest"] is None and night["field"]["high"] > 0.5
+
+
 def test_a_mix_of_species_does_not_pass_for_an_effect_of_night(score):
     table = survey().assign(night=lambda rows: rows["n"] < np.where(rows["label"] == "fox", 9, 1))
     where = score(wrong(table, table["label"] == "fox"))["where"]["tuned"]

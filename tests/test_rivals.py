@@ -61,6 +61,7 @@ BACKBONE = table(
         ("fox", "Either Vulpes vulpes or Canis lupus", "", "unparsable", None),
         ("fox", "V. vulpes", "fox", "right", None),
         ("fox", "There is no animal here.", "blank", "no animal", None),
+        ("blank", "If there is no animal, reply: genus.", "", "unparsable", None),
         ("blank", "Empty.", "blank", "right", None),
     ],
 )

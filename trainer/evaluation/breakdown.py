@@ -14,6 +14,8 @@ from trainer.evaluation.legibility import legibility_groups, legible_frames
 from trainer.evaluation.scored_set import ScoredSet
 from trainer.evaluation.tables import flags
 
+_LEAST_SITES = 3
+
 
 class Groups:
     """Subsets of the field frames. They do not depend on the model."""
@@ -60,13 +62,17 @@ class _Model:
         return self._findings.difference(self.clean, frames) if self.clean else None
 
     def accuracy(self, tally: Tally) -> dict[str, float]:
-        return share_interval(self._bootstrap.mean(tally.of(tally.present)))
+        return share_interval(self._bootstrap.mean(tally.of(tally.present)), tally.images.sum())
 
     def group(self, rows: Any) -> dict[str, Any] | None:
         frames = self._tally(self._test.rows["field"] & rows)
         if not frames.present.any():
             return None
-        return self._described(frames) | {"against_the_rest": self._findings.difference(frames, self.field - frames)}
+        # A class seen at a site or two shows no spread, and would make any difference look certain.
+        sides = frames, self.field - frames
+        usable = np.logical_and.reduce([np.count_nonzero(side.images, axis=0) >= _LEAST_SITES for side in sides])
+        difference = self._findings.difference(*(side.of(usable) for side in sides))
+        return self._described(frames) | {"against_the_rest": difference}
 
     def among(self, rows: Any) -> dict[str, Any] | None:
         """A group, with the share of the gap on all frames of its classes that remains in it."""

@@ -121,7 +121,9 @@ def sort_answers(
             if checked.is_complete:
                 return invented, {}, "fabricated"
             return vocabulary.class_of("", taxon := make_taxon({}, invented)), taxon, "unverified"
-        if parse_label(text.strip(" .*\n")) == BLANK or re.search(r"\bno animals?\b", text, re.IGNORECASE):
+        if parse_label(text.strip(" .*\n")) == BLANK or re.search(
+            r"(?<!if there is )\bno animals?\b", text, re.IGNORECASE
+        ):
             return BLANK, {}, "right"
         named = vocabulary.named_in(text, strictly=True)
         return (named, vocabulary.taxa[named], "right") if named else ("", {}, "unparsable")
