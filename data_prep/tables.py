@@ -94,7 +94,7 @@ class Table:
         rows = islice(self._lines(self._layout, strict=True), self._header_row, None)
         _, header = next(rows)
         for line, row in rows:
-            if row != header and "".join(row).strip():  # joined exports repeat their header
+            if row != header and any(map(str.strip, row)):  # joined exports repeat their header
                 yield line, row if len(row) == len(self.header) else self._fit(line, row, least)
         for sheet, (header_row, names) in reversed(self._other_sheets.items()):  # as for a sheet per year
             keys = list(map(column_key, names))

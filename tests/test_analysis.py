@@ -153,4 +153,4 @@ def test_few_sites_bring_a_warning(score):
 
 
 def test_the_intervals_hold_the_truth_about_95_times_in_100():
-    assert all(0.9 <= share <= 0.98 for share in coverage(REGIONS["usual"], surveys=100).values())
+    assert all(0.9 <= share <= 0.98 for share in coverage(REGIONS["usual"], surveys=300).values())

@@ -8,6 +8,7 @@ Left alone, the draws vary too little when a few sites hold most of a class. Two
 Bell and McCaffrey (2002): one for the spread that is lost, and Student's t for how little is known of the spread.
 """
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -60,8 +61,8 @@ class Bootstrap:
             numbers, units = pd.factorize(names[rows], sort=True)
             self.unit[rows] = numbers % _MOST_UNITS + sum(map(len, weights))
             weights.append(np.random.default_rng(seed).standard_exponential((min(len(units), _MOST_UNITS), 1 + DRAWS)))
-        self._field_units, self._weights = len(weights[0]), np.concatenate(weights)
-        self._weights[:, 0] = 1
+        self._field_units, self._weights = len(weights[0]), np.concatenate(weights, dtype=np.float32)
+        self._means: dict[bytes, Draws] = {}
 
     def counts(self, rows: Any, classes: Sequence[str], column: pd.Series | None = None, values: Any = None) -> Counts:
         """How many of these rows, or the sum of their `values`, by their label or by another column."""
@@ -79,7 +80,11 @@ class Bootstrap:
 
     def mean(self, tally: Tally) -> Draws:
         """The mean of the classes' shares of hits. Every class needs an image."""
-        return np.asarray(self._shares(tally, together=True).mean(axis=1))
+        # Remembered, because every group of frames is set against the same clean photos.
+        key = hashlib.sha256(np.stack([tally.hits, tally.images]).astype(np.float32).tobytes()).digest()
+        if key not in self._means:
+            self._means[key] = self._shares(tally, together=True).mean(axis=1)
+        return self._means[key]
 
     def each(self, tally: Tally) -> Draws:
         """Draws by classes."""
@@ -102,10 +107,13 @@ class Bootstrap:
 
     def _shares(self, tally: Tally, together: bool) -> Draws:
         used = np.flatnonzero(tally.images.any(axis=1))
-        weights, images = self._weights[used].T, tally.images[used]
-        draws = (weights @ tally.hits[used]) / (weights @ images)
+        weights, hits, images = self._weights[used].T, tally.hits[used], tally.images[used]
+        # Single precision halves the time, and is ample for how far a draw strays.
+        estimate = hits.sum(axis=0) / images.sum(axis=0)
+        strays = (weights @ (hits - estimate * images).astype(np.float32)) / (weights @ images.astype(np.float32))
+        strays[0] = 0
         if not self._widened:
-            return draws
+            return np.asarray(estimate + strays)
         leverage = images / images.sum(axis=0)
         squares = leverage**2
         spread = squares.sum(axis=0)
@@ -113,7 +121,7 @@ class Bootstrap:
         effective_units = [len(used)] if together else 1 / spread
         is_field = bool(used[0] < self._field_units)
         student = np.stack([_student(round(max(units - 1, 1), 1), is_field) for units in effective_units], axis=1)
-        return draws[0] + (draws - draws[0]) * student / np.sqrt(np.maximum(kept, 0.1))
+        return np.asarray(estimate + strays * student / np.sqrt(np.maximum(kept, 0.1)))
 
 
 @lru_cache(maxsize=1024)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from data_prep.labels import SEPARATOR, is_animal
-from data_prep.times import has_clock, instant, parse_times
+from data_prep.times import parse_times
 
 INDEPENDENT_MINUTES = 30
 
@@ -18,16 +18,14 @@ class Census:
         frames = table[self._rows]
         empty = pd.Series("", index=frames.index, dtype="str")
         times, bursts = frames.get("time", empty), frames.get("sequence", empty)
-        places, texts = pd.factorize(times)
-        parsed, _ = parse_times(texts.tolist(), None)
-        unread = next((text for text, found in zip(texts.tolist(), parsed, strict=True) if text and not found), None)
-        self.caveats = (
-            [f"The census cannot use times such as '{unread}'. Write them like 2024-05-31 18:30:00."] if unread else []
-        )
+        seconds, unread = _seconds(times)
+        self.caveats = [
+            f"The census cannot use times such as '{text}'. Write them like 2024-05-31 18:30:00." for text in unread[:1]
+        ]
         self._frames = pd.DataFrame(
             {
                 "site": pd.factorize(frames["site"])[0],
-                "seconds": np.array([instant(str(iso)) if has_clock(iso) else np.nan for iso in parsed])[places],
+                "seconds": seconds,
                 "burst": np.where(bursts == "", -1 - np.arange(len(frames)), pd.factorize(bursts)[0]),
             },
             index=frames.index,
@@ -76,3 +74,14 @@ class Census:
             seen["seconds"].isna(), ~seen.duplicated(["species", "site", "burst"]), ~(pause < 60 * INDEPENDENT_MINUTES)
         )
         return seen[is_new].groupby(["species", "site"]).size()
+
+
+def _seconds(times: pd.Series) -> tuple[pd.Series, list[str]]:
+    """NaN where the time of day is not known; and the texts that could not be read."""
+    others = times[(times != "") & ~times.str.match(r"\d{4}-\d\d-\d\d")].unique().tolist()
+    parsed = dict(zip(others, parse_times(others, None)[0], strict=True))
+    iso = times.map(parsed).fillna(times).astype("str") if parsed else times
+    moments = pd.to_datetime(iso.where(iso.str.len() > 10), format="ISO8601", utc=True, errors="coerce")
+    seconds = (moments - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
+    has_clock = bool((seconds.dropna() % 86400).any())  # some exports put every time at midnight
+    return seconds if has_clock else seconds * np.nan, [text for text, found in parsed.items() if not found]

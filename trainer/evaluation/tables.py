@@ -78,7 +78,9 @@ def flags(cells: pd.Series) -> NDArray[np.bool_]:
 
 def numbers(cells: pd.Series) -> NDArray[np.float64]:
     """NaN for a cell that is not one."""
-    found = pd.to_numeric(cells.astype("str").str.replace(",", ".", regex=False), errors="coerce").to_numpy(float)
+    text = cells.astype("str").str.replace(",", ".", regex=False)
+    is_number = text.str.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+    found = text.where(is_number, "nan").astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
     return np.where(np.isfinite(found), found, np.nan)
 
 
