@@ -93,6 +93,8 @@ def test_the_paired_test_sees_a_small_steady_difference_between_unlike_sites(sco
     table = survey()
     tuned = wrong(table, table["n"] < pd.to_numeric(table["site"]) % 9)
     assert score(tuned, tuned)["against_tuned"]["baseline"]["gaps_differ_p"] == 1
+    at_three_sites = wrong(tuned, (table["n"] == 9) & (table["site"] < "03"))
+    assert score(tuned, at_three_sites)["against_tuned"]["baseline"]["gaps_differ_p"] == 0.25
     results = score(tuned, wrong(tuned, table["n"] == 9))
     assert results["baseline"]["gap"]["low"] < results["tuned"]["gap"]["value"]
     assert results["against_tuned"]["baseline"]["gaps_differ_p"] < 0.01

@@ -147,10 +147,10 @@ def share_interval(draws: Draws, images: float | None = None) -> Interval:
     return found
 
 
-def p_value(difference: Draws) -> float:
-    """Two-sided, against no difference. It is under 0.05 when the interval leaves out zero."""
+def p_value(difference: Draws, units_that_differ: int) -> float:
+    """Two-sided, against no difference. A few units can all lean one way by chance, which no draw would show."""
     tail = min((difference[1:] <= 1e-12).sum(), (difference[1:] >= -1e-12).sum())
-    return float(min(2 * (tail + 1) / (DRAWS + 1), 1.0))
+    return float(min(2 * max((tail + 1) / (DRAWS + 1), 0.5**units_that_differ), 1.0))
 
 
 def standard_error(draws: Draws) -> float:

@@ -34,5 +34,6 @@ def against(test: ScoredSet, answers: pd.DataFrame, reference: pd.DataFrame) -> 
                 "gap": findings.repeated(gaps, most=2),
             }
             draws = gaps(findings.everywhere)
-            row["gaps_differ_p"] = None if draws is None else p_value(draws)
+            differing = int((field.hits - their_field.hits + clean.hits - their_clean.hits).any(axis=1).sum())
+            row["gaps_differ_p"] = None if draws is None else p_value(draws, differing)
     return row
