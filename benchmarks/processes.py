@@ -54,6 +54,7 @@ def _run(arguments: list[str], log: Path, variables: dict[str, str], trigger: Tr
 
     os.environ.clear()
     os.environ.update(variables)
+    os.environ.pop("WANDB_SERVICE", None)  # the parent's would outlive a kill, as none does on a lost machine
     multiprocessing.set_start_method(None, force=True)  # the platform's own, as a user would have
     with log.open("a") as file:
         for stream in (1, 2):

@@ -6,7 +6,7 @@ import shlex
 import shutil
 import sys
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -32,7 +32,7 @@ class Tracker:
         with self._tolerating_failure():
             group = recipe.wandb.group or (test_set_id and f"test set {test_set_id}")
             self._run = _start(recipe, run_id, folder, _usable_mode(mode), {"group": group, "job_type": job})
-            self._next_step = self._run.step  # past what the server has from earlier processes
+            self._next_step = self._run.starting_step  # past what the server has from earlier processes
             if not self._run.disabled:
                 _remove_earlier_offline_copies(folder, run_id, Path(self._run.settings.sync_dir))
             self._run.define_metric("step", hidden=True)
@@ -70,11 +70,14 @@ class Tracker:
 
     def log_artifacts(self, manifest: Mapping[str, Any], run: RunFolder, training_fingerprint: str) -> None:
         """The data and the model by their descriptions, which name no site. Weights go only if the recipe says so."""
-        if not self._run or self._run.disabled:
-            return
+        if self._run and not self._run.disabled:
+            # The client waits for the server here, without a limit.
+            _wait_for(lambda: self._log_artifacts(manifest, run, training_fingerprint), 3 * _PATIENCE_SECONDS)
+
+    def _log_artifacts(self, manifest: Mapping[str, Any], run: RunFolder, training_fingerprint: str) -> None:
         import wandb
 
-        with self._tolerating_failure():
+        try:
             data = wandb.Artifact(f"data-{manifest['fingerprint']}", "dataset", metadata={"images": manifest["listed"]})
             with data.new_file("manifest.json", encoding="utf-8") as file:
                 json.dump(manifest, file)
@@ -88,6 +91,8 @@ class Tracker:
             if self._uploads_weights:
                 model.add_file(str(run.model / "model.safetensors"))
             self._run.log_artifact(model)
+        except Exception as error:  # the curves and the scores must still be sent
+            log.warning("W&B did not take the artifacts: %s", error)
 
     def finish(self) -> None:
         if not self._run:
@@ -98,10 +103,8 @@ class Tracker:
                 log.info("W&B ran offline. To upload: wandb login && wandb sync %s", folder)
             elif not self._run.disabled:
                 log.info("W&B: %s", self._run.url)
-        finishing = threading.Thread(target=self._finish, daemon=True)
-        finishing.start()
         is_stopping = isinstance(sys.exception(), KeyboardInterrupt)
-        finishing.join(_SECONDS_WHEN_STOPPING if is_stopping else None)
+        _wait_for(self._finish, _SECONDS_WHEN_STOPPING if is_stopping else None)
 
     def _finish(self) -> None:
         if self._run:
@@ -115,6 +118,12 @@ class Tracker:
         except Exception as error:
             log.warning("W&B failed, and the run goes on without it: %s", error)
             self._run = None
+
+
+def _wait_for(work: Callable[[], None], seconds: float | None) -> None:
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
+    thread.join(seconds)
 
 
 def sweep_run_id() -> str | None:
