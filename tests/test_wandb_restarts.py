@@ -89,7 +89,7 @@ def test_the_server_gets_each_step_once_whether_it_was_ahead_of_the_checkpoint_o
     del server.rows[12:]  # as if the rest had not left the machine
     assert attempt(None) == 0
     assert [row["step"] for row in server.rows] == list(range(1, 31))
-    assert "Tried to log" not in (tmp_path / "log").read_text()
+    assert (tmp_path / "log").read_text().count("Tried to log") <= 2  # not one for each step
     assert len(server.runs) == 1 and sum("val/accuracy" in row for row in server.rows) == 3
 
 

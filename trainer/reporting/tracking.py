@@ -32,7 +32,6 @@ class Tracker:
         with self._tolerating_failure():
             group = recipe.wandb.group or (test_set_id and f"test set {test_set_id}")
             self._run = _start(recipe, run_id, folder, _usable_mode(mode), {"group": group, "job_type": job})
-            self._next_step = self._run.starting_step  # past what the server has from earlier processes
             if not self._run.disabled:
                 _remove_earlier_offline_copies(folder, run_id, Path(self._run.settings.sync_dir))
             self._run.define_metric("step", hidden=True)
@@ -42,9 +41,10 @@ class Tracker:
     def log(self, point: Mapping[str, float]) -> None:
         """Give it the whole curve after every restart. It takes each step once."""
         if self._run and (step := int(point["step"])) >= self._next_step:
-            self._next_step = step + 1
             with self._tolerating_failure():
                 self._run.log(dict(point), step=step, commit=True)
+                # A resumed run drops steps that the server has, and says how many only once it is given one.
+                self._next_step = step + 1 if self._next_step else max(step + 1, self._run.step)
 
     def summarise(self, summary: Mapping[str, Any]) -> None:
         if self._run:
