@@ -83,7 +83,7 @@ def test_a_machine_with_only_the_bucket_resumes_and_evaluates(
 def test_kills_change_nothing(quick, quick_run, url, tmp_path):
     kills = [trigger for phase, trigger in moments(9, seed=1) if phase in ("preparation", "a step")]
     kills += [Trigger("data_prep.buckets:Bucket.put", 2, 0.002)]
-    assert soak([*quick, "--set=machine.cache_gb=0.0005"], url, kills, tmp_path, {}, workers=[0]) == 3
+    assert soak([*quick, "--set=machine.cache_gb=0.0005"], url, kills, tmp_path, {}, workers=[0, 0, 0, 1]) == 3
     assert differences(quick_run, url) == []
 
 
