@@ -7,13 +7,16 @@ from pathlib import Path
 
 from data_prep.caps import capped
 from data_prep.copies import without_copies
+from data_prep.detecting import OpenDetector, detect
+from data_prep.detections import joined
 from data_prep.digests import Digest, Digests
 from data_prep.downloads import download
 from data_prep.duplicates import group_duplicates
 from data_prep.errors import SourceAbsentError, UserError
+from data_prep.ledger import open_ledger
 from data_prep.listing import CorpusPlan, list_corpus, read_sources
-from data_prep.progress import log
-from data_prep.records import Record, Skipped
+from data_prep.progress import log, progress
+from data_prep.records import PERSON_REASON, Record, Skipped
 from data_prep.taxonomy import Taxon
 from data_prep.times import has_clock, with_bursts
 
@@ -32,6 +35,7 @@ class Workspace:
     retry_downloads: bool = True
     may_start_downloading: bool = True
     """False where stored shards make it needless to fetch everything again."""
+    open_detector: OpenDetector | None = None
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,8 @@ def load_corpus(plan: CorpusPlan, workspace: Workspace) -> Corpus:
     digests.save()
     records = [record.skipped(found.get(record.name, Digest("")).problem) for record in records]
     records = _with_exif_times(records, found)
+    if workspace.fetch:
+        records = _with_detectors_boxes(records, found, plan, workspace)
     _check_every_source_has_images(records)
 
     kept = [record for record in records if not record.skip]
@@ -85,6 +91,32 @@ def _downloaded(records: list[Record], workspace: Workspace) -> list[Record]:
     return [
         record._replace(root=folder).skipped(failed.get(record.url)) if record.url else record for record in records
     ]
+
+
+def _with_detectors_boxes(
+    records: list[Record], found: dict[str, Digest], plan: CorpusPlan, workspace: Workspace
+) -> list[Record]:
+    """For the images that neither their labels nor a detections file speak for."""
+    sources = {name: source for name, (_, source) in plan.named_sources().items() if source.detector}
+    due = [
+        place
+        for place, record in enumerate(records)
+        if record.source in sources and not (record.skip or record.boxes or record.detector_answer)
+    ]
+    if not due:
+        return records
+    path, records = workspace.cache / "detections.sqlite", list(records)
+    if not (workspace.may_start_downloading or path.exists()):  # another machine's rounding would change the data
+        raise SourceAbsentError(f"The detector's boxes are not in {path}.")
+    assert workspace.open_detector, "whoever names a detector brings the means to run it"
+    detectors = {name: workspace.open_detector(name) for name in {str(source.detector) for source in sources.values()}}
+    with open_ledger(path) as ledger:
+        for place in progress("Detecting", due):
+            record, source = records[place], sources[records[place].source]
+            detector, version = detectors[str(source.detector)], found[record.name].content
+            detected = detect(detector, record.path, version, source.detection_threshold, ledger)
+            records[place] = joined(record, detected).skipped(PERSON_REASON if detected.shows_person else None)
+    return records
 
 
 def _with_exif_times(records: list[Record], found: dict[str, Digest]) -> list[Record]:

@@ -11,11 +11,12 @@ import pandas as pd
 import pyarrow
 
 from data_prep.duplicates import perceptual_hashes
+from data_prep.exif import exif_time
 from data_prep.images import UnreadableImageError, open_header, open_image, read_bytes
 from data_prep.progress import progress
 from data_prep.records import Record
 from data_prep.storage import atomic
-from data_prep.times import exif_time
+from data_prep.times import any_time
 from data_prep.user_files import stamp
 
 _CHUNK = 256
@@ -71,7 +72,7 @@ class Digests:
         try:
             content = read_bytes(record.path)
             look = perceptual_hashes(open_image(content)) if record.domain == "clean" else ""
-            taken = exif_time(open_header(content)) or ""
+            taken = exif_time(open_header(content), any_time) or ""
         except UnreadableImageError as error:
             return Digest(key, problem=str(error))
         return Digest(key, hashlib.sha256(content).hexdigest()[:32], look, taken)

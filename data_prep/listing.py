@@ -10,13 +10,14 @@ from pathlib import Path
 
 from data_prep.caps import Caps
 from data_prep.classes import LabelRules, to_classes
-from data_prep.detections import with_detections
 from data_prep.gbif import match_names
 from data_prep.labels import is_animal, label_key
 from data_prep.records import Domain, Record
 from data_prep.sites import SiteNames
 from data_prep.sources import Listing, Source, read_labels
-from data_prep.taxonomy import Taxon, lowest_rank, read_taxonomy, scientific_name
+from data_prep.sources.boxes import with_detections
+from data_prep.taxonomy import Taxon, lowest_rank, scientific_name
+from data_prep.taxonomy_files import read_taxonomy
 from data_prep.times import with_bursts
 
 
@@ -30,6 +31,14 @@ class CorpusPlan:
     caps: Caps = dataclasses.field(default_factory=Caps)
     taxonomy: Path | None = None
     gbif: str | None = None
+
+    def named_sources(self) -> dict[str, tuple[Domain, Source]]:
+        of_domain: dict[Domain, Sequence[Source]] = {"field": self.field, "clean": self.clean}
+        return {
+            f"{domain}-{number}": (domain, source)
+            for domain, sources in of_domain.items()
+            for number, source in enumerate(sources, start=1)
+        }
 
 
 @dataclass(frozen=True)
@@ -54,11 +63,9 @@ def _without_cycle_collection() -> Iterator[None]:
 
 @_without_cycle_collection()
 def read_sources(plan: CorpusPlan) -> list[Listing]:
-    sources: list[tuple[Domain, int, Source]] = [("field", *item) for item in enumerate(plan.field, start=1)]
-    sources += [("clean", *item) for item in enumerate(plan.clean, start=1)]
     listings = []
-    for domain, number, source in sources:
-        listing, name = read_labels(source), f"{domain}-{number}"
+    for name, (domain, source) in plan.named_sources().items():
+        listing = read_labels(source)
         records = listing.records
         if source.detections:
             records = with_detections(records, source.detections, source.detection_threshold)

@@ -3,9 +3,10 @@
 import logging
 import sys
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tqdm import tqdm
+if TYPE_CHECKING:
+    from tqdm import tqdm
 
 log = logging.getLogger("fieldtune")
 
@@ -19,6 +20,8 @@ def progress(
     done: int = 0,
 ) -> "tqdm[Any]":
     """Without a description, nothing is shown."""
+    from tqdm import tqdm  # a bundle's runner takes `log` from here, and has no tqdm
+
     # In a job's log file every refresh stays, so refresh seldom there.
     interval = 0.2 if sys.stderr.isatty() else 15.0
     return tqdm(

@@ -15,6 +15,7 @@ from typing import Any
 import pandas as pd
 
 from data_prep.errors import UserError, name_some
+from data_prep.formulas import FORMULA, NUMBER, unescaped
 from data_prep.storage import atomic
 from data_prep.user_files import check_zip, open_labels, open_text
 
@@ -25,9 +26,6 @@ _DELIMITERS = ",;\t|"
 _MOST_TITLE_ROWS = 20
 _ROWS_AT_ONCE = 20_000
 _MOST_CELL_CHARACTERS = 10**7
-_FORMULA = r"'*[=+\-@\t\r]"
-_ESCAPED_FORMULA = re.compile(f"'{_FORMULA}")
-_NUMBER = r"[+-]?\d+(\.\d+)?"
 NOTHING = frozenset({"NA", "N/A", "#N/A", "n/a", "NULL", "null", "NaN", "nan"})
 
 
@@ -181,7 +179,7 @@ def write_table(target: Path, table: pd.DataFrame) -> None:
     safe = table.copy()
     for name in safe.select_dtypes(include=["object", "str"]):
         text = safe[name].fillna("").astype("str")
-        safe[name] = text.mask(text.str.match(_FORMULA) & ~text.str.fullmatch(_NUMBER), "'" + text)
+        safe[name] = text.mask(text.str.match(FORMULA) & ~text.str.fullmatch(NUMBER), "'" + text)
     with atomic(target) as partial:
         safe.to_csv(partial, index=False, lineterminator="\n", float_format="%.6g")
 
@@ -198,8 +196,7 @@ def to_number(cell: str) -> float:
 
 
 def _tidy(cell: str) -> str:
-    cell = cell.strip()
-    return cell[1:] if cell[:1] == "'" and _ESCAPED_FORMULA.match(cell) else cell
+    return unescaped(cell.strip())
 
 
 def _workbook(path: Path) -> Any:

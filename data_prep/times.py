@@ -1,7 +1,6 @@
-"""Capture times: as tables spell them, as cameras store them, and the bursts that they imply."""
+"""Capture times: as tables spell them, and the bursts that they imply."""
 
 import re
-import struct
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, date, datetime, time, timedelta
@@ -9,17 +8,15 @@ from functools import lru_cache
 from pathlib import Path
 
 from dateutil import parser
-from PIL import ExifTags, Image
 
 from data_prep.errors import UserError
+from data_prep.exif import BURST_GAP_SECONDS
 from data_prep.progress import log
 from data_prep.records import Record
 
-BURST_GAP_SECONDS = 60
 _DATE_AND_CLOCK = re.compile(r"(\d{4}:\d\d:\d\d|.*?)(?:[ T_,]+(\d{1,2}:\d\d.*))?")
 _YEAR_LAST = re.compile(r"(\d{1,2})([-/.]) ?(\d{1,2})[-/.] ?(\d\d|\d{4})")
 _SPREADSHEET_SERIAL = re.compile(r"\d{5}([.,]\d+)?")
-_RECONYX_NOTE = b"\x01\xf1"
 
 
 def iso_times(
@@ -44,6 +41,10 @@ def parse_times(texts: Sequence[str | None], day_first: bool | None) -> tuple[li
     return times, day_first
 
 
+def any_time(text: str) -> str | None:
+    return _from_any(text, None)
+
+
 def has_clock(iso: str | None) -> bool:
     return iso is not None and len(iso) > 10
 
@@ -56,23 +57,6 @@ def instant(iso: str) -> float:
     """Seconds on one scale, whatever the zone. A time without a zone is taken as it stands."""
     moment = datetime.fromisoformat(iso)
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-
-
-def exif_time(image: Image.Image) -> str | None:
-    try:
-        exif = image.getexif()
-        details = exif.get_ifd(ExifTags.IFD.Exif)
-        for text in (details.get(ExifTags.Base.DateTimeOriginal), details.get(ExifTags.Base.DateTimeDigitized)):
-            if isinstance(text, str) and (found := _from_any(text.strip("\0 "), None)):
-                return found
-        note = details.get(ExifTags.Base.MakerNote)
-        if isinstance(note, bytes) and note.startswith(_RECONYX_NOTE):  # HyperFire cameras keep it nowhere else
-            second, minute, hour, month, day, year = struct.unpack_from("<6H", note, 22)
-            return _iso(datetime(year, month, day, hour, minute, second))
-        text = exif.get(ExifTags.Base.DateTime)
-        return _from_any(text.strip("\0 "), None) if isinstance(text, str) else None
-    except (OSError, SyntaxError, ValueError, struct.error):
-        return None  # damaged metadata does not spoil the picture
 
 
 def with_bursts(records: Sequence[Record]) -> list[Record]:

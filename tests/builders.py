@@ -46,6 +46,21 @@ def jpeg(image, **options):
     return encoded.getvalue()
 
 
+def taken_at(image, time):
+    exif = Image.Exif()
+    exif.get_ifd(0x8769)[0x9003] = time
+    return jpeg(image, exif=exif)
+
+
+def megadetector(found):
+    """`found` has each file's (category, confidence, box)s."""
+    images = [
+        {"file": file, "detections": [dict(zip(("category", "conf", "bbox"), box, strict=True)) for box in boxes]}
+        for file, boxes in found.items()
+    ]
+    return {"images": images}
+
+
 def put(path, content):
     path.parent.mkdir(parents=True, exist_ok=True)
     if isinstance(content, Image.Image):

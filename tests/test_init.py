@@ -5,7 +5,7 @@ import pytest
 import fieldtune
 from data_prep.labels import label_key
 from data_prep.shards import Shards
-from data_prep.taxonomy import read_taxonomy
+from data_prep.taxonomy_files import read_taxonomy
 from tests.builders import blotches, put, table
 from trainer.preparation import corpus_plan
 from trainer.recipe_files import load_recipe

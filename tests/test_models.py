@@ -8,7 +8,8 @@ import torch
 import transformers
 
 from data_prep.errors import UserError
-from data_prep.taxonomy import read_taxonomy, taxonomic_name
+from data_prep.taxonomy import taxonomic_name
+from data_prep.taxonomy_files import read_taxonomy
 from tests import builders
 from tests.conftest import new_process
 from trainer.models.classifier import Classifier, Encoder, Head

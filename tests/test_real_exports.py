@@ -6,11 +6,12 @@ from collections import Counter
 import pytest
 
 import fieldtune
-from data_prep.detections import read_detections
+from data_prep.exif import exif_time
 from data_prep.images import open_header
 from data_prep.sources import Source, read_labels
-from data_prep.taxonomy import read_taxonomy, taxonomic_name
-from data_prep.times import exif_time
+from data_prep.sources.boxes import read_detections
+from data_prep.taxonomy import taxonomic_name
+from data_prep.taxonomy_files import read_taxonomy
 from tests.builders import put, table
 
 

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data_prep.detections import with_detections
 from data_prep.errors import UserError
 from data_prep.labels import label_key
 from data_prep.sources import Source, read_labels
+from data_prep.sources.boxes import with_detections
 from data_prep.splits import SplitPlan, split_records
 from data_prep.times import iso_times
 from tests.builders import blotches, coco, loaded, put, table

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from data_prep.errors import UserError
 from data_prep.tables import read_table, write_table
-from data_prep.taxonomy import read_taxonomy, taxonomic_name
+from data_prep.taxonomy import taxonomic_name
+from data_prep.taxonomy_files import read_taxonomy
 from tests.builders import put
 
 

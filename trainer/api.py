@@ -1,5 +1,6 @@
 """What the commands do, as functions. Heavy imports wait until a function is called."""
 
+import os
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -31,7 +32,9 @@ def run(recipe: Location, *, overrides: Overrides = None, out: Location | None =
     """
     with open_pipeline(recipe, overrides, out) as pipeline:
         pipeline.train()
-        return pipeline.evaluate()
+        results = pipeline.evaluate()
+        pipeline.distil()
+        return results
 
 
 @led_by_rank_zero
@@ -82,22 +85,43 @@ def predict(
     *,
     detections: Location | None = None,
     detection_threshold: float | None = None,
-    out: Location | None = None,
+    out: Location | Sequence[Location] | None = None,
+    detector: str | None = None,
+    precision: float | None = None,
+    species: Location | None = None,
+    burst_seconds: float = 60,
+    camtrap_dp: Location | None = None,
+    utc_offset: float | None = None,
+    weights: str | None = None,
 ) -> "pd.DataFrame":
-    """Classify every image under a folder. Returns one row per image, and writes them to the CSV file `out`."""
-    if out is not None:  # checked before hours of work, not after
-        if Path(out).suffix.lower() != ".csv" or Path(out).is_dir():
-            raise UserError(
-                f"Predictions are written as CSV, and {out} is not a .csv file. Give a name like answers.csv."
-            )
-        Path(out).parent.mkdir(parents=True, exist_ok=True)
-    from data_prep.tables import write_table
-    from trainer.deploy.predict import predict_folder
+    """Classify every image under a folder with a run or a bundle. Returns one row per image, and writes each `out`."""
+    import pandas as pd
 
-    table = predict_folder(model, Path(images), Path(detections) if detections else None, detection_threshold)
-    if out is not None:
-        write_table(Path(out), table)
-    return table
+    from trainer.deploy import predict as predicting
+    from trainer.offline.job import Job
+    from trainer.offline.rows import row_of
+
+    job = Job(
+        Path(images),
+        [Path(file) for file in ([out] if isinstance(out, str | os.PathLike) else out or [])],
+        detections=Path(detections) if detections else None,
+        detector=detector,
+        detection_threshold=detection_threshold,
+        species=Path(species) if species else None,
+        burst_seconds=burst_seconds,
+        camtrap_dp=Path(camtrap_dp) if camtrap_dp else None,
+        utc_offset=utc_offset,
+    )
+    rows: list[dict[str, Any]] = []
+    predicting.predict(model, job, precision, weights, lambda own: lambda seen: rows.append(row_of(seen, own.classes)))
+    return pd.DataFrame(rows).astype({"confidence": float, "decision_confidence": float})
+
+
+def export(run: Location, *, out: Location, precision: float | None = None) -> dict[str, Any]:
+    """Write a finished run's model as an offline bundle, in the folder `out`. Returns what bundle.json holds."""
+    from trainer.deploy.export import export_run
+
+    return export_run(run, out, precision)
 
 
 def score(
@@ -109,7 +133,7 @@ def score(
     taxonomy: Location | None = None,
 ) -> dict[str, Any]:
     """Score any model's predictions table, in the form of results.json. With `taxonomy`, at each rank too."""
-    from data_prep.taxonomy import read_taxonomy
+    from data_prep.taxonomy_files import read_taxonomy
     from trainer.evaluation.analysis import analyse
     from trainer.evaluation.tables import read_predictions
 

@@ -63,6 +63,7 @@ class CrossValidation:
         for model in ("baseline", "tuned", *others):
             pooled = [read_table(fold.table(model), ["file"]).assign(fold=fold.root.name) for fold in self._folds]
             write_table(run.table(model), pd.concat(pooled).sort_values(["source", "file"]))
+        self._pool_decisions()
         for model in ("baseline", "tuned"):
             with atomic(run.table(model).with_suffix(".parquet")) as partial:
                 boxes = [pd.read_parquet(fold.table(model).with_suffix(".parquet")) for fold in self._folds]
@@ -75,6 +76,9 @@ class CrossValidation:
         tracker.finish()
         run.mark_done("report", report_id)
         return results
+
+    def distil(self) -> None:
+        """A recipe with folds has no student."""
 
     def _record(self) -> None:
         """So that the folder alone can resume it."""
@@ -89,6 +93,15 @@ class CrossValidation:
             self.run.set_aside(changes[0])
         if not self.run.model.exists():
             self.run.store(self._recipe, Provenance("", "folds/1/data", self._recipe.keys_left_out()))
+
+    def _pool_decisions(self) -> None:
+        remove(self.run.decisions)
+        if all(fold.decisions.exists() for fold in self._folds):
+            write_table(self.run.decisions, pd.concat(read_table(fold.decisions, ["file"]) for fold in self._folds))
+        for file in self._folds[0].model.iterdir():  # its thresholds may be new
+            if file.suffix != ".safetensors":
+                with atomic(self.run.model / file.name) as partial:
+                    shutil.copyfile(file, partial)
 
     def _pipelines(self, only: list[RunFolder] | None = None) -> Iterator[Pipeline]:
         recipe = self._recipe

@@ -6,12 +6,14 @@ from trainer.recipe import Recipe
 from trainer.run_folder import Provenance
 
 _LEARNING_RATES = {"probe": None, "lora": 7e-4, "last-blocks": 1e-4, "full": 2e-5}
+_STUDENT_LR = 5e-4
 
 
 def with_defaults(recipe: Recipe, on_cpu: bool) -> Recipe:
     """These are the winners in docs/figures.md. A CPU takes fewer epochs, and shows a ViT only some of its patches."""
     has_field_labels = recipe.train.labels == "all"
-    tune = recipe.model.tune or ("lora" if has_field_labels else "probe")
+    is_student = recipe.train.teacher is not None
+    tune = recipe.model.tune or ("full" if is_student else "lora" if has_field_labels else "probe")
     defaults: dict[str, Any] = {
         "model.tune": tune,
         "model.blocks": 4 if tune == "last-blocks" else None,
@@ -23,6 +25,8 @@ def with_defaults(recipe: Recipe, on_cpu: bool) -> Recipe:
         # The frozen layers then run once per view, not once per epoch.
         "train.views": 2 if on_cpu and tune == "last-blocks" else 0,
     }
+    if is_student:  # a small network has more to learn, and the teacher's answers keep it from overfitting
+        defaults |= {"train.epochs": 8 if on_cpu else 30, "train.lr": _STUDENT_LR, "train.views": 0}
     given = recipe.training_keys()
     return recipe.with_keys({key: value for key, value in defaults.items() if given[key] is None})
 

@@ -1,4 +1,4 @@
-"""Weights that training starts from, where they are local folders: a backbone's, and `train.init_from`."""
+"""Weights that training starts from, where they are local folders: a backbone's, and earlier models'."""
 
 import shutil
 from pathlib import Path
@@ -20,19 +20,19 @@ def input_digests(recipe: Recipe, run: RunFolder) -> dict[str, Any]:
     if backbone := folders.get("model.backbone"):
         files = sorted(file for file in backbone.glob("*") if file.suffix in _BACKBONE_FILES)
         digests["model.backbone"] = [recipe.model.backbone.partition(_LOCAL)[0], *map(file_digest, files)]
-    if earlier := folders.get("train.init_from"):
-        if not (earlier / "model.safetensors").exists():
-            raise UserError(f"train.init_from: {earlier} holds no finished model. Give an earlier run's folder.")
-        if earlier == run.model:
-            raise UserError("train.init_from is this run itself. Give the new run its own name or --out.")
-        digests["train.init_from"] = file_digest(earlier / "model.safetensors")
+    for key in folders.keys() - {"model.backbone"}:
+        if not (folders[key] / "model.safetensors").exists():
+            raise UserError(f"{key}: {folders[key]} holds no finished model. Give an earlier run's folder.")
+        if folders[key] == run.model:
+            raise UserError(f"{key} is this run itself. Give the new run its own name or --out.")
+        digests[key] = file_digest(folders[key] / "model.safetensors")
     return digests
 
 
 def keep_inputs(recipe: Recipe, run: RunFolder) -> None:
     """Copy them into a run in a bucket, which a machine without them may have to finish."""
     for key, folder in _folders(recipe).items():
-        if run.inputs and folder.is_dir():
+        if run.inputs and folder.is_dir() and not folder.is_relative_to(run.inputs.parent):
             for file in folder.glob("[!.]*"):
                 copy = run.inputs / _name(recipe, key) / file.name
                 if file.is_file() and not (copy.exists() and file_digest(copy) == file_digest(file)):
@@ -57,6 +57,7 @@ def _name(recipe: Recipe, key: str) -> str:
 def _folders(recipe: Recipe) -> dict[str, Path]:
     _, is_local, backbone = recipe.model.backbone.partition(_LOCAL)
     folders = {"model.backbone": Path(backbone)} if is_local else {}
-    if where := recipe.train.init_from:
-        folders["train.init_from"] = where / "model" if (where / "model").is_dir() else where
+    for key, where in (("train.init_from", recipe.train.init_from), ("train.teacher", recipe.train.teacher)):
+        if where:
+            folders[key] = where / "model" if (where / "model").is_dir() else where
     return folders

@@ -10,6 +10,9 @@ from data_prep.errors import UserError
 from trainer.launch import Launch, launch
 from trainer.recipe import MachineSection
 
+_SAMPLES_WORTH_COMPILING = 200_000
+"""Compiling takes minutes, and again at each resume."""
+
 
 @dataclass(frozen=True)
 class Machine:
@@ -19,6 +22,7 @@ class Machine:
     loader_workers: int
     micro_batch: int
     gradient_checkpointing: bool = False
+    compile: bool | None = None
 
     @classmethod
     def detect(cls, wanted: MachineSection | None = None) -> Self:
@@ -41,10 +45,15 @@ class Machine:
             loader_workers=workers if wanted.workers is None else wanted.workers,
             micro_batch=wanted.micro_batch or (32 if kind == "cuda" else 8),
             gradient_checkpointing=wanted.gradient_checkpointing,
+            compile=wanted.compile,
         )
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
+
+    def compiles_for(self, samples: int) -> bool:
+        is_worth_it = self.device.type == "cuda" and samples >= _SAMPLES_WORTH_COMPILING
+        return is_worth_it if self.compile is None else self.compile
 
     def micro_batch_for(self, batch_size: int) -> int:
         """The largest that divides the batch evenly."""

@@ -4,6 +4,7 @@ torch is imported only by the stages that run, so a finished run answers in seco
 """
 
 import uuid
+from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -12,17 +13,17 @@ from data_prep.errors import UserError, name_some
 from data_prep.progress import log
 from data_prep.shards import SKIPPED, SPLIT, Shards
 from data_prep.storage import fingerprint, read_versioned_json, remove, write_json, write_text
-from data_prep.taxonomy import write_taxonomy
+from data_prep.taxonomy_files import write_taxonomy
 from trainer.defaults import resolve
 from trainer.evaluation import scores
 from trainer.evaluation.scored_set import id_of_samples
 from trainer.inputs import input_digests, keep_inputs, with_inputs_at_hand
-from trainer.preparation import find_data, warn_of_uncovered
+from trainer.preparation import RunData, find_data, warn_of_uncovered
 from trainer.recipe import Recipe
 from trainer.reporting.tracking import Tracker, sweep_run_id
 from trainer.reporting.wandb_records import results_summary, validation_summary
 from trainer.rivals.stage import check_rivals, write_rival_tables
-from trainer.run_folder import FORMAT_VERSION, Provenance, RunFolder
+from trainer.run_folder import FORMAT_VERSION, STUDENT, Provenance, RunFolder
 
 if TYPE_CHECKING:
     from trainer.models.backbone import Pretrained
@@ -31,17 +32,17 @@ if TYPE_CHECKING:
 class Pipeline:
     """Use it inside `RunFolder.claimed`, and close it."""
 
-    def __init__(self, recipe: Recipe, run: RunFolder) -> None:
+    def __init__(self, recipe: Recipe, run: RunFolder, teachers_data: RunData | None = None) -> None:
         self.run = run
         self.did_work = False
         self._stored = run.stored()
-        self._data = data = find_data(recipe, run)
+        self._data = data = teachers_data or find_data(recipe, run)
         self._recipe, defaults = resolve(recipe, self._stored)
         self._usable = with_inputs_at_hand(self._recipe, run)
         # Without the keys that are at their defaults, so that a release which adds one retrains no finished run.
         keys = self._recipe.training_keys(exclude_defaults=True) | input_digests(self._usable, run)
         self._training_id = fingerprint(data.fingerprint, data.taxa, keys)
-        shards = str(data.location) if recipe.data.store else run.data.name
+        shards = str(data.location) if recipe.data.store else "../" * bool(teachers_data) + run.data.name
 
         self._provenance = Provenance(data.fingerprint, shards, defaults, self._training_id, taxonomy=data.taxa)
         if self._stored and not self.changed:
@@ -53,6 +54,7 @@ class Pipeline:
     def close(self) -> None:
         if self._tracker:
             self._tracker.finish()
+            self._tracker = None
 
     def prepare(self) -> Shards:
         stored, data = self.run.stored(), self._data
@@ -96,18 +98,26 @@ class Pipeline:
             return
         self.run.refuse_to_abandon_training(self.changed)
         check_rivals(self._recipe)
+        if student := self._recipe.distill.student:  # its name is tried now, not after the teacher's hours
+            from trainer.models.loading import load_pretrained
+
+            load_pretrained(student, self._recipe.distill.size)
         # Before anything is moved or written, so that a mistyped name costs nothing.
         pretrained = self._load_backbone()
         self._make_way()
         shards = self.prepare()
         self.did_work = True
+        from trainer.machine import Machine
+        from trainer.training.speed import report_speed
         from trainer.training.stage import TrainingStage
 
         self.run.begin_training()
         stage = TrainingStage(self._usable, pretrained, shards, self._data.taxa, self.run)
         tracker = self._open_tracker(shards)
         outcome = stage.run(tracker.log)
-        tracker.summarise(validation_summary(outcome))
+        speed = report_speed(stage.pace, Machine.detect(self._recipe.machine), self._recipe)
+        tracker.summarise(validation_summary(outcome) | {f"speed/{name}": value for name, value in speed.items()})
+        write_json(self.run.speed, {"format_version": FORMAT_VERSION} | speed)
         write_json(self.run.training, {"format_version": FORMAT_VERSION} | outcome)
         remove(self.run.activations)
         self.run.push()
@@ -119,7 +129,8 @@ class Pipeline:
             cause = f"{self.changed} since the model was trained" if run.model.exists() else "There is no model yet"
             raise UserError(f"{cause} in {run.location}. Use `fieldtune run`, which trains first.")
         shards = self.prepare()
-        if not run.is_done("predict", self._training_id, run.table("baseline"), run.table("tuned")):
+        tables = run.table("baseline"), run.table("tuned")
+        if not run.is_done("predict", self._training_id, *tables, run.table("tuned").with_suffix(".parquet")):
             from trainer.deploy.testing import write_test_predictions
             from trainer.machine import Machine
 
@@ -138,9 +149,23 @@ class Pipeline:
         run.mark_done("report", report_id)
         return results
 
+    def distil(self) -> dict[str, Any] | None:
+        """A whole run of the recipe's student, if it has one, on these shards. Returns its results."""
+        if not self._recipe.distill.student:
+            return None
+        self.close()  # W&B takes one run at a time
+        folder, recipe = self.run.child(STUDENT), self._recipe.of_the_student(self.run.model)
+        with folder.claimed(), closing(Pipeline(recipe, folder, self._data)) as student:
+            student.train()
+            results = student.evaluate()
+        self.did_work |= student.did_work
+        return results
+
     def _report(self, shards: Shards) -> dict[str, Any]:
+        from trainer.deploy.calibrating import calibrate
         from trainer.reporting.publishing import publish
 
+        calibrate(self.run, self._recipe, shards, self._data.taxa)
         results, history = publish(self.run, self._recipe, shards, self._data.taxa)
         tracker = self._open_tracker(shards)
         for point in history:

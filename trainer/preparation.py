@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from data_prep import gbif
@@ -25,6 +26,7 @@ from data_prep.synthetic import draw_corpus
 from data_prep.taxonomy import Taxon
 from data_prep.user_files import is_file, is_folder
 from trainer.builtin import builtin_taxonomy
+from trainer.detectors import open_detector
 from trainer.recipe import BUILTIN, SYNTHETIC_SOURCES, Recipe, SourceSection
 from trainer.run_folder import RunFolder
 
@@ -91,6 +93,7 @@ def plan_data(recipe: Recipe, run: RunFolder, scratch: RunFolder | None = None, 
         fetch=scratch is None,
         retry_downloads=not run.has_begun_training,
         may_start_downloading=not has_shards,
+        open_detector=partial(open_detector, machine=machine),
     )
     corpus = load_corpus(corpus_plan(recipe, home.synthetic), workspace)
     settings = recipe.data.split.model_dump(exclude={"earlier"})
@@ -152,7 +155,7 @@ def _trusted(stored: RunData) -> RunData:
 
 def _source(section: SourceSection, synthetic: Path) -> Source:
     drawn = SYNTHETIC_SOURCES.get(str(section.path))
-    keys = section.model_dump(exclude={"path", "images"})
+    keys = section.model_dump(exclude={"path", "images", "credit"})
     keys["base_url" if isinstance(section.images, str) else "images"] = section.images
     return Source(synthetic / drawn if drawn else section.path, **keys)
 

@@ -19,12 +19,11 @@ from data_prep.progress import log, progress
 from data_prep.shards import Shards
 from data_prep.storage import write_json
 from data_prep.taxonomy import Taxon
-from trainer.deploy.inference import encode
+from trainer.deploy.inference import features_of
 from trainer.evaluation.ranking import ALL_LABELS, rank_backbones
 from trainer.evaluation.tables import answers, has_one_label, image_rows, independent_units
 from trainer.machine import Machine
 from trainer.models.classifier import Encoder
-from trainer.models.feature_cache import encoder_digest, remembered_features
 from trainer.models.heads import probe_head, zero_shot_head
 from trainer.models.loading import load_pretrained
 from trainer.models.pretraining import pretraining_data
@@ -107,12 +106,8 @@ def _try(
     log.info("Loading %s.", name)
     pretrained, machine = load_pretrained(name), Machine.detect(recipe.machine)
     encoder, labels = Encoder(pretrained.backbone, pretrained.preprocessing), rows["image_label"].to_numpy()
-
-    def compute(new: pd.DataFrame) -> torch.Tensor:
-        return torch.cat(list(encode(encoder, progress("Reading features", shards.crops(new)), machine)))
-
     cache = recipe.machine.cache or run.cache / "embeddings"
-    features = remembered_features(cache / f"{encoder_digest(encoder)}-fp32", rows, compute)
+    features = features_of(encoder, shards, rows, machine, "Reading features", cache)
 
     def is_right(head: Any, positions: Any) -> Any:
         said = answers(rows.iloc[positions], head.probabilities(features[positions]).numpy(), head.classes)

@@ -19,17 +19,19 @@ from pydantic import (
 )
 
 from data_prep.buckets import BUCKET_URL
-from data_prep.errors import did_you_mean
+from data_prep.errors import UserError, did_you_mean
 from data_prep.labels import label_key
 from data_prep.sources.dialects import BOX_ROLES, ROLES
 
 BACKBONE_FAMILIES = ("open_clip", "timm", "transformers")
+PRECISION = 0.95
 BUILTIN = "builtin:"
 """Starts the name of a taxonomy that ships with fieldtune."""
 SYNTHETIC_SOURCES = {"synthetic:field": "field/labels.json", "synthetic:clean": "clean"}
 """Source paths that stand for the demo's corpus, and where in it they lead."""
 
 Share = Annotated[float, Field(gt=0, lt=1)]
+InputSize = Annotated[int, Field(ge=16, le=1024)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Address = Annotated[str, Field(pattern=r"^(?i)https?://.")]
 BucketUrl = Annotated[str, Field(pattern=BUCKET_URL)]
@@ -51,6 +53,18 @@ def _names_its_library(backbone: str) -> str:
 Backbone = Annotated[str, AfterValidator(_names_its_library)]
 
 
+def check_detector(detector: str) -> str:
+    family, _, name = detector.partition(":")
+    if family != "megadetector" and not (family == "transformers" and name):
+        raise ValueError(f"'{detector}' is not a detector. Write megadetector, megadetector:MODEL or transformers:NAME")
+    return detector
+
+
+def check_precision(precision: float | None) -> None:
+    if precision is not None and not 0.5 <= precision < 1:
+        raise UserError(f"The precision is {precision}. Give a share from 0.5 to below 1, such as 0.95.")
+
+
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False, str_strip_whitespace=True)
 
@@ -70,12 +84,14 @@ class SourceSection(Section):
     format: str | None = None
     images: Annotated[Address | Path, Field(union_mode="left_to_right")] | None = None
     detections: Path | None = None
+    detector: Annotated[str, AfterValidator(check_detector)] | None = None
     detection_threshold: Annotated[float, Field(ge=0, le=1)] | None = None
     site_pattern: str | None = None
     columns: dict[str, Names] = Field(default_factory=dict)
     day_first: bool | None = None
     split: Literal["train", "val", "test"] | None = None
     corpus: str | None = None
+    credit: str | None = None
 
     @field_validator("site_pattern")
     @classmethod
@@ -178,7 +194,7 @@ class ModelSection(Section):
     tune: Tune | None = None
     blocks: PositiveInt | None = None
     lora_rank: PositiveInt = 8
-    size: Annotated[int, Field(ge=16, le=1024)] | None = None
+    size: InputSize | None = None
     stretch: bool = True
 
 
@@ -198,7 +214,28 @@ class TrainSection(Section):
     augment: Literal["field", "framing", "none"] = "field"
     views: NonNegativeInt | None = None
     init_from: Path | None = None
+    teacher: Path | None = None
     checkpoint_every_steps: PositiveInt | None = None
+
+
+class DistillSection(Section):
+    student: Backbone | None = None
+    size: InputSize | None = None
+    epochs: PositiveInt | None = None
+    max_steps: PositiveInt | None = None
+    lr: Annotated[float, Field(gt=0)] | None = None
+
+    @model_validator(mode="after")
+    def _names_the_student(self) -> Self:
+        if not self.student and self.model_dump(exclude_defaults=True):
+            raise ValueError("name the `student`, as in timm:resnet18.a1_in1k, or remove the other keys")
+        return self
+
+
+class DecideSection(Section):
+    precision: Annotated[float, Field(ge=0.5, lt=1)] | None = None
+    """None stands for PRECISION, so that naming even that figure calibrates a run which was stored without it."""
+    species: Names = ()
 
 
 class RivalSection(Section):
@@ -268,6 +305,7 @@ class MachineSection(Section):
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     micro_batch: PositiveInt | None = None
     gradient_checkpointing: bool = False
+    compile: bool | None = None
     checkpoint_minutes: Annotated[float, Field(gt=0)] = 5
     scheduler: str | None = None
     cache: Path | None = None
@@ -281,6 +319,8 @@ class Recipe(Section):
     data: DataSection
     model: ModelSection
     train: TrainSection = TrainSection()
+    distill: DistillSection = DistillSection()
+    decide: DecideSection = DecideSection()
     evaluate: EvaluateSection = EvaluateSection()
     wandb: WandbSection = WandbSection()
     machine: MachineSection = MachineSection()
@@ -302,6 +342,10 @@ class Recipe(Section):
             )
         if self.train.views and self.model.tune == "full":
             raise ValueError("train.views caches frozen layers, and `tune: full` has none. Remove train.views")
+        if self.train.teacher and (self.train.views or self.model.tune == "probe"):
+            raise ValueError("a teacher needs training steps on fresh views. Remove train.views and `tune: probe`")
+        if (self.distill.student or self.train.teacher) and self.data.split.folds and not self.data.split.fold:
+            raise ValueError("a student needs its teacher's one split. Remove data.split.folds, or set data.split.fold")
         return self
 
     @property
@@ -330,7 +374,16 @@ class Recipe(Section):
 
     def reporting_keys(self) -> dict[str, Any]:
         """The keys that change the results and where they go, but not the model."""
-        return self.model_dump(mode="json", include={"name", "evaluate", "wandb"}, exclude_defaults=True)
+        return self.model_dump(mode="json", include={"name", "decide", "evaluate", "wandb"}, exclude_defaults=True)
+
+    def of_the_student(self, teacher: Path) -> "Recipe":
+        """The teacher's way of tuning would not suit it, so it takes only the keys that say what is learned from."""
+        distill, content = self.distill, self.model_dump(exclude_unset=True, exclude={"distill"})
+        model = {"backbone": distill.student, "size": distill.size, "stretch": self.model.stretch}
+        train = self.train.model_dump(include={"labels", "boxless", "seed", "augment", "checkpoint_every_steps"})
+        train |= distill.model_dump(include={"epochs", "max_steps", "lr"}) | {"teacher": teacher}
+        own = {"name": f"{self.name} student", "model": model, "train": train, "evaluate": self.evaluate.floor()}
+        return Recipe.model_validate(content | own)
 
     def with_keys(self, keys: Mapping[str, Any]) -> "Recipe":
         """A copy with these dotted keys set. Those that were left out stay left out."""

@@ -22,7 +22,7 @@ RECIPE_FILE = "recipe.yaml"
 FORMAT_VERSION = 1
 _PATH_KEYS = {
     *("field", "clean", "path", "images", "detections", "taxonomy", "earlier"),
-    *("init_from", "cache", "downloads", "file", "checklist"),
+    *("init_from", "teacher", "cache", "downloads", "file", "checklist"),
 }
 _USERS_NAMES = {"labels", "columns", "rename"}
 """Keys under these are the user's own words, whatever they look like."""
@@ -222,7 +222,9 @@ def _anchored(node: Any, base: Path, key: str = "", depth: int = 0) -> Any:
         return str(locate(node, base))
     if key in _PATH_KEYS and isinstance(node, str | Path) and node not in SYNTHETIC_SOURCES:
         return str(local_path(str(node).replace("\\", "/"), base))
-    if key == "backbone" and isinstance(node, str):
+    if key == "detector" and str(node).startswith("megadetector:") and str(node).endswith(".pt"):
+        return f"megadetector:{local_path(node.partition(':')[2], base)}"
+    if key in ("backbone", "student", "detector") and isinstance(node, str):
         head, marker, folder = node.partition("local-dir:")
         return f"{head}{marker}{local_path(folder, base)}" if marker else node
     return node

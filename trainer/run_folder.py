@@ -1,5 +1,6 @@
 """A run's folder: where each thing is, which stages are up to date, and how a finished model is kept safe."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field
@@ -21,6 +22,7 @@ from trainer.mirror import Mirror
 from trainer.recipe import Recipe
 
 FORMAT_VERSION = 1
+STUDENT = "student"
 _LIBRARIES = ("fieldtune", "torch", "lightning", "timm", "open_clip_torch", "transformers", "albumentations", "pillow")
 
 
@@ -65,10 +67,13 @@ class RunFolder:
         self.training = root / "training.json"
         self.predictions = root / "predictions"
         self.answers = root / "answers"
+        self.decisions = root / "decisions.csv"
+        self.speed = root / "speed.json"
         self.results = root / "results.json"
         self.report = root / "report.html"
         self._stages = root / "stages.json"
-        self._products = (self.model, self.baseline, self.training, self.predictions, self.results, self.report)
+        self._products = [self.model, self.baseline, self.training, self.speed]
+        self._products += [self.predictions, self.decisions, self.results, self.report]
 
     def child(self, name: str) -> "RunFolder":
         return RunFolder(self.root / name, self)
@@ -89,7 +94,7 @@ class RunFolder:
         return (
             Path(provenance.shards)
             if Path(provenance.shards).is_absolute()
-            else self.location_of(self.root / provenance.shards)
+            else self.location_of(Path(os.path.normpath(self.root / provenance.shards)))
         )
 
     def push(self) -> None:

@@ -24,6 +24,7 @@ class Source:
     day_first: bool | None = None
     split: str | None = None
     corpus: str | None = None
+    detector: str | None = None
 
 
 @dataclass(frozen=True)

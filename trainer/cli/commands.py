@@ -8,9 +8,11 @@ from typing import Any
 from data_prep.errors import UserError, did_you_mean
 from trainer import api
 from trainer.launch import led_by_rank_zero
+from trainer.offline.options import job_keywords
+from trainer.reporting.bundle_text import describe_bundle
 from trainer.reporting.comparison_text import describe_comparison, describe_ranking
 from trainer.reporting.corpus_text import describe_corpus
-from trainer.reporting.text import describe_ablation, describe_camera, describe_results
+from trainer.reporting.text import describe_ablation, describe_camera, describe_results, describe_student
 
 
 @led_by_rank_zero
@@ -64,14 +66,17 @@ def ablate(options: Namespace) -> None:
 
 def predict(options: Namespace) -> None:
     """name the animal in each image of a folder"""
-    table = api.predict(
-        options.model,
-        options.images,
-        detections=options.detections,
-        detection_threshold=options.detection_threshold,
-        out=options.out,
-    )
-    print(f"Wrote {len(table)} rows to {options.out}")
+    from trainer.deploy import predict as predicting
+    from trainer.offline.job import Job
+
+    job = Job(**job_keywords(options), detector=options.detector)
+    print(predicting.predict(options.model, job, options.precision, options.weights))
+
+
+def export(options: Namespace) -> None:
+    """write a bundle that runs offline without torch, and a model for AddaxAI"""
+    print(describe_bundle(api.export(options.run, out=options.out, precision=options.precision)))
+    print(f"\nBundle: {options.out}\nRun it: python {shlex.quote(f'{options.out}/run.py')} IMAGES --out answers.csv")
 
 
 def score(options: Namespace) -> None:
@@ -151,10 +156,13 @@ def _through_to_report(options: Namespace, train_first: bool) -> None:
         if train_first:
             pipeline.train()
         results = pipeline.evaluate()
+        student = pipeline.distil() if train_first else None
     if not pipeline.did_work:
         print(f"Nothing to do: {pipeline.run.location} is up to date.")
     model, report = map(pipeline.run.location_of, (pipeline.run.model, pipeline.run.report))
     print(f"\n{describe_results(results)}\n\nModel:  {model}\nReport: {report}")
+    if student:
+        print(f"\nStudent: {pipeline.run.location}/student\n{describe_student(student, results)}")
 
 
 def _recipe(options: Namespace) -> tuple[str, dict[str, Any], str | None]:

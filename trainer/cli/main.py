@@ -1,29 +1,15 @@
-"""Parse the command line, and turn what happens into an exit status."""
+"""Parse the command line."""
 
 import argparse
-import errno
-import io
-import logging
 import os
 import sys
 import threading
 from collections.abc import Callable, Sequence
 
-from data_prep.errors import UserError
 from trainer.api import COMPARISON
 from trainer.cli import commands
-from trainer.stopping import on_stop_signal, stop
-
-MISTAKE, STOPPED = 2, 143
-_REMEDIES = {
-    errno.ENOSPC: "Free some space and run the same command again; finished work is kept.",
-    errno.EDQUOT: "Free some space and run the same command again; finished work is kept.",
-    errno.EACCES: "Check its permissions, or choose another place.",
-    errno.EROFS: "Choose a place that can be written to.",
-    errno.ENOTDIR: "Part of that path is a file; choose another place.",
-    errno.EEXIST: "Part of that path is a file; choose another place.",
-    errno.ENAMETOOLONG: "Choose a shorter name.",
-}
+from trainer.cli.status import STOPPED, exit_status
+from trainer.offline.options import add_job_arguments
 
 
 def entry() -> None:
@@ -37,31 +23,7 @@ def entry() -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = build_parser().parse_args(arguments)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a label that the console cannot show must not lose the results
-        sys.stdout.reconfigure(errors="backslashreplace")
-    log, handler = logging.getLogger("fieldtune"), logging.StreamHandler()
-    handler.setFormatter(_PlainFormatter())
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
-    try:
-        with on_stop_signal(stop):
-            options.command(options)
-    except UserError as error:
-        log.error("%s", error)
-        return MISTAKE
-    except KeyboardInterrupt:
-        log.info("Stopped. Run the same command again to carry on.")
-        return STOPPED
-    except BrokenPipeError:  # as in `fieldtune inspect labels.json | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except OSError as error:
-        if error.errno not in _REMEDIES:
-            raise
-        log.error("%s: %s. %s", error.filename or "Cannot write", error.strerror, _REMEDIES[error.errno])
-        return MISTAKE
-    finally:
-        log.removeHandler(handler)
-    return 0
+    return exit_status(lambda: options.command(options))
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -117,13 +79,14 @@ def build_parser() -> argparse.ArgumentParser:
     compare.add_argument("--json", action="store_true", help="print JSON")
 
     predict = command("predict", commands.predict)
-    predict.add_argument("model", metavar="MODEL", help="a run's folder, or its model/ folder")
-    predict.add_argument("images", metavar="IMAGES", help="a folder, searched at any depth")
-    predict.add_argument("--detections", metavar="FILE", help="MegaDetector or SpeciesNet JSON, or COCO with boxes")
-    predict.add_argument(
-        "--detection-threshold", type=float, metavar="P", help="ignore less confident boxes (default: the detector's)"
-    )
-    predict.add_argument("--out", metavar="FILE", required=True, help="the CSV file to write")
+    predict.add_argument("model", metavar="MODEL", help="a run's folder or URL, its model/ folder, or a bundle")
+    add_job_arguments(predict)
+    predict.add_argument("--detector", metavar="NAME", help="find the boxes with megadetector, or transformers:NAME")
+    export = command("export", commands.export)
+    export.add_argument("run", metavar="RUN", help="a finished run's folder or URL")
+    export.add_argument("--out", metavar="DIR", required=True, help="the bundle's folder")
+    for sub in (predict, export):
+        sub.add_argument("--precision", type=float, metavar="P", help="fit the thresholds for this, not the run's own")
 
     score = command("score", commands.score)
     score.add_argument("predictions", metavar="PREDICTIONS", help="CSV with file, domain, site, label and prediction")
@@ -157,9 +120,3 @@ class _Version(argparse.Action):
 
         print(f"fieldtune {version('fieldtune')}")
         parser.exit()
-
-
-class _PlainFormatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        return prefix + record.getMessage()

@@ -1,71 +1,97 @@
-"""Name the animal in each image of a folder."""
+"""`predict`, with a run's model under torch or with a bundle."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, replace
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
-
 from data_prep.buckets import fetched, is_bucket
-from data_prep.detections import with_detections
 from data_prep.errors import UserError
-from data_prep.images import Crop, UnreadableImageError, cut_crop, find_images, open_image
-from data_prep.progress import log, progress
-from data_prep.records import Record, ranked
-from trainer.deploy.inference import encode
-from trainer.evaluation.tables import answers
-from trainer.machine import Machine
-from trainer.models.saved import DESCRIPTION, WEIGHTS, SavedModel, load_model
+from data_prep.images import Pixels
+from data_prep.progress import progress
+from data_prep.sources.boxes import read_detections
+from data_prep.storage import file_digest, fingerprint
+from trainer.detectors import open_detector
+from trainer.models.files import DESCRIPTION, EVIDENCE, WEIGHTS, model_folder
+from trainer.offline.bundle import is_bundle, load_bundle
+from trainer.offline.decisions import Scores
+from trainer.offline.job import Job, carry_out
+from trainer.offline.predictor import Predictor
+from trainer.offline.rows import Write
+from trainer.recipe import check_precision
 
 
-def predict_folder(model: Path | str, images: Path, detections: Path | None, threshold: float | None) -> pd.DataFrame:
-    """One row per image. One that cannot be read has its reason in `error`, and no prediction."""
-    if threshold is not None and not 0 <= threshold <= 1:
-        raise UserError(f"The detection threshold is {threshold}. Give a confidence from 0 to 1, such as 0.2.")
-    records = [Record(file, images) for file in find_images(images)]
-    if detections:
-        records = with_detections(records, detections, threshold)
-    saved = _load(model)
-    if saved.trained_on_crops and not detections:
-        log.warning(
-            "This model was trained on crops, and whole frames will cost it much of its accuracy. "
-            "Run MegaDetector on the images, and give its JSON with --detections."
-        )
-    errors: dict[str, str] = {}
+def predict(
+    model: Path | str,
+    job: Job,
+    precision: float | None = None,
+    weights: str | None = None,
+    also: Callable[[Predictor], Write] | None = None,
+) -> str:
+    """Returns a summary."""
+    check_precision(precision)
+    if is_bundle(Path(model)):
+        if precision is not None:
+            raise UserError("A bundle's thresholds are fixed. Export the run again with --precision.")
+    elif weights not in (None, "fp32"):
+        raise UserError(f"Only a bundle has {weights} weights. Make one with `fieldtune export`, or remove --weights.")
 
-    def crops() -> Iterator[Crop]:
-        for record in progress("Classifying", records):
-            try:
-                frame = open_image(record.path)
-            except UnreadableImageError as error:
-                errors[record.file] = str(error)
-                continue
-            if not record.detector_answer:
-                yield cut_crop(frame, ranked(record.boxes)[0].rect if record.boxes else None)
+    def load() -> Predictor:
+        if is_bundle(Path(model)):
+            return load_bundle(Path(model), weights)
+        with _at_hand(model, precision is not None) as folder:
+            predictor = torch_predictor(folder, str(model))
+            return predictor if precision is None else _refitted(predictor, folder / EVIDENCE, precision)
 
-    head, batches = saved.classifier.head, encode(saved.classifier.encoder, crops(), Machine.detect())
-    classes, found = head.classes, [row for batch in batches for row in head.probabilities(batch).numpy()]
-    table = pd.DataFrame(
-        {
-            "file": [record.file for record in records],
-            "boxed": [bool(record.boxes) for record in records],
-            "error": [errors.get(record.file, "") for record in records],
-            "detector_answer": [record.detector_answer or "" for record in records],
-            "detector_confidence": np.array([record.detector_confidence for record in records], dtype=float),
-        }
+    detector = open_detector(job.detector) if job.detector else None
+    return carry_out(job, load, read_detections, progress, detector, also)
+
+
+def torch_predictor(folder: Path, given: str) -> Predictor:
+    import torch
+
+    from trainer.machine import Machine
+    from trainer.models.saved import load_model
+
+    saved, machine = load_model(folder), Machine.detect()
+    classifier, preprocessing = saved.classifier.to(machine.device), saved.classifier.encoder.preprocessing
+
+    @torch.inference_mode()
+    def logits(views: Pixels) -> Scores:
+        return classifier(torch.from_numpy(views).to(machine.device)).cpu().numpy()
+
+    place = Path(given).absolute()
+    return Predictor(
+        name=(place.parent if place.name == "model" else place).name,
+        identity=fingerprint(file_digest(folder / WEIGHTS), asdict(preprocessing)),
+        classes=classifier.head.classes,
+        taxonomy=saved.taxonomy,
+        preprocessing=preprocessing,
+        trained_on_crops=saved.trained_on_crops,
+        rules=saved.rules,
+        logits=logits,
+        batch_size=machine.micro_batch,
     )
-    readable = table["error"] == ""
-    probabilities = np.zeros((len(table), len(classes)), dtype=np.float32)
-    probabilities[readable & (table["detector_answer"] == "")] = np.reshape(found, (-1, len(classes)))
-    table = table.join(answers(table, probabilities, classes)[readable]).fillna({"prediction": ""})
-    if errors:
-        log.warning("%d of %d images could not be read; the `error` column says why.", len(errors), len(records))
-    return table[["file", "prediction", "confidence", "boxed", "error"]]
 
 
-def _load(model: Path | str) -> SavedModel:
+def _refitted(model: Predictor, evidence: Path, precision: float) -> Predictor:
+    from trainer.evaluation.thresholds import Evidence, fit_rules
+
+    if not evidence.exists():
+        raise UserError(
+            f"--precision needs {evidence}. For a run with field labels, "
+            f"`fieldtune evaluate RUN --set decide.precision={precision}` makes it."
+        )
+    rules = fit_rules(Evidence.load(evidence), model.classes, model.taxonomy, precision)
+    return replace(model, rules=rules.without(model.rules.absent))
+
+
+@contextmanager
+def _at_hand(model: Path | str, with_evidence: bool) -> Iterator[Path]:
     if not is_bucket(model):
-        return load_model(Path(model))
-    url = str(model).rstrip("/").removesuffix("/model")
-    with fetched(f"{url}/model", [DESCRIPTION, WEIGHTS], "finished model. Give the URL of a finished run") as folder:
-        return load_model(folder)
+        yield model_folder(Path(model))
+        return
+    url, names = str(model).rstrip("/").removesuffix("/model"), [DESCRIPTION, WEIGHTS, *[EVIDENCE] * with_evidence]
+    kind = "evaluated" if with_evidence else "finished"
+    with fetched(f"{url}/model", names, f"{kind} model. Give the URL of a finished run") as folder:
+        yield folder

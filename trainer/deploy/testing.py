@@ -4,18 +4,15 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import torch
 from numpy.typing import NDArray
 
 from data_prep.errors import UserError
-from data_prep.progress import progress
 from data_prep.shards import Shards
 from data_prep.storage import atomic
 from data_prep.tables import write_table
-from trainer.deploy.inference import encode
+from trainer.deploy.inference import features_of
 from trainer.evaluation.tables import predictions_table
 from trainer.machine import Machine
-from trainer.models.feature_cache import encoder_digest, remembered_features
 from trainer.models.saved import load_model
 from trainer.run_folder import RunFolder
 
@@ -40,11 +37,6 @@ def _probabilities(
     model: Path, shards: Shards, samples: pd.DataFrame, machine: Machine, cache: Path
 ) -> tuple[list[str], NDArray[np.float32]]:
     classifier = load_model(model).classifier
-
-    def compute(rows: pd.DataFrame) -> torch.Tensor:
-        in_turn = progress(f"Testing the {model.name}", shards.crops(rows))
-        return torch.cat(list(encode(classifier.encoder, in_turn, machine)))
-
     # A probe has the baseline's encoder, so the second model often costs nothing.
-    features = remembered_features(cache / f"{encoder_digest(classifier.encoder)}-fp32", samples, compute)
+    features = features_of(classifier.encoder, shards, samples, machine, f"Testing the {model.name}", cache)
     return classifier.head.classes, classifier.head.probabilities(features).numpy()

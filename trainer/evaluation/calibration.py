@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from trainer.evaluation.bootstrap import interval
 from trainer.evaluation.scored_set import ScoredSet
@@ -21,11 +22,17 @@ def calibration(test: ScoredSet, answers: pd.DataFrame, domain: str) -> dict[str
     if not rows.any() or confidence[rows].min() < 0 or confidence[rows].max() > 1:
         return None
     right = (answers["prediction"] == answers["label"]).to_numpy()
-    scored = pd.DataFrame({"confidence": confidence[rows], "accuracy": right[rows]})
-    by_bin = scored.groupby(np.minimum((confidence[rows] * _BINS).astype(int), _BINS - 1))
-    bins = by_bin.mean().assign(images=by_bin.size())
+    error, bins = reliability(confidence[rows], right[rows])
     return {
-        "error": float(np.average((bins["confidence"] - bins["accuracy"]).abs(), weights=bins["images"])),
+        "error": error,
         "overconfidence": interval(test.bootstrap.share(rows, confidence - right), -1, 1),
         "bins": bins.to_dict("records"),
     }
+
+
+def reliability(confidence: NDArray[np.float64], right: NDArray[np.bool_]) -> tuple[float, pd.DataFrame]:
+    """The expected calibration error, and its bins."""
+    scored = pd.DataFrame({"confidence": confidence, "accuracy": right})
+    by_bin = scored.groupby(np.minimum((confidence * _BINS).astype(int), _BINS - 1))
+    bins = by_bin.mean().assign(images=by_bin.size())
+    return float(np.average((bins["confidence"] - bins["accuracy"]).abs(), weights=bins["images"])), bins

@@ -17,7 +17,7 @@ REQUIRED = ("file", "domain", "site", "label", "prediction")
 _CARRIED = ("sequence", "observation", "time", "night", "boxed", "box_origin", *legibility.COLUMNS)
 
 
-def answers(samples: pd.DataFrame, probabilities: NDArray[np.float32], classes: Sequence[str]) -> pd.DataFrame:
+def answers(samples: pd.DataFrame, probabilities: NDArray[np.floating], classes: Sequence[str]) -> pd.DataFrame:
     """Each sample's `prediction` and `confidence`. Where a detector ran and found no animal, its answer stands."""
     by_detector = samples["detector_answer"] != ""
     return pd.DataFrame(
@@ -31,7 +31,7 @@ def answers(samples: pd.DataFrame, probabilities: NDArray[np.float32], classes: 
 
 
 def predictions_table(
-    samples: pd.DataFrame, probabilities: NDArray[np.float32], classes: Sequence[str]
+    samples: pd.DataFrame, probabilities: NDArray[np.floating], classes: Sequence[str]
 ) -> pd.DataFrame:
     """`samples` are rows of a shards' index. Box 0 answers for its image."""
     return image_rows(samples, answers(samples, probabilities, classes))

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from safetensors import SafetensorError
@@ -15,10 +15,9 @@ from data_prep.labels import label_key
 from data_prep.storage import atomic, read_versioned_json, write_json
 from data_prep.taxonomy import Taxon
 from trainer.models.classifier import Classifier, Encoder, Head
+from trainer.models.files import DESCRIPTION, FORMAT_VERSION, WEIGHTS, model_folder
 from trainer.models.loading import backbone_class
-
-FORMAT_VERSION = 1
-WEIGHTS, DESCRIPTION = "model.safetensors", "model.json"
+from trainer.offline.decisions import Rules
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,7 @@ class SavedModel:
     trained_on_crops: bool
     seen_sites: tuple[str, ...] = ()
     """Those that it, or the model it started from, was trained or chosen on."""
+    rules: Rules = field(default_factory=Rules)
 
 
 def save_model(model: SavedModel, folder: Path) -> None:
@@ -56,12 +56,7 @@ def save_model(model: SavedModel, folder: Path) -> None:
 
 def load_model(where: Path) -> SavedModel:
     """`where` is a model's folder, or a run's."""
-    folder = next((folder for folder in (where, where / "model") if (folder / DESCRIPTION).is_file()), None)
-    if folder is None:
-        raise UserError(
-            f"{where} holds no finished model. Give a run's folder, once `fieldtune run` has trained it. "
-            "Earlier models are under its previous/."
-        )
+    folder = model_folder(where)
     description = read_versioned_json(folder / DESCRIPTION, FORMAT_VERSION)
     try:
         tensors = load_file(folder / WEIGHTS)
@@ -73,12 +68,12 @@ def load_model(where: Path) -> SavedModel:
         raise UserError(
             f"The model in {folder} is damaged ({str(error)[:200]}). Copy both of its files again."
         ) from error
-    stored = description["preprocessing"]
-    preprocessing = Preprocessing(**stored | {"mean": tuple(stored["mean"]), "std": tuple(stored["std"])})
+    preprocessing = Preprocessing.from_json(description["preprocessing"])
     return SavedModel(
         Classifier(Encoder(backbone, preprocessing), head).eval().requires_grad_(False),
         name,
         {label_key(label): taxon for label, taxon in description["taxonomy"].items()},
         description["trained_on_crops"],
         tuple(description["seen_sites"]),
+        Rules.from_json(description.get("decisions")),
     )

@@ -29,6 +29,7 @@ def write_report(
     history: list[dict[str, float]],
     tuned: pd.DataFrame,
     shards: Shards,
+    speed: dict[str, Any] | None = None,
 ) -> None:
     frames = tuned[(tuned["domain"] == "field") & has_one_label(tuned["label"])]
     rivals = [{key: results["tuned"][key] for key in ("clean", "field", "gap")}, *results["against_tuned"].values()]
@@ -46,6 +47,7 @@ def write_report(
         confusion=_confusion(frames),
         mistakes=_mistakes(frames, shards),
         splits=_splits(shards),
+        speed=speed,
     )
 
 

@@ -81,11 +81,39 @@ def describe_results(results: dict[str, Any]) -> str:
     lines += ["", f"Gap classes: {', '.join(results['gap_classes']) or 'none'}"]
     if results["left_out"]:
         lines.append("Left out: " + ", ".join(f"{label} ({why})" for label, why in results["left_out"].items()))
-    lines += _species_lines(results) + _rival_lines(results)
+    lines += _species_lines(results) + decision_lines(results.get("decisions")) + _rival_lines(results)
     if results["selected"]:
         lines.append(f"Baseline: {BASELINES[results['baseline_kind']]}. Shipped: {shipped_candidates(results)}.")
     lines += [textwrap.fill(f"Note: {caveat}", 110) for caveat in results.get("caveats", [])]
     return "\n".join(lines)
+
+
+def describe_student(student: dict[str, Any], teacher: dict[str, Any]) -> str:
+    own, theirs = (
+        with_bounds(results["tuned"]["field"] or results["tuned"]["field_all"]) for results in (student, teacher)
+    )
+    return "\n".join([f"Field frames: {own}, against its teacher's {theirs}", *decision_lines(student["decisions"])])
+
+
+def decision_lines(decisions: dict[str, Any] | None) -> list[str]:
+    if not decisions:
+        return []
+    line = (
+        f"Asked for a precision of {percent(decisions['precision_asked'])}: "
+        f"{with_bounds(decisions['automated'], unit='%')} of frames need no review"
+    )
+    if decisions["precision"]:
+        line += f", and {with_bounds(decisions['precision'], unit='%')} of those are right"
+    return [line, *filter(None, [precision_shortfall(decisions)])]
+
+
+def precision_shortfall(decisions: dict[str, Any]) -> str | None:
+    if not (reached := decisions["precision"]):
+        return "No threshold reaches that precision. Add validation images, or lower decide.precision."
+    if reached["value"] >= decisions["precision_asked"]:
+        return None
+    doubt = "" if reached["high"] < decisions["precision_asked"] else ", which could be chance"
+    return f"That is less than was asked for{doubt}. More validation sites make thresholds that carry over better."
 
 
 def with_verdict(results: dict[str, Any], verdict: str) -> list[str]:

@@ -30,6 +30,7 @@ def results_summary(results: Mapping[str, Any]) -> dict[str, Any]:
     """Every run has the same keys. A figure that was not measured is null."""
     figures = {f"{model}/{name}": results[model][name] for model in ("baseline", "tuned") for name in FIGURES}
     figures |= {name: results[name] for name in CHANGES}
+    figures |= {f"decisions/{name}": (results.get("decisions") or {}).get(name) for name in ("precision", "automated")}
     summary = {f"{name}/{bound}": figure and figure[bound] for name, figure in figures.items() for bound in _BOUNDS}
     summary |= {f"counts/{name}": count for name, count in results["counts"].items()}
     calibration = results["calibration"]["tuned"]["field"]

@@ -9,7 +9,8 @@ from data_prep import gbif
 from data_prep.labels import label_key
 from data_prep.progress import log, progress
 from data_prep.tables import Table
-from data_prep.taxonomy import RANKS, Taxon, make_taxon, read_taxonomy, scientific_name
+from data_prep.taxonomy import RANKS, Taxon, make_taxon, scientific_name
+from data_prep.taxonomy_files import read_taxonomy
 from data_prep.user_files import is_folder, walk
 
 LEAST_NAMES_IN_A_BACKBONE = 10**6

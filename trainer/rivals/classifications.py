@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from data_prep.detections import pair_paths, usual_threshold
+from data_prep.detections import usual_threshold
 from data_prep.errors import UserError
 from data_prep.labels import BLANK, is_animal, parse_label
+from data_prep.pairing import pair_paths
 from data_prep.taxonomy import RANKS, Taxon, make_taxon
 from data_prep.user_files import portable, read_json
 from trainer.evaluation.breakdown import to_lineage

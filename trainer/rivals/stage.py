@@ -8,7 +8,7 @@ import pandas as pd
 
 from data_prep import gbif
 from data_prep.errors import UserError
-from data_prep.progress import log, progress
+from data_prep.progress import log
 from data_prep.shards import Shards
 from data_prep.storage import file_digest, fingerprint
 from data_prep.tables import write_table
@@ -94,10 +94,8 @@ def _answers(
 
 
 def _zero_shot(recipe: Recipe, name: str, shards: Shards, images: pd.DataFrame, vocabulary: Vocabulary) -> pd.DataFrame:
-    import torch
-
     from data_prep.labels import label_key
-    from trainer.deploy.inference import encode
+    from trainer.deploy.inference import features_of
     from trainer.machine import Machine
     from trainer.models.classifier import Encoder
     from trainer.models.heads import zero_shot_head
@@ -109,5 +107,5 @@ def _zero_shot(recipe: Recipe, name: str, shards: Shards, images: pd.DataFrame, 
     taxa = {label_key(label): taxon for label, taxon in vocabulary.taxa.items()}
     head = zero_shot_head(pretrained.text, vocabulary.classes, taxa, machine.device)
     encoder = Encoder(pretrained.backbone, pretrained.preprocessing)
-    features = torch.cat(list(encode(encoder, progress(f"Testing {name}", shards.crops(images)), machine)))
+    features = features_of(encoder, shards, images, machine, f"Testing {name}")
     return answers(images, head.probabilities(features).numpy(), head.classes)

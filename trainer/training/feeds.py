@@ -21,6 +21,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from data_prep.errors import UserError
 from data_prep.images import Preprocessing, model_view
+from data_prep.pace import Pace
 from data_prep.progress import progress
 from data_prep.shards import Shards
 from data_prep.storage import atomic, fingerprint
@@ -133,10 +134,12 @@ class Feeder:
         settings: TrainSection,
         machine: Machine,
         cache: Path,
+        pace: Pace | None = None,
     ) -> None:
         self._encoder, self._shards, self._settings, self._machine = encoder, shards, settings, machine
         self._from_block = frozen_blocks if settings.views else None
         self._folder = cache / fingerprint(encoder_digest(encoder), self._from_block)
+        self._pace = pace or Pace()
 
     def feed(self, rows: pd.DataFrame, augmented: bool = False, shots: Sequence[Shot] = ()) -> Feed:
         pixels = PixelFeed(self._shards, rows, self._encoder.preprocessing, self._settings, shots)
@@ -158,13 +161,13 @@ class Feeder:
         return remembered_features(
             self._folder / "features",
             rows,
-            lambda new: embed(self._encoder, self.feed(new), self._machine, "Reading features"),
+            lambda new: embed(self._encoder, self.feed(new), self._machine, "Reading features", pace=self._pace),
         )
 
     @torch.no_grad()
     def _fill(self, cached: CachedFeed, pixels: PixelFeed, items: Sequence[Item], block: int) -> None:
         waiting = iter(items)
-        for number, batch in enumerate(_batches(pixels, items, self._machine, "Caching frozen layers")):
+        for number, batch in enumerate(_batches(pixels, items, self._machine, "Caching frozen layers", self._pace)):
             with self._machine.autocast():
                 hidden = self._encoder.hidden_before(batch, block)
             if number == 0:
@@ -185,11 +188,16 @@ class Feeder:
 
 @torch.no_grad()
 def embed(
-    encoder: Encoder, feed: Feed, machine: Machine, description: str | None, items: Sequence[Item] = ()
+    encoder: Encoder,
+    feed: Feed,
+    machine: Machine,
+    description: str | None,
+    items: Sequence[Item] = (),
+    pace: Pace | None = None,
 ) -> Tensor:
     """The features of these items, or of every sample's plain view."""
     with machine.autocast():
-        batches = _batches(feed, items or feed.plain_items(), machine, description)
+        batches = _batches(feed, items or feed.plain_items(), machine, description, pace or Pace())
         return torch.cat([encoder(batch, feed.from_block).cpu() for batch in batches])
 
 
@@ -230,12 +238,20 @@ def _clean_start() -> BaseContext:
     return multiprocessing.get_context("forkserver")
 
 
-def _batches(feed: Feed, items: Sequence[Item], machine: Machine, description: str | None) -> Iterator[Tensor]:
+def _batches(
+    feed: Feed, items: Sequence[Item], machine: Machine, description: str | None, pace: Pace
+) -> Iterator[Tensor]:
     if not items:
         return
     with progress(description, total=len(items)) as bar:
-        for batch in loader(feed, feed.prefetching(items), machine.micro_batch, machine, feed.is_remote):
-            yield batch.to(machine.device, non_blocking=True)
+        batches = iter(loader(feed, feed.prefetching(items), machine.micro_batch, machine, feed.is_remote))
+        while True:
+            with pace.timing():
+                batch = next(batches, None)
+            if batch is None:
+                return
+            with pace.timing(len(batch)):
+                yield batch.to(machine.device, non_blocking=True)
             bar.update(len(batch))
 
 

@@ -1,5 +1,6 @@
 """What the leader sends to the other ranks. They need the shards, but no recipe, backbone or run folder."""
 
+import copy
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,6 +26,28 @@ from trainer.training.checkpoints import Checkpoint
 from trainer.training.feeds import Feeder
 from trainer.training.loop import Course, fit
 from trainer.training.supervisor import Journal, Quiz
+from trainer.training.teacher import Teacher
+
+
+@dataclass(frozen=True)
+class Packed:
+    """A classifier as plain values, which any machine can unpack."""
+
+    backbone_name: str
+    config: dict[str, Any]
+    weights: dict[str, Tensor]
+    preprocessing: Preprocessing
+    head: Head
+
+    @classmethod
+    def of(cls, backbone_name: str, model: Classifier) -> "Packed":
+        backbone, head = model.encoder.backbone, copy.deepcopy(model.head).cpu()
+        weights = {name: tensor.cpu() for name, tensor in backbone.weights().items()}
+        return cls(backbone_name, backbone.config, weights, model.encoder.preprocessing, head)
+
+    def unpacked(self) -> Classifier:
+        backbone = backbone_class(self.backbone_name).restore(self.config, self.weights).eval().requires_grad_(False)
+        return Classifier(Encoder(backbone, self.preprocessing), self.head)
 
 
 @dataclass(frozen=True)
@@ -32,10 +55,8 @@ class FollowerJob:
     recipe: Recipe
     shards: Location
     cache: Path
-    config: dict[str, Any]
-    weights: dict[str, Tensor]
-    preprocessing: Preprocessing
-    head: Head
+    model: Packed
+    teacher: Packed | None
     lessons: pd.DataFrame
     quiz: pd.DataFrame
     shots: Sequence[Shot]
@@ -54,10 +75,11 @@ class FollowerJob:
     def _set_up(self, cache: Path) -> tuple[Classifier, Course, Machine]:
         recipe, machine = self.recipe, Machine.detect(self.recipe.machine)
         shards = Shards(self.shards, cache_limits(recipe))
-        backbone = backbone_class(recipe.model.backbone).restore(self.config, self.weights).eval().requires_grad_(False)
-        model = Classifier(Encoder(backbone, self.preprocessing), self.head).to(machine.device)
-        feeder = Feeder(model.encoder, frozen_blocks(backbone, recipe.model), shards, recipe.train, machine, cache)
+        model = self.model.unpacked().to(machine.device)
+        teacher = Teacher(self.teacher.unpacked(), model.head.classes, machine.device) if self.teacher else None
+        frozen = frozen_blocks(model.encoder.backbone, recipe.model)
+        feeder = Feeder(model.encoder, frozen, shards, recipe.train, machine, cache)
         quiz = Quiz(feeder.feed(self.quiz), self.quiz)
-        course = Course.of(feeder.feed(self.lessons, True, self.shots), self.lessons, recipe.train, quiz)
+        course = Course.of(feeder.feed(self.lessons, True, self.shots), self.lessons, recipe.train, quiz, teacher)
         Tuning(model, recipe.model, recipe.train.seed)
         return model, course, machine

@@ -24,6 +24,14 @@ def teaching_samples(shards: Shards, labels: str, boxless: str = "skip") -> pd.D
     return rows
 
 
+def with_unlabelled_frames(teaching: pd.DataFrame, shards: Shards) -> pd.DataFrame:
+    """A student also learns from each other field sample at a training site, by its teacher's answer alone."""
+    rows = shards.samples("train")
+    is_labelled = rows.index.isin(teaching.index)
+    is_classified = (rows["domain"] == "field") & (rows["detector_answer"] == "")
+    return rows.assign(label=rows["label"].where(is_labelled, ""))[is_labelled | is_classified]
+
+
 def judging_samples(shards: Shards, labels: str) -> pd.DataFrame:
     """One sample for each validation image that has one label."""
     domain = "clean" if labels == "clean" else "field"

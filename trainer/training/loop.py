@@ -21,9 +21,10 @@ from trainer.stopping import Stopped
 from trainer.team import Team
 from trainer.training.checkpoints import Checkpoint, Point
 from trainer.training.feeds import Feed
-from trainer.training.module import Schedule, TuningData, TuningModule, total_steps
+from trainer.training.module import UNLABELLED, Schedule, TuningData, TuningModule, total_steps
 from trainer.training.order import SampleOrder
 from trainer.training.supervisor import Journal, Quiz, StopTrainingError, Supervisor, trainable
+from trainer.training.teacher import Teacher
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,14 @@ class Course:
     shards: Sequence[str]
     settings: TrainSection
     quiz: Quiz
+    teacher: Teacher | None = None
+    """With one, a label may be empty."""
 
     @classmethod
-    def of(cls, feed: Feed, rows: pd.DataFrame, settings: TrainSection, quiz: Quiz) -> "Course":
-        return cls(feed, list(rows["label"]), list(rows["shard"]), settings, quiz)
+    def of(
+        cls, feed: Feed, rows: pd.DataFrame, settings: TrainSection, quiz: Quiz, teacher: Teacher | None = None
+    ) -> "Course":
+        return cls(feed, list(rows["label"]), list(rows["shard"]), settings, quiz, teacher)
 
 
 def check_batch_divides(batch_size: int, ranks: int) -> None:
@@ -62,10 +67,11 @@ def fit(
     micro_batch = machine.micro_batch_for(settings.batch_size // team.size)
     steps = total_steps(settings, len(course.labels))
     schedule = Schedule(saved.step if saved else 0, steps, settings.batch_size, micro_batch, team.rank, team.size)
-    number_of = {label: number for number, label in enumerate(model.head.classes)}
+    number_of = {label: number for number, label in enumerate(model.head.classes)} | {"": UNLABELLED}
     targets = [number_of[label] for label in course.labels]
     model.encoder.backbone.recomputes = machine.gradient_checkpointing
-    module = TuningModule(model, targets, course.feed.from_block, settings, schedule)
+    compiles = machine.compiles_for((steps - schedule.first_step) * schedule.share)
+    module = TuningModule(model, targets, course.feed.from_block, settings, schedule, course.teacher, compiles)
     if saved:
         with torch.no_grad():
             for name, parameter in trainable(model).items():
@@ -104,7 +110,6 @@ def _trainer(machine: Machine, team: Team, schedule: Schedule, supervisor: Super
         precision="bf16-mixed" if machine.bf16 else "32-true",
         max_epochs=1,
         accumulate_grad_batches=schedule.accumulation,
-        gradient_clip_val=1.0,
         callbacks=[supervisor],
         logger=False,
         enable_checkpointing=False,

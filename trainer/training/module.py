@@ -4,7 +4,7 @@ Balanced softmax: Ren et al. 2020, arXiv 2007.10740.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -15,13 +15,16 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.data import DataLoader, Dataset
 
+from data_prep.progress import log
 from trainer.machine import Machine
 from trainer.models.classifier import Classifier
 from trainer.recipe import TrainSection
 from trainer.training.feeds import Feed, Item, loader
 from trainer.training.order import SampleOrder
+from trainer.training.teacher import Teacher
 
 _HEAD_LR = 1e-3
+UNLABELLED = -1
 
 
 @dataclass(frozen=True)
@@ -62,8 +65,8 @@ def balanced_softmax_loss(logits: Tensor, targets: Tensor, class_counts: Tensor,
     """The class frequencies are added during training only, so the logits learn to do without them."""
     # Smoothing toward the frequencies, not toward equal shares, keeps that true of the rarest classes.
     frequencies = class_counts / class_counts.sum()
-    wanted = torch.lerp(functional.one_hot(targets, len(frequencies)).float(), frequencies, smoothing)
-    return functional.cross_entropy(logits + frequencies.log(), wanted)
+    wanted = torch.lerp(functional.one_hot(targets.clamp(min=0), len(frequencies)).float(), frequencies, smoothing)
+    return functional.cross_entropy(logits + frequencies.log(), wanted * (targets != UNLABELLED)[:, None])
 
 
 class TuningModule(lightning.LightningModule):
@@ -76,16 +79,20 @@ class TuningModule(lightning.LightningModule):
         from_block: int | None,
         settings: TrainSection,
         schedule: Schedule,
+        teacher: Teacher | None = None,
+        compiles: bool = False,
     ) -> None:
         super().__init__()
         self.model = model
+        self._teacher = teacher
+        self._logits = _compiled(model.forward) if compiles else model.forward
         self.schedule = schedule
         self.optimizer_state: dict[str, Any] | None = None
         self._from_block = from_block
         self._settings = settings
         if schedule.ranks > 1:  # or DDP, finding none, advises users to change a setting that is not theirs
             self.unused = nn.Parameter(torch.zeros(()))
-        counts = torch.bincount(torch.tensor(targets), minlength=len(model.head.classes))
+        counts = torch.bincount(torch.tensor(targets) + 1, minlength=1 + len(model.head.classes))[1:]
         self.register_buffer("class_counts", counts.clamp(min=1).float(), persistent=False)
 
     @property
@@ -108,12 +115,15 @@ class TuningModule(lightning.LightningModule):
             {"params": [p for p in trained if p.ndim <= 1], "peak_lr": lr, "weight_decay": 0.0},
             {"params": list(self.model.head.parameters()), "peak_lr": _HEAD_LR, "weight_decay": 0.0},
         ]
-        optimizer = torch.optim.AdamW(groups)
-        if self.optimizer_state:
-            optimizer.load_state_dict(self.optimizer_state)
+        fused = True if self.device.type == "cuda" else None
+        optimizer = torch.optim.AdamW(groups, fused=fused)
+        if state := self.optimizer_state:  # it may come from another kind of device
+            optimizer.load_state_dict(state | {"param_groups": [g | {"fused": fused} for g in state["param_groups"]]})
         return optimizer
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        # Not left to Lightning, which refuses to clip for a fused optimizer under mixed precision.
+        nn.utils.clip_grad_norm_([p for group in optimizer.param_groups for p in group["params"]], 1.0)
         factor = lr_factor(self.steps_done, self.schedule.steps, self._settings.warmup)
         for group in optimizer.param_groups:
             group["lr"] = group["peak_lr"] * factor
@@ -124,8 +134,26 @@ class TuningModule(lightning.LightningModule):
         entropy = [self._settings.seed, self.steps_done, self.schedule.rank * passes + batch_index % passes]
         torch.manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))
         inputs, targets = batch
-        logits = self.model(inputs, self._from_block, self._settings.patch_dropout or 0.0)
-        return balanced_softmax_loss(logits, targets, self.class_counts, self._settings.label_smoothing)
+        logits = self._logits(inputs, self._from_block, self._settings.patch_dropout or 0.0)
+        loss = balanced_softmax_loss(logits, targets, self.class_counts, self._settings.label_smoothing)
+        return loss + self._teacher.loss(logits, inputs) if self._teacher else loss
+
+
+def _compiled(forward: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """A machine without a C compiler or Triton trains all the same."""
+    # fallback_random keeps torch's own generator, and so the dropout that an uncompiled step would have.
+    current = torch.compile(forward, dynamic=False, options={"fallback_random": True})
+
+    def call(*arguments: Any) -> Tensor:
+        nonlocal current
+        try:
+            return current(*arguments)
+        except torch._dynamo.exc.TorchDynamoException as error:
+            log.warning("Training goes on without torch.compile, which failed: %s", str(error).splitlines()[0])
+            current = forward
+            return forward(*arguments)
+
+    return call
 
 
 class _Lessons(Dataset[tuple[Tensor, int]]):

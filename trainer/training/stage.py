@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from data_prep.errors import UserError, name_some
 from data_prep.labels import is_animal, label_key
+from data_prep.pace import Pace
 from data_prep.progress import log
 from data_prep.shards import Shards
 from data_prep.storage import write_json
@@ -31,11 +33,18 @@ from trainer.team import Team, with_team
 from trainer.training.cameras import describe_shots, fit_cameras
 from trainer.training.checkpoints import Checkpoint, Point, load_checkpoint, save_checkpoint
 from trainer.training.feeds import Feeder, embed
-from trainer.training.follower import FollowerJob
-from trainer.training.lessons import at_most, judging_samples, teaching_samples, unlabelled_field_samples
+from trainer.training.follower import FollowerJob, Packed
+from trainer.training.lessons import (
+    at_most,
+    judging_samples,
+    teaching_samples,
+    unlabelled_field_samples,
+    with_unlabelled_frames,
+)
 from trainer.training.loop import Course, fit
 from trainer.training.module import total_steps
 from trainer.training.supervisor import Journal, Quiz
+from trainer.training.teacher import Teacher
 
 BLENDS = {"blend-50": 0.5, "blend-75": 0.75, "tuned": 1.0}
 _PROBE_SAMPLES_PER_CLASS = 1000
@@ -54,8 +63,12 @@ class TrainingStage:
         self._teaching = teaching_samples(shards, recipe.train.labels, recipe.train.boxless)
         self._judging = judging_samples(shards, recipe.train.labels)
         self._cache = recipe.machine.cache or run.activations
+        self.pace = Pace()
+        """Of the training steps; for a probe, of reading its features."""
         self._feeder = self._new_feeder()
         self._inherited_sites: set[str] = set()
+        self._teacher = self._earlier_model("train.teacher", recipe.train.teacher)
+        self._lessons = with_unlabelled_frames(self._teaching, shards) if self._teacher else self._teaching
         self._tables: dict[str, pd.DataFrame] = {}
         """Each candidate's answers on the validation images, simplest candidate first."""
 
@@ -96,7 +109,7 @@ class TrainingStage:
             "selection_rule": selection.rule,
             "baseline_kind": baseline_kind,
             "classes": {"baseline": baseline.classes, "tuned": shipped.classifier.head.classes},
-            "training_samples": len(self._teaching),
+            "training_samples": len(self._lessons),
             "test_sites_seen_before": self._test_sites_seen_before(),
             "history": history,
         }
@@ -129,17 +142,23 @@ class TrainingStage:
             labels += list(rows.loc[is_clean, "label"])
         return probe_head(features, labels)
 
-    def _start_from_earlier_model(self) -> None:
-        if (where := self._recipe.train.init_from) is None:
-            return
+    def _earlier_model(self, key: str, where: Path | None) -> SavedModel | None:
+        if where is None:
+            return None
         earlier = load_model(where)
-        self._inherited_sites = set(earlier.seen_sites)
-        if leaked := self._test_sites_seen_before():
+        self._inherited_sites |= set(earlier.seen_sites)
+        if leaked := [site for site in self._test_sites_seen_before() if site in earlier.seen_sites]:
             log.warning(
-                "The model in train.init_from has seen the test site(s) %s, which will flatter the scores. "
+                "The model in %s has seen the test site(s) %s, which will flatter the scores. "
                 "Set data.split.earlier to that run's split.csv.",
+                key,
                 name_some(leaked),
             )
+        return earlier
+
+    def _start_from_earlier_model(self) -> None:
+        if (earlier := self._earlier_model("train.init_from", self._recipe.train.init_from)) is None:
+            return
         try:
             self._encoder.backbone.load_state_dict(earlier.classifier.encoder.backbone.state_dict())
         except RuntimeError as error:
@@ -157,16 +176,17 @@ class TrainingStage:
         shots = fit_cameras(self._shards, encoder.preprocessing, recipe.train.seed) if wants_camera else []
         if shots:
             write_json(self._run.camera, describe_shots(shots))
-        lessons, exam = self._feeder.feed(self._teaching, True, shots), self._feeder.feed(self._judging)
+        lessons, exam = self._feeder.feed(self._lessons, True, shots), self._feeder.feed(self._judging)
         quiz_rows = at_most(self._judging, max(_CURVE_SAMPLES // len(head.classes), 1), per=["image_label"])
         quiz = self._feeder.feed(quiz_rows)
 
-        course = Course.of(lessons, self._teaching, recipe.train, Quiz(quiz, quiz_rows))
+        teacher = Teacher(self._teacher.classifier, head.classes, machine.device) if self._teacher else None
+        course = Course.of(lessons, self._lessons, recipe.train, Quiz(quiz, quiz_rows), teacher)
         if not recipe.train.views:  # cached views are too large to send, and must be made along with their features
             for features in sorted(self._cache.glob("*/features/*.npz"), key=lambda path: path.stat().st_mtime_ns):
                 self._run.push_soon(features)
         if saved := load_checkpoint(*self._run.checkpoints):
-            log.info("Resuming from step %d of %d.", saved.step, total_steps(recipe.train, len(self._teaching)))
+            log.info("Resuming from step %d of %d.", saved.step, total_steps(recipe.train, len(self._lessons)))
         journal = Journal(
             self._save, report, recipe.train.checkpoint_every_steps, 60 * recipe.machine.checkpoint_minutes
         )
@@ -180,6 +200,7 @@ class TrainingStage:
                 return tuning, fit(model, course, machine, team, saved, journal)
 
         tuning, history = with_team(recipe.machine, lead)
+        self.pace = journal.pace
         tuning.finish()
         for name, share in BLENDS.items():
             tuning.blend(share)
@@ -187,16 +208,14 @@ class TrainingStage:
         return tuning, history
 
     def _enlist(self, team: Team, head: Head, quiz: pd.DataFrame, shots: list[Shot], saved: Checkpoint | None) -> None:
-        backbone = self._encoder.backbone
+        teacher = self._teacher
         job = FollowerJob(
             recipe=self._recipe,
             shards=self._shards.folder,
             cache=self._cache,
-            config=backbone.config,
-            weights={name: tensor.cpu() for name, tensor in backbone.weights().items()},
-            preprocessing=self._encoder.preprocessing,
-            head=copy.deepcopy(head).cpu(),
-            lessons=self._teaching,
+            model=Packed.of(self._recipe.model.backbone, Classifier(self._encoder, head)),
+            teacher=Packed.of(teacher.backbone_name, teacher.classifier) if teacher else None,
+            lessons=self._lessons,
             quiz=quiz,
             shots=shots,
             saved=saved,
@@ -214,7 +233,7 @@ class TrainingStage:
 
     def _new_feeder(self) -> Feeder:
         frozen = frozen_blocks(self._encoder.backbone, self._recipe.model)
-        return Feeder(self._encoder, frozen, self._shards, self._recipe.train, self._machine, self._cache)
+        return Feeder(self._encoder, frozen, self._shards, self._recipe.train, self._machine, self._cache, self.pace)
 
     def _saved(self, head: Head) -> SavedModel:
         on_crops = bool(self._shards.samples("train").query("domain == 'field'")["boxed"].mean() > 0.5)

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import lightning
@@ -11,6 +11,7 @@ import pandas as pd
 import torch
 
 from data_prep.errors import UserError
+from data_prep.pace import Pace
 from data_prep.progress import progress
 from trainer.evaluation.selection import balanced_accuracy
 from trainer.evaluation.tables import predictions_table
@@ -45,6 +46,8 @@ class Journal:
     report: Callable[[Point], None] = lambda _: None
     every_steps: int | None = None
     every_seconds: float = math.inf
+    pace: Pace = field(default_factory=Pace)
+    """Of this attempt's passes but the first, which starts the workers and compiles."""
 
 
 class Supervisor(lightning.Callback):
@@ -56,6 +59,7 @@ class Supervisor(lightning.Callback):
         self._optimizer: torch.optim.Optimizer | None = None
         self._loss, self._passes = 0.0, 0
         self._saved_at, self._saved_step = time.monotonic(), len(history)
+        self._began_at, self._ended_at = 0.0, 0.0
         name = None if team.rank else "Training"
         self._bar = progress(name, total=module.schedule.steps, unit="step", done=len(history))
 
@@ -70,17 +74,23 @@ class Supervisor(lightning.Callback):
     def on_train_start(self, trainer: lightning.Trainer, *_: Any) -> None:
         self._optimizer = trainer.optimizers[0]
 
+    def on_train_batch_start(self, *_: Any) -> None:
+        self._began_at = time.perf_counter()
+
     def on_train_batch_end(self, trainer: lightning.Trainer, _: Any, outputs: Any, *__: Any) -> None:
         schedule, journal = self._module.schedule, self._journal
         # The loss is already divided by the accumulation.
         loss, signals = self._team.totals([outputs["loss"].item() / schedule.ranks, self._team.was_signalled])
+        if self._ended_at:  # reading the loss has waited for the device
+            journal.pace.add(self._began_at - self._ended_at)
+            journal.pace.add(time.perf_counter() - self._began_at, schedule.micro_batch * schedule.ranks)
         if not math.isfinite(loss):
             raise UserError(f"Training diverged at step {len(self._history) + 1}. Lower train.lr, and use a new --out.")
         self._loss, self._passes = self._loss + loss, self._passes + 1
         if self._passes == schedule.accumulation:
             step, rate = self._module.steps_done, trainer.optimizers[0].param_groups[0]["lr"]
             self._history.append({"step": step, "train/loss": self._loss, "train/lr": rate})
-            self._bar.set_postfix(loss=f"{self._loss:.3f}", refresh=False)
+            self._bar.set_postfix_str(f"loss {self._loss:.3f}{_in_brief(journal.pace)}", refresh=False)
             self._bar.update()
             self._loss, self._passes = 0.0, 0
             self._complete(self._history[-1])
@@ -89,6 +99,7 @@ class Supervisor(lightning.Callback):
                 self._save()
         if signals:  # in the middle of a step too: the weights are still those of the step before
             self._stop()
+        self._ended_at = time.perf_counter()
 
     def _complete(self, point: Point) -> None:
         step, steps = point["step"], self._module.schedule.steps
@@ -121,6 +132,10 @@ class Supervisor(lightning.Callback):
     def _stop(self) -> None:
         self._save()
         raise StopTrainingError
+
+
+def _in_brief(pace: Pace) -> str:
+    return f", {pace.images_per_second:,.1f} images/s, {pace.waiting_share:.0%} waiting" if pace.images else ""
 
 
 def trainable(model: Classifier) -> dict[str, torch.nn.Parameter]:

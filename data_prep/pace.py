@@ -1,0 +1,40 @@
+"""How fast a model gets through images, and how much of that time it waits for them."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+WAITING_LIMIT = 0.2
+"""Past this share of the time, reading is worth speeding up."""
+
+
+@dataclass
+class Pace:
+    images: int = 0
+    seconds: float = 0.0
+    """In all, the waiting included."""
+    waited: float = 0.0
+
+    @property
+    def images_per_second(self) -> float:
+        return self.images / max(self.seconds, 1e-9)
+
+    @property
+    def waiting_share(self) -> float:
+        return self.waited / max(self.seconds, 1e-9)
+
+    def add(self, seconds: float, images: int = 0) -> None:
+        """Time that is spent on no image is waiting."""
+        self.images += images
+        self.seconds += seconds
+        self.waited += 0 if images else seconds
+
+    @contextmanager
+    def timing(self, images: int = 0) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.add(time.perf_counter() - start, images)
+
+    def __str__(self) -> str:
+        return f"{self.images_per_second:,.1f} images a second, {self.waiting_share:.0%} of the time waiting for data"

@@ -1,0 +1,201 @@
+"""`predict` on folders of cards, with a stand-in model that names an animal by its colour."""
+
+import json
+import os
+import weakref
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+import fieldtune
+from data_prep.detections import Detected
+from data_prep.images import Preprocessing
+from data_prep.ledger import open_ledger
+from data_prep.pace import Pace
+from data_prep.sources import Source, read_labels
+from data_prep.sources.boxes import read_detections
+from data_prep.taxonomy import make_taxon
+from tests.builders import megadetector, put, table, taken_at
+from trainer.offline.decisions import Option, Rules
+from trainer.offline.job import Job, carry_out
+from trainer.offline.predictor import Predictor
+from trainer.offline.season import classified, decided
+
+LEFT, RIGHT = [0.1, 0.3, 0.2, 0.3], [0.7, 0.3, 0.2, 0.3]
+FOX, DOG, JAY, CANID, GREY = (250, 0, 0), (0, 250, 0), (0, 0, 250), (250, 250, 0), (90, 100, 100)
+CLASSES = ["fox", "dog", "=jay"]
+
+
+class ByColour:
+    def __init__(self, stop_after=None):
+        self.seen, self._stop_after = 0, stop_after
+
+    def logits(self, views):
+        if self.seen == self._stop_after:
+            raise fieldtune.Stopped
+        self.seen += len(views)
+        return views.mean(axis=(1, 2), dtype=np.float32) / 20
+
+    def __call__(self):
+        options = [Option(name, "label", (number,), 0.9) for number, name in enumerate(CLASSES)]
+        rules = Rules(0.95, 1.0, (*options, Option("Canidae", "family", (0, 1), 0.9)))
+        taxa = {"fox": make_taxon({}, "Vulpes vulpes")}
+        return Predictor("colours", "1", CLASSES, taxa, Preprocessing(8, (), ()), True, rules, self.logits, 2)
+
+
+def frame(left, right=None):
+    image = Image.new("RGB", (80, 60), left)
+    image.paste(right or left, (40, 0, 80, 60))
+    return image
+
+
+def predict(job, model=None):
+    return carry_out(job, model or ByColour(), read_detections, lambda _, files: files)
+
+
+@pytest.fixture
+def season(tmp_path):
+    animal, card = [("1", 0.9, LEFT)], "site é/DCIM/100RECNX"
+    frames = {
+        f"{card}/1.JPG": (frame(FOX), "20:00:00", animal),
+        f"{card}/2.JPG": (None, None, animal),
+        f"{card}/3.JPG": (frame(GREY), "20:00:02", animal),
+        f"{card}/4.JPG": (frame(GREY), "21:00:00", animal),
+        f"{card}/5.JPG": (frame(FOX, JAY), "22:00:00", [("1", 0.5, LEFT), ("1", 0.8, RIGHT), ("2", 0.7, RIGHT)]),
+        "west/1.JPG": (frame(CANID), "22:00:01", animal),
+        "west/2.JPG": (frame(GREY), "23:00:00", [("1", 0.1, LEFT)]),
+        "west/3..jpg": (frame(GREY), None, [("3", 1, LEFT)]),
+    }
+    for file, (image, time, _) in frames.items():
+        put(tmp_path / "cards" / file, taken_at(image, f"2024:05:31 {time}") if time else image or b"cut")
+    boxes = put(tmp_path / "md.json", megadetector({file: about[2] for file, about in frames.items()}))
+    outs = [tmp_path / "out/a.csv", tmp_path / "out/a.json"]
+    return Job(tmp_path / "cards", outs, boxes, camtrap_dp=tmp_path / "out/dp", utc_offset=-5.5)
+
+
+def test_the_csv_has_each_frames_own_guess_and_its_bursts_decision(season):
+    assert "To review: 2" in predict(season)
+    rows = pd.read_csv(season.outs[0], keep_default_na=False)
+    assert list(rows["decision"]) == ["fox", "review", "fox", "review", "'=jay", "Canidae", "blank", "vehicle"]
+    assert list(rows["needs_review"]) == [False, True, False, True, False, False, False, False]
+    assert rows["prediction"][2] != "fox" and rows["error"][1] == "not an image"
+    assert (rows["all_decisions"][4], rows["boxes"][4], rows["burst"].nunique()) == ("'=jay|fox", 2, 6)
+    predict(Job(season.images, season.outs, season.detections, burst_seconds=0))
+    assert pd.read_csv(season.outs[0])["decision"][2] == "review"
+
+
+def test_the_json_has_every_box_with_its_decision_first(season):
+    predict(season)
+    content = json.loads(season.outs[1].read_text())
+    names, images = content["classification_categories"], content["images"]
+    said = [[names[d["classifications"][0][0]] for d in i["detections"] or [] if d["category"] == "1"] for i in images]
+    assert said == [["fox"], [], ["fox"], ["review"], ["=jay", "fox"], ["Canidae"], [], []]
+    assert images[1]["failure"] and [found["bbox"] for found in images[4]["detections"]] == [RIGHT, RIGHT, LEFT]
+    for found in (found for image in images for found in image["detections"] or []):
+        confidences = [confidence for _, confidence in found.get("classifications", [])]
+        assert confidences == sorted(confidences, reverse=True)
+    again, given = read_detections(season.outs[1]), read_detections(season.detections)
+    assert [again[file].answer for file in given] == [found.answer for found in given.values()]
+
+
+def test_camtrap_dp_has_an_observation_for_each_box(season, caplog):
+    predict(season)
+    observations, media = (pd.read_csv(season.camtrap_dp / f"{name}.csv") for name in ("observations", "media"))
+    kinds = ["animal", "unclassified", "animal", "unknown", "animal", "animal", "human", "animal", "blank", "vehicle"]
+    assert list(observations["observationType"]) == kinds and observations["observationID"].is_unique
+    assert list(observations["scientificName"].dropna()) == ["Vulpes vulpes"] * 3 + ["Canidae"]
+    assert list(media["deploymentID"].unique()) == ["site é", "west"] and "2 images hold no time" in caplog.text
+    assert media["timestamp"][0] == observations["eventStart"][0] == "2024-05-31T20:00:00-05:30"
+    put(season.camtrap_dp / "deployments.csv", table("deploymentID,locationID", ["site é", "A"], ["west", "B"]))
+    put(season.camtrap_dp / "datapackage.json", {"profile": "camtrap-dp/1.0.2/camtrap-dp-profile.json"})
+    first = read_labels(Source(season.camtrap_dp, "camtrap-dp")).records[0]
+    assert (first.labels, first.by_machine, first.boxes[0].rect) == (("Vulpes vulpes",), True, pytest.approx(LEFT))
+
+
+def test_images_of_a_package_keep_its_ids_and_its_own_tables_are_safe(tmp_path):
+    put(tmp_path / "media/a.jpg", frame(FOX))
+    put(tmp_path / "datapackage.json", {"name": "mine"})
+    row = ["m1", "d1", "2020-01-01T00:00:00Z", "media/a.jpg"]
+    put(tmp_path / "media.csv", table("mediaID,deploymentID,timestamp,filePath", row))
+    with pytest.raises(fieldtune.UserError, match="did not write"):
+        Job(tmp_path / "media", camtrap_dp=tmp_path)
+    for _ in range(2):
+        predict(Job(tmp_path / "media", camtrap_dp=tmp_path / "new"))
+    written = pd.read_csv(tmp_path / "new/observations.csv")
+    assert written[["mediaID", "deploymentID", "eventStart"]].to_numpy().tolist() == [row[:3]]
+
+
+def test_megadetectors_own_validator_accepts_the_json(season):
+    validator = pytest.importorskip("megadetector.postprocessing.validate_batch_results")
+    predict(season)
+    found = validator.validate_batch_results(str(season.outs[1]))["validation_results"]
+    assert found["errors"] == found["warnings"] == []
+
+
+@pytest.mark.skipif("CAMTRAP_DP" not in os.environ, reason="CAMTRAP_DP names no checkout of tdwg/camtrap-dp")
+@pytest.mark.parametrize("name", ["observations", "media"])
+def test_camtrap_dps_own_schemas_accept_the_tables(season, name):
+    frictionless = pytest.importorskip("frictionless")
+    predict(season)
+    schema = json.loads(Path(os.environ["CAMTRAP_DP"], f"{name}-table-schema.json").read_text())
+    del schema["foreignKeys"]  # the deployments are the user's to add
+    schema = frictionless.Schema.from_descriptor(schema)
+    report = frictionless.Resource(f"{name}.csv", basepath=str(season.camtrap_dp), schema=schema).validate()
+    assert report.valid and report.tasks[0].stats["rows"] >= 8, report.flatten(["message"])
+
+
+def test_a_stopped_job_carries_on_and_reads_only_what_is_new(season):
+    predict(season)
+    whole = season.outs[0].read_text()
+    season.ledger.unlink()
+    with pytest.raises(fieldtune.Stopped):
+        predict(season, ByColour(stop_after=2))
+    assert season.outs[0].read_text() == whole
+    predict(season, resumed := ByColour())
+    assert resumed.seen == 4 and season.outs[0].read_text() == whole
+
+    put(season.images / "west/1.JPG", frame(DOG))
+    put(season.images / "site é/DCIM/100RECNX/2.JPG", frame(FOX))
+    predict(season, again := ByColour())
+    rows = pd.read_csv(season.outs[0])
+    assert again.seen == 2 and rows["decision"][5] == "dog" and rows["error"].isna().all()
+
+
+def test_a_second_job_on_one_output_is_refused(season):
+    with open_ledger(season.ledger), pytest.raises(fieldtune.UserError, match="Another process"):
+        predict(season)
+
+
+def test_only_a_bounded_number_of_images_is_held(tmp_path):
+    put(tmp_path / "a.jpg", taken_at(frame(FOX), "2024:05:31 20:00:00"))
+    model, alive, most = ByColour()(), [], 0
+
+    def watched(stream):
+        for sighting in stream:
+            alive.append(weakref.ref(sighting))
+            yield sighting
+
+    files = iter([("a.jpg", Detected())] * 1500)
+    with open_ledger(None) as ledger:
+        for done, _ in enumerate(decided(watched(classified(files, tmp_path, model, ledger, Pace())), model, 60)):
+            most = max(most, 1500 - files.__length_hint__() - done, sum(ref() is not None for ref in alive))
+    assert done == 1499 and most < 500
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"out": "a.xlsx"}, ".csv or .json"),
+        ({"out": "md.json", "detections": "md.json"}, "written over"),
+        ({"precision": 95}, "such as 0.95"),
+        ({"weights": "int8"}, "Only a bundle"),
+        ({"detector": "yolo"}, "not a detector"),
+        ({"utc_offset": 480}, "from UTC"),
+    ],
+)
+def test_a_mistake_is_caught_before_any_work(tmp_path, keys, message):
+    with pytest.raises(fieldtune.UserError, match=message):
+        fieldtune.predict(tmp_path, tmp_path, **keys)

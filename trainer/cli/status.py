@@ -1,0 +1,56 @@
+"""Turn what happens in a command into messages and an exit status."""
+
+import errno
+import io
+import logging
+import os
+import sys
+from collections.abc import Callable
+
+from data_prep.errors import UserError
+from trainer.stopping import on_stop_signal, stop
+
+MISTAKE, STOPPED = 2, 143
+_REMEDIES = {
+    errno.ENOSPC: "Free some space and run the same command again; finished work is kept.",
+    errno.EDQUOT: "Free some space and run the same command again; finished work is kept.",
+    errno.EACCES: "Check its permissions, or choose another place.",
+    errno.EROFS: "Choose a place that can be written to.",
+    errno.ENOTDIR: "Part of that path is a file; choose another place.",
+    errno.EEXIST: "Part of that path is a file; choose another place.",
+    errno.ENAMETOOLONG: "Choose a shorter name.",
+}
+
+
+def exit_status(command: Callable[[], object]) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a label that the console cannot show must not lose the results
+        sys.stdout.reconfigure(errors="backslashreplace")
+    log, handler = logging.getLogger("fieldtune"), logging.StreamHandler()
+    handler.setFormatter(_PlainFormatter())
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        with on_stop_signal(stop):
+            command()
+    except UserError as error:
+        log.error("%s", error)
+        return MISTAKE
+    except KeyboardInterrupt:
+        log.info("Stopped. Run the same command again to carry on.")
+        return STOPPED
+    except BrokenPipeError:  # as in `fieldtune inspect labels.json | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        if error.errno not in _REMEDIES:
+            raise
+        log.error("%s: %s. %s", error.filename or "Cannot write", error.strerror, _REMEDIES[error.errno])
+        return MISTAKE
+    finally:
+        log.removeHandler(handler)
+    return 0
+
+
+class _PlainFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        return prefix + record.getMessage()

@@ -1,0 +1,70 @@
+"""A custom-model folder for AddaxAI. Its environment has neither open_clip nor onnxruntime, so this is TorchScript."""
+
+import csv
+import json
+import re
+import shutil
+import warnings
+import zipfile
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from data_prep.formulas import escaped
+from data_prep.labels import label_key
+from data_prep.storage import write_json
+from data_prep.taxonomy import RANKS
+from trainer.deploy.runtime import PIXELS, copy_modules
+from trainer.models.saved import SavedModel
+
+FORMAT_VERSION = 1
+_WEIGHTS = "model.pt"
+
+
+def write_addaxai(saved: SavedModel, name: str, temperature: float, home: Path) -> Path:
+    """Returns the folder, within `home`, that is to be copied into AddaxAI's models/cls/."""
+    classifier, classes = saved.classifier, saved.classifier.head.classes
+    folder = home / f"fieldtune-{re.sub(r'[^A-Za-z0-9]+', '-', name)}".strip("-")
+    copy_modules(PIXELS, folder / "runtime")
+    shutil.copyfile(Path(__file__).with_name("addaxai_inference.py"), folder / "inference.py")
+    side = classifier.encoder.preprocessing.size
+    # torch.export's files open only in the release that wrote them, and AddaxAI's torch is older.
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        traced = torch.jit.trace(classifier, torch.zeros(2, side, side, 3, dtype=torch.uint8), check_trace=False)
+        _save_without_sources(traced, folder / _WEIGHTS)
+    about = {"classes": classes, "preprocessing": asdict(classifier.encoder.preprocessing), "temperature": temperature}
+    write_json(folder / "model.json", {"format_version": FORMAT_VERSION} | about)
+    manifest = {
+        "model_id": folder.name,
+        "friendly_name": name,
+        "env": "pytorch",
+        "model_fname": _WEIGHTS,
+        "description": f"{len(classes)} classes, tuned with fieldtune. MODEL_CARD.md has its accuracy and its limits.",
+        "developer": "",
+        "info_url": "",
+        "min_app_version": "0.1.0",
+        "species_list": classes,
+        "full_image_cls": not saved.trained_on_crops,
+    }
+    # AddaxAI opens it in the system's encoding.
+    (folder / "manifest.json").write_text(json.dumps(manifest, indent=2), encoding="ascii")
+    with (folder / "taxonomy.csv").open("w", encoding="utf-8", newline="") as file:
+        rows = [
+            [label, *(saved.taxonomy.get(label_key(label), {}).get(rank, "").lower() for rank in RANKS[2:])]
+            for label in classes
+        ]
+        csv.writer(file).writerows([["model_class", *RANKS[2:]], *(map(escaped, row) for row in rows)])
+    return folder
+
+
+def _save_without_sources(traced: Any, target: Path) -> None:
+    """Its debugging records hold stack traces, with this machine's paths."""
+    whole = target.with_suffix(".whole")
+    traced.save(str(whole))
+    with zipfile.ZipFile(whole) as source, zipfile.ZipFile(target, "w") as kept:
+        for member in source.infolist():
+            if not member.filename.endswith(".debug_pkl"):
+                kept.writestr(member.filename, source.read(member))
+    whole.unlink()

@@ -1,0 +1,200 @@
+"""`export`: a run's model as ONNX, scored as it was written, with all that is needed to use it offline."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from data_prep.errors import UserError
+from data_prep.folders import Location
+from data_prep.images import Pixels, model_view
+from data_prep.labels import label_key
+from data_prep.progress import log, progress
+from data_prep.shards import Shards
+from data_prep.storage import file_digest, read_versioned_json, remove, remove_partials, write_json, write_text
+from data_prep.tables import write_table
+from trainer.deploy.calibrating import calibrating_rows, rules_for
+from trainer.deploy.runtime import write_runner
+from trainer.evaluation import scores
+from trainer.evaluation.automation import automation, decisions_table
+from trainer.evaluation.selection import balanced_accuracy
+from trainer.evaluation.tables import predictions_table, read_predictions
+from trainer.evaluation.thresholds import Evidence
+from trainer.offline.bundle import DESCRIPTION, FORMAT_VERSION, is_bundle, onnx_logits
+from trainer.offline.decisions import Rules, Scores, softmax
+from trainer.recipe import Recipe, check_precision
+from trainer.recipe_files import load_recipe, local_path, locate
+from trainer.reporting.model_card import model_card
+from trainer.run_folder import STUDENT, Provenance, RunFolder
+from trainer.training.lessons import judging_samples, teaching_samples
+
+MOST_INT8_COST = 0.01
+_LEAST_AGREEMENT = 0.995
+_RANGE_SAMPLES = 128
+_FP32, _INT8, _CARD = "model.onnx", "model.int8.onnx", "MODEL_CARD.md"
+_FIGURES = ("field_gain", "closure", "gap_classes", "counts", "test_set_id")
+
+
+def export_run(where: Location, out: Location, precision: float | None) -> dict[str, Any]:
+    check_precision(precision)
+    if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if not find_spec(name)]:
+        raise UserError(f"Exporting needs {missing[0]}. Run `pip install '.[export]'` in fieldtune's checkout.")
+    with _finished_run(where) as (run, recipe, provenance), _filling(local_path(out, Path.cwd())) as folder:
+        if precision is not None:
+            recipe = recipe.with_keys({"decide.precision": precision})
+        return _Export(run, recipe, provenance, folder).write()
+
+
+class _Export:
+    def __init__(self, run: RunFolder, recipe: Recipe, provenance: Provenance, folder: Path) -> None:
+        from trainer.models.saved import load_model
+
+        self._run, self._recipe, self._provenance, self._folder = run, recipe, provenance, folder
+        self._shards, self._saved = Shards(run.shards_of(provenance)), load_model(run.model)
+        self._classes, self._preprocessing = (
+            self._saved.classifier.head.classes,
+            self._saved.classifier.encoder.preprocessing,
+        )
+        self._validation = calibrating_rows(recipe, self._shards)
+        self._can_calibrate = not self._validation.empty
+        if not self._can_calibrate:
+            self._validation = judging_samples(self._shards, recipe.train.labels)
+
+    def write(self) -> dict[str, Any]:
+        from trainer.deploy.addaxai import write_addaxai
+        from trainer.deploy.onnx_files import write_fp32
+
+        saved, folder = self._saved, self._folder
+        log.info("Writing ONNX.")
+        write_fp32(saved.classifier, folder / _FP32)
+        validated = self._logits(_FP32, self._validation, "Validating fp32")
+        models = {"fp32": self._described("fp32", _FP32, validated)}
+        if (agreement := models["fp32"]["agreement"]) < _LEAST_AGREEMENT:
+            log.warning(
+                "The fp32 file repeats only %.1f%% of the run's answers. Go by its own scores.", 100 * agreement
+            )
+        trials, int8 = self._choose_int8(models["fp32"]["validation_accuracy"])
+        about: dict[str, Any] = {
+            "format_version": FORMAT_VERSION,
+            "name": self._recipe.name,
+            "classes": self._classes,
+            "taxonomy": {label: saved.taxonomy.get(label_key(label), {}) for label in self._classes},
+            "preprocessing": asdict(self._preprocessing),
+            "trained_on_crops": saved.trained_on_crops,
+            "models": models | ({"int8": int8} if int8 else {}),
+            "int8_trials": trials,
+        }
+        results = read_versioned_json(self._run.results, scores.FORMAT_VERSION)
+        write_text(folder / _CARD, model_card(about, self._recipe, results, self._shards))
+        write_runner(folder)
+        addaxai = write_addaxai(saved, about["name"], models["fp32"]["decisions"]["temperature"], folder / "addaxai")
+        shutil.copyfile(folder / _CARD, addaxai / _CARD)
+        write_json(folder / DESCRIPTION, about)
+        return read_versioned_json(folder / DESCRIPTION, FORMAT_VERSION)
+
+    def _choose_int8(self, fp32_accuracy: float) -> tuple[dict[str, float | None], dict[str, Any] | None]:
+        """What each method cost on the validation images, and the first that costs little enough."""
+        from trainer.deploy.onnx_files import int8_methods
+
+        costs: dict[str, float | None] = {}
+        for method, write in int8_methods(self._folder / _FP32, self._training_views).items():
+            try:
+                write(self._folder / _INT8)
+                validated = self._logits(_INT8, self._validation, f"Validating int8 ({method})")
+            except (OSError, UserError):
+                raise
+            except Exception as error:  # the quantiser knows only some operators, and the fp32 file is still of use
+                log.warning("int8 (%s) does not work for this architecture: %s", method, str(error)[:200])
+                costs[method] = None
+            else:
+                costs[method] = cost = fp32_accuracy - self._accuracy(validated)
+                if cost <= MOST_INT8_COST + 1e-9:
+                    return costs, self._described("int8", _INT8, validated) | {"method": method}
+            for file in self._folder.glob(f"{_INT8}*"):
+                remove(file)
+        return costs, None
+
+    def _described(self, weights: str, file: str, validated: Scores) -> dict[str, Any]:
+        """Each form has thresholds of its own, since int8 moves the logits."""
+        run, classes, taxa, rules = self._run, self._classes, self._provenance.taxonomy, Rules()
+        if self._can_calibrate:
+            rules = rules_for(self._recipe, Evidence.of(self._validation, validated, classes), classes, taxa)
+        samples = self._shards.samples("test")
+        logits = self._logits(file, samples, f"Testing {weights}")
+        write_table(run.table(f"onnx ({weights})"), predictions_table(samples, softmax(logits), classes))
+        own = read_predictions(run.table(f"onnx ({weights})"))
+        # With folds, the run's tables also hold the sites that this model was trained on.
+        baseline, torch_own = (
+            own[["source", "file"]].merge(read_predictions(run.table(name))) for name in ("baseline", "tuned")
+        )
+        scored = scores.score_tables(own, baseline, **self._recipe.evaluate.floor())
+        decisions = automation(decisions_table(samples, logits, classes, rules, taxa), rules) if rules.options else None
+        files = sorted(self._folder.glob(f"{file}*"))
+        return {
+            "file": file,
+            "files": {path.name: file_digest(path) for path in files},
+            "bytes": sum(path.stat().st_size for path in files),
+            "decisions": rules.to_json(),
+            "validation_accuracy": self._accuracy(validated),
+            "agreement": float((own["prediction"].to_numpy() == torch_own["prediction"].to_numpy()).mean()),
+            "results": {key: scored[key] for key in ("baseline", "tuned", *_FIGURES)} | {"decisions": decisions},
+        }
+
+    def _accuracy(self, validated: Scores) -> float:
+        return balanced_accuracy(predictions_table(self._validation, softmax(validated), self._classes))
+
+    def _logits(self, file: str, rows: pd.DataFrame, description: str) -> Scores:
+        logits, crops = onnx_logits(self._folder / file), progress(description, self._shards.crops(rows))
+        return np.concatenate([logits(model_view(crop, self._preprocessing)[None]) for crop in crops])
+
+    def _training_views(self) -> list[Pixels]:
+        rows = teaching_samples(self._shards, self._recipe.train.labels).head(_RANGE_SAMPLES)
+        return [model_view(crop, self._preprocessing) for crop in self._shards.crops(rows)]
+
+
+@contextmanager
+def _finished_run(where: Location) -> Iterator[tuple[RunFolder, Recipe, Provenance]]:
+    location = locate(where)
+    unfinished = UserError(
+        f"{location} is not a finished run. An export is scored on a run's shards, so give the folder or URL of one "
+        "that `fieldtune run` has completed."
+    )
+    if isinstance(location, Path) and location.name == "model" and RunFolder(location.parent).stored():
+        location = location.parent
+    is_student = isinstance(location, str) and location.endswith(f"/{STUDENT}")  # its teacher's folder holds its shards
+    home = RunFolder(str(location).removesuffix(f"/{STUDENT}") if is_student else location)
+    if isinstance(location, Path) and not home.stored():
+        raise unfinished
+    if isinstance(home.location, str):
+        load_recipe(home.location)  # so that a mistyped address is not made into a run
+    with home.claimed():
+        run = home.child(STUDENT) if is_student else home
+        if not ((stored := run.stored()) and run.has_finished_training and run.results.exists()):
+            raise unfinished
+        yield run, *stored
+
+
+@contextmanager
+def _filling(out: Path) -> Iterator[Path]:
+    """An earlier bundle is replaced only once the new one is whole, and other files beside it stay."""
+    if out.is_dir():
+        remove_partials(out)
+    if out.exists() and not is_bundle(out) and (out.is_file() or any(out.iterdir())):
+        raise UserError(f"{out} exists, and is not a bundle. Give --out a new or empty folder.")
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out, prefix=".", suffix=".partial") as scratch:
+        yield Path(scratch)
+        # The description goes first: it marks the folder as a bundle, and its digests refuse a half-replaced one.
+        Path(scratch, DESCRIPTION).replace(out / DESCRIPTION)
+        for stale in (*out.glob(f"{_FP32}*"), *out.glob(f"{_INT8}*")):
+            remove(stale)
+        for entry in list(Path(scratch).iterdir()):
+            remove(out / entry.name)
+            entry.replace(out / entry.name)

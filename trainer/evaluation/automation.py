@@ -1,0 +1,74 @@
+"""What a model's decisions come to at the test sites: how often they are right, and how many need nobody."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from data_prep.labels import SEPARATOR, label_key
+from data_prep.taxonomy import Taxon
+from trainer.evaluation.bootstrap import Bootstrap, Interval, share_interval
+from trainer.evaluation.calibration import reliability
+from trainer.evaluation.tables import answers, flags, numbers
+from trainer.evaluation.thresholds import bursts_of, with_box_counts
+from trainer.offline.decisions import DETECTOR, REVIEW, ROLLED_UP, Decision, Rules, Scores, averaged_over_bursts
+from trainer.offline.predictor import blank_among
+
+
+def decisions_table(
+    samples: pd.DataFrame, logits: Scores, classes: Sequence[str], rules: Rules, taxa: Mapping[str, Taxon]
+) -> pd.DataFrame:
+    """One row for each field frame, decided as `predict` would. `samples` are every box of those frames."""
+    is_field = (samples["domain"] == "field").to_numpy()
+    rows, logits = with_box_counts(samples[is_field]), logits[is_field]
+    averaged = averaged_over_bursts(logits, bursts_of(rows), rules.temperature, blank_among(classes))
+    decisions = [
+        Decision(row.detector_answer, DETECTOR, row.detector_confidence) if row.detector_answer else own
+        for row, own in zip(rows.itertuples(), rules.decide(rules.probabilities(averaged)), strict=True)
+    ]
+    table = rows[["source", "file", "domain", "site", "sequence"]].assign(label=rows["image_label"])
+    table[["decision", "decision_level", "decision_confidence"]] = pd.DataFrame(decisions, rows.index, Decision._fields)
+    table["needs_review"] = (table["decision_level"] == REVIEW).groupby([rows["source"], rows["file"]]).transform("any")
+    table["right"] = [_is_right(*pair, taxa) for pair in zip(decisions, table["label"], strict=True)]
+    alone = answers(rows, rules.probabilities(logits), classes)
+    table = table.join(alone.rename(columns={"confidence": "calibrated_confidence"}))
+    return table[rows["box_number"] == 0].sort_values(["source", "file"]).reset_index(drop=True)
+
+
+def automation(table: pd.DataFrame, rules: Rules) -> dict[str, Any] | None:
+    """`table` is a `decisions_table`, or one read back from its file. None if it has no labelled frame."""
+    if (table := table[table["label"] != ""].reset_index(drop=True)).empty:
+        return None
+    bootstrap, every = Bootstrap(table), np.ones(len(table), dtype=bool)
+    decided, right, level = ~flags(table["needs_review"]), flags(table["right"]), table["decision_level"]
+
+    def share(rows: Any, of_interest: Any) -> Interval | None:
+        return share_interval(bootstrap.share(rows, of_interest), rows.sum()) if rows.any() else None
+
+    def of_name(name: str, kind: str, threshold: float | None) -> dict[str, Any]:
+        rows = decided & (table["decision"] == name) & (level == kind)
+        return {"name": name, "level": kind, "threshold": threshold, "images": int(rows.sum())} | {
+            "precision": share(rows, right)
+        }
+
+    names = [of_name(option.name, option.level, option.threshold) for option in rules.options]
+    names += [of_name(name, DETECTOR, None) for name in sorted(table.loc[level == DETECTOR, "decision"].unique())]
+    is_top_right = (table["prediction"] == table["label"]).to_numpy()
+    return {
+        "precision_asked": rules.precision,
+        "temperature": rules.temperature,
+        "images": len(table),
+        "precision": share(decided, right),
+        "automated": share(every, decided),
+        "rolled_up": share(every, decided & level.isin(ROLLED_UP)),
+        "calibration_error": reliability(numbers(table["calibrated_confidence"]), is_top_right)[0],
+        "names": names,
+    }
+
+
+def _is_right(decision: Decision, labels: str, taxa: Mapping[str, Taxon]) -> bool:
+    if decision.level in ROLLED_UP:
+        names = [taxa.get(label_key(label), {}).get(decision.level) for label in labels.split(SEPARATOR)]
+        return decision.name in names
+    return decision.level != REVIEW and decision.name in labels.split(SEPARATOR)

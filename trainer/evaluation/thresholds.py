@@ -1,0 +1,136 @@
+"""Fit a temperature and thresholds to a model's answers at the validation sites.
+
+Temperature scaling: Guo et al. 2017, arXiv 1706.04599.
+"""
+
+import zipfile
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax
+
+from data_prep.errors import UserError
+from data_prep.labels import label_key
+from data_prep.storage import atomic, check_format_version, fingerprint
+from data_prep.taxonomy import Taxon
+from trainer.evaluation.tables import has_one_label
+from trainer.offline.decisions import LABEL, ROLLED_UP, Option, Rules, Scores, averaged_over_bursts, burst_numbers
+from trainer.offline.predictor import blank_among
+
+FORMAT_VERSION = 1
+LEAST_ANSWERS = 5
+_LEAST_THRESHOLD = 0.5
+"""So that two names of one rank cannot both pass."""
+_MOST_IMAGES = 20_000
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One row for each validation image."""
+
+    logits: Scores
+    labels: NDArray[np.integer]
+    """The number of the true class, or -1 if the model lacks it."""
+    bursts: NDArray[np.integer]
+
+    @classmethod
+    def of(cls, rows: pd.DataFrame, logits: Scores, classes: Sequence[str]) -> Self:
+        return cls(logits, pd.Index(classes).get_indexer(rows["image_label"]), bursts_of(rows))
+
+    def save(self, path: Path) -> None:
+        with atomic(path) as partial, partial.open("wb") as file:
+            np.savez(file, format_version=FORMAT_VERSION, logits=self.logits, labels=self.labels, bursts=self.bursts)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            with np.load(path) as stored:
+                check_format_version(path, int(stored["format_version"]), FORMAT_VERSION)
+                return cls(stored["logits"], stored["labels"], stored["bursts"])
+        except (EOFError, KeyError, ValueError, zipfile.BadZipFile) as error:
+            raise UserError(f"{path} is damaged. Copy it again, or delete it and evaluate the run.") from error
+
+
+def with_box_counts(samples: pd.DataFrame) -> pd.DataFrame:
+    return samples.assign(boxes=samples.groupby(["source", "file"])["boxed"].transform("sum"))
+
+
+def evidence_rows(validation: pd.DataFrame) -> pd.DataFrame:
+    """The samples that answer for labelled field frames. Of very many, a fair share of whole bursts."""
+    rows = with_box_counts(validation).query("domain == 'field' and box_number == 0 and detector_answer == ''")
+    rows = rows[has_one_label(rows["image_label"])]
+    if len(rows) <= _MOST_IMAGES:
+        return rows
+    turn = rows["sequence"].where(rows["sequence"] != "", rows["key"]).map(fingerprint)
+    return rows[turn.rank(method="first") <= _MOST_IMAGES]
+
+
+def bursts_of(rows: pd.DataFrame) -> NDArray[np.integer]:
+    numbers = rows.groupby(["source", "site", "sequence"]).ngroup().to_numpy()
+    is_alone = (rows["sequence"] == "") | (rows["detector_answer"] != "")
+    return burst_numbers(np.where(is_alone, -1, numbers), rows["boxes"].to_numpy(int))
+
+
+def fit_rules(evidence: Evidence, classes: Sequence[str], taxonomy: Mapping[str, Taxon], precision: float) -> Rules:
+    """Each coarser name is fitted on the images that the finer ones leave, since those are all that it will get."""
+    rules = Rules(precision, fit_temperature(evidence.logits, evidence.labels))
+    logits = averaged_over_bursts(evidence.logits, evidence.bursts, rules.temperature, blank_among(classes))
+    probabilities, is_left, options = rules.probabilities(logits), np.ones(len(logits), dtype=bool), []
+    for option in _options(classes, taxonomy):
+        share, is_right = probabilities[:, option.members].sum(axis=1), np.isin(evidence.labels, option.members)
+        threshold = fit_threshold(share[is_left], is_right[is_left], precision)
+        options.append(replace(option, threshold=threshold))
+        if threshold is not None:
+            is_left &= share < threshold
+    return replace(rules, options=tuple(options))
+
+
+def fit_temperature(logits: Scores, labels: NDArray[np.integer]) -> float:
+    logits, labels = logits[labels >= 0].astype(float), labels[labels >= 0]
+    if not len(labels):
+        return 1.0
+    doubt = 1 / (len(labels) + 2)  # as in Platt scaling: a few images without a mistake do not prove certainty
+
+    def loss(log_temperature: float) -> float:
+        logs = log_softmax(logits / np.exp(log_temperature), axis=1)
+        return float(-(1 - doubt) * logs[np.arange(len(labels)), labels].mean() - doubt * logs.mean())
+
+    return round(float(np.exp(minimize_scalar(loss, bounds=(-3, 4), method="bounded").x)), 4)
+
+
+def fit_threshold(confidence: Scores, is_right: NDArray[np.bool_], precision: float) -> float | None:
+    """The lowest at which the answers reach the precision twice over: by their count, and by their mean confidence.
+
+    The count alone is met by luck when a class has few images, and the confidence alone trusts one temperature for all.
+    """
+    order = np.argsort(-confidence, kind="stable")
+    order = order[confidence[order] > _LEAST_THRESHOLD]
+    falling, answers = confidence[order], np.arange(1, len(order) + 1)
+    following = np.append(falling[1:], 0.0)[: len(order)]
+    reached = np.minimum(is_right[order].cumsum(), falling.cumsum()) / answers >= precision
+    if not len(cuts := np.flatnonzero(reached & (answers >= LEAST_ANSWERS) & (following < falling))):
+        return None
+    last, first_refused = falling[cuts[-1]], following[cuts[-1]]
+    return float(min(last, max(precision, (last + first_refused) / 2)))
+
+
+def _options(classes: Sequence[str], taxonomy: Mapping[str, Taxon]) -> list[Option]:
+    """Each class; then each taxon that holds more of them than a finer one does."""
+    options: dict[tuple[int, ...], Option] = {
+        (number,): Option(label, LABEL, (number,)) for number, label in enumerate(classes)
+    }
+    for rank in ROLLED_UP:
+        members = defaultdict(list)
+        for number, label in enumerate(classes):
+            if name := taxonomy.get(label_key(label), {}).get(rank):
+                members[name].append(number)
+        for name, numbers in members.items():
+            options.setdefault(tuple(numbers), Option(name, rank, tuple(numbers)))
+    return list(options.values())

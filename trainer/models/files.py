@@ -1,0 +1,19 @@
+"""The files of a saved model, for code that must not wait for torch."""
+
+from pathlib import Path
+
+from data_prep.errors import UserError
+
+FORMAT_VERSION = 1
+WEIGHTS, DESCRIPTION, EVIDENCE = "model.safetensors", "model.json", "validation.npz"
+
+
+def model_folder(where: Path) -> Path:
+    """`where` is a model's folder, or a run's."""
+    folder = next((folder for folder in (where, where / "model") if (folder / DESCRIPTION).is_file()), None)
+    if folder is None:
+        raise UserError(
+            f"{where} holds no finished model. Give a run's folder, once `fieldtune run` has trained it. "
+            "Earlier models are under its previous/."
+        )
+    return folder

@@ -1,0 +1,63 @@
+"""Open an exported bundle with onnxruntime."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from data_prep.errors import UserError
+from data_prep.images import Pixels, Preprocessing
+from data_prep.labels import label_key
+from data_prep.storage import file_digest, fingerprint, read_versioned_json
+from trainer.offline.decisions import Rules, Scores
+from trainer.offline.predictor import Predictor
+
+FORMAT_VERSION = 1
+DESCRIPTION = "bundle.json"
+
+
+def is_bundle(folder: Path) -> bool:
+    return (folder / DESCRIPTION).is_file()
+
+
+def load_bundle(folder: Path, weights: str | None = None, threads: int = 0) -> Predictor:
+    """`weights` is `fp32`, which is the default, or `int8`."""
+    about, weights = read_versioned_json(folder / DESCRIPTION, FORMAT_VERSION), weights or "fp32"
+    try:
+        if (form := about["models"].get(weights)) is None:
+            raise UserError(f"{folder} has no {weights} model; its MODEL_CARD.md says why. Use fp32.")
+        for name, digest in form["files"].items():
+            if not (folder / name).is_file():
+                raise UserError(f"{folder / name} is missing. Copy it there, or choose the other --weights.")
+            if file_digest(folder / name) != digest:  # a flipped bit in a weight would load without a word
+                raise UserError(f"{folder / name} is damaged. Copy it again.")
+        return Predictor(
+            name=f"{about['name']} ({weights})",
+            identity=fingerprint(form["files"], about["preprocessing"]),
+            classes=about["classes"],
+            taxonomy={label_key(label): taxon for label, taxon in about["taxonomy"].items()},
+            preprocessing=Preprocessing.from_json(about["preprocessing"]),
+            trained_on_crops=about["trained_on_crops"],
+            rules=Rules.from_json(form["decisions"]),
+            logits=onnx_logits(folder / form["file"], threads),
+            batch_size=1,
+        )
+    except (AttributeError, KeyError, TypeError) as error:
+        raise UserError(f"{folder / DESCRIPTION} is damaged ({error!r}). Copy it again.") from error
+
+
+def onnx_logits(path: Path, threads: int = 0) -> Callable[[Pixels], Scores]:
+    """Views go through one at a time. A CPU gains little from a batch, and int8's scales would depend on it."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    try:
+        import onnxruntime
+    except ModuleNotFoundError as error:
+        raise UserError("A bundle needs onnxruntime. Run `pip install onnxruntime`.") from error
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # those cores are decoding images
+    options.add_session_config_entry("session.x64quantprecision", "1")  # or int8 overflows on processors without VNNI
+    session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+    return lambda views: np.concatenate([session.run(None, {"pixels": view[None]})[0] for view in views])

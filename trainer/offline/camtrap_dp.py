@@ -1,0 +1,157 @@
+"""Sightings as the observations and media tables of Camtrap DP 1.0."""
+
+import csv
+import mimetypes
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta, timezone
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from data_prep.errors import UserError
+from data_prep.labels import BLANK, is_person, is_vehicle, label_key
+from data_prep.pairing import match_paths
+from data_prep.progress import log
+from data_prep.records import Box
+from data_prep.storage import fingerprint
+from data_prep.taxonomy import scientific_name
+from data_prep.user_files import is_file, open_text, portable
+from trainer.offline.decisions import DETECTOR, LABEL, REVIEW, Decision
+from trainer.offline.predictor import Predictor
+from trainer.offline.rows import Write, table_writer
+from trainer.offline.season import Sighting
+
+OBSERVATIONS, MEDIA = "observations.csv", "media.csv"
+_BOX = ("bboxX", "bboxY", "bboxWidth", "bboxHeight")
+_OBSERVATION_COLUMNS = (
+    *("observationID", "deploymentID", "mediaID", "eventID", "eventStart", "eventEnd", "observationLevel"),
+    *("observationType", "cameraSetupType", "scientificName", "count", "lifeStage", "sex", "behavior", "individualID"),
+    *("individualPositionRadius", "individualPositionAngle", "individualSpeed", *_BOX, "classificationMethod"),
+    *("classifiedBy", "classificationTimestamp", "classificationProbability", "observationTags", "observationComments"),
+)
+_MEDIA_COLUMNS = (
+    *("mediaID", "deploymentID", "captureMethod", "timestamp", "filePath", "filePublic", "fileName", "fileMediatype"),
+    *("exifData", "favorite", "mediaComments"),
+)
+_SIGNATURE = "fieldtune: "
+
+
+def check_folder(target: Path) -> None:
+    """People's own observations are never written over."""
+    if target.is_file():
+        raise UserError(f"{target} is a file. Give --camtrap-dp a folder.")
+    observations = target / OBSERVATIONS
+    if observations.is_file():
+        with open_text(observations) as file:
+            is_ours = all((row.get("classifiedBy") or "").startswith(_SIGNATURE) for row in csv.DictReader(file))
+    else:
+        is_ours = not (target / MEDIA).exists()
+    if not is_ours:
+        raise UserError(f"{target} holds tables that fieldtune did not write. Give --camtrap-dp another folder.")
+
+
+@contextmanager
+def camtrap_dp_writer(
+    target: Path, model: Predictor, images: Path, files: Sequence[str], utc_offset: float | None
+) -> Iterator[Write]:
+    zone, listed = timezone(timedelta(minutes=round(60 * (utc_offset or 0)))), _listed_media(images, files)
+    now = datetime.now(UTC).isoformat(timespec="seconds")
+    untimed = unzoned = 0
+
+    def medium_of(sighting: Sighting) -> dict[str, Any]:
+        nonlocal untimed, unzoned
+        untimed, unzoned = untimed + (not sighting.time), unzoned + (bool(sighting.time) and utc_offset is None)
+        if sighting.time:
+            taken = datetime.fromisoformat(sighting.time).replace(tzinfo=zone)
+        else:
+            taken = datetime.fromtimestamp(_saved_at(images / sighting.file), zone)
+        folder, _, name = sighting.file.rpartition("/")
+        return {
+            "mediaID": fingerprint(sighting.file),
+            # A camera starts a new folder under DCIM every few thousand frames.
+            "deploymentID": re.sub(r"(?i)(^|/)DCIM(/.*)?$", "", folder) or images.resolve().name or "deployment",
+            "timestamp": taken.isoformat(timespec="seconds"),
+            "filePath": _file_path(sighting.file),
+            "filePublic": "false",
+            "fileName": name,
+            "fileMediatype": mimetypes.guess_type(name)[0] or f"image/{name.rpartition('.')[2].lower()}",
+            "mediaComments": "" if sighting.time else "The time is the file's, since the image holds none.",
+        }
+
+    with (
+        table_writer(target / MEDIA, _MEDIA_COLUMNS) as add_medium,
+        table_writer(target / OBSERVATIONS, _OBSERVATION_COLUMNS) as add_observation,
+    ):
+
+        def write(sighting: Sighting) -> None:
+            add_medium(medium := listed.get(sighting.file) or medium_of(sighting))
+            shared = {
+                "deploymentID": medium["deploymentID"],
+                "mediaID": medium["mediaID"],
+                "eventID": fingerprint(sighting.burst),
+                "eventStart": medium["timestamp"],
+                "eventEnd": medium["timestamp"],
+                "observationLevel": "media",
+                "classificationMethod": "machine",
+                "classifiedBy": _SIGNATURE + model.name,
+                "classificationTimestamp": now,
+            }
+            for number, own in enumerate(_observations(sighting, model), start=1):
+                add_observation(shared | own | {"observationID": f"{medium['mediaID']}-fieldtune-{number}"})
+
+        yield write
+    if unzoned:
+        log.warning("Camtrap DP needs a time zone, so the cameras' clocks were taken for UTC. Give --utc-offset.")
+    if untimed:
+        log.warning("%d images hold no time, so Camtrap DP has their files' times; mediaComments says which.", untimed)
+
+
+def _observations(sighting: Sighting, model: Predictor) -> list[dict[str, Any]]:
+    if sighting.error:
+        return [{"observationType": "unclassified", "observationComments": sighting.error}]
+    others = [(Decision(str(box.label), DETECTOR, box.confidence), box) for box in sighting.detected.others]
+    boxes: list[Box | None] = [*sighting.boxes] or [None]
+    own = [] if others and sighting.detected.answer else list(zip(sighting.decisions, boxes, strict=True))
+    return [_observation(decision, box, model) for decision, box in [*own, *others]]
+
+
+def _observation(decision: Decision, box: Box | None, model: Predictor) -> dict[str, Any]:
+    name, level, confidence = decision
+    row: dict[str, Any] = {"classificationProbability": confidence}
+    if box:
+        row |= dict(zip(_BOX, box.rect, strict=True))
+    if level == REVIEW:
+        return row | {"observationType": "unknown", "observationTags": REVIEW}
+    if name == BLANK:
+        return row | {"observationType": "blank"}
+    if is_person(name) or is_vehicle(name):
+        return row | {"observationType": "human" if is_person(name) else "vehicle"}
+    # A label is no scientific name, so without a taxonomy it stands in the tags.
+    taxon = scientific_name(model.taxonomy.get(label_key(name), {})) if level == LABEL else name
+    tags = f"{level}:{name}"
+    return row | {"observationType": "animal", "scientificName": taxon, "observationTags": tags, "count": box and 1}
+
+
+def _listed_media(images: Path, files: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """Images that belong to a package keep its ids and times, so that the observations can be added to it."""
+    packages = (folder for folder in (images, images.absolute().parent) if is_file(folder / "datapackage.json"))
+    if (table := next((folder / MEDIA for folder in packages if is_file(folder / MEDIA)), None)) is None:
+        return {}
+    with open_text(table) as file:
+        needed = ("mediaID", "deploymentID", "timestamp", "filePath")
+        rows = {portable(row["filePath"]): row for row in csv.DictReader(file) if all(map(row.get, needed))}
+    return {ours: rows[theirs] for ours, theirs in match_paths(files, rows).items()}
+
+
+def _file_path(file: str) -> str:
+    """The schema forbids two dots in a row and a leading tilde, which are then written as in a URL."""
+    if ".." not in file and not file.startswith("~"):
+        return file
+    return quote(file, errors="replace").replace("..", "%2E%2E").replace("~", "%7E")
+
+
+def _saved_at(path: Path) -> float:
+    """Of the zip, for an image inside one."""
+    return next(place for place in (path, *path.absolute().parents) if place.exists()).stat().st_mtime

@@ -1,0 +1,112 @@
+"""What is said of an animal: its class, a taxon that holds the likely classes, or that someone must look."""
+
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Scores = NDArray[np.floating]
+"""Animals by classes."""
+
+LABEL, DETECTOR, REVIEW = "label", "detector", "review"
+ROLLED_UP = ("genus", "family", "order")
+_SURE = 0.9
+
+
+class Decision(NamedTuple):
+    name: str
+    level: str
+    """`label` for one of the model's classes, a rank that it was rolled up to, `detector` or `review`."""
+    confidence: float | None = None
+
+
+@dataclass(frozen=True)
+class Option:
+    """A name that may be given when its classes together are likely enough."""
+
+    name: str
+    level: str
+    members: tuple[int, ...]
+    threshold: float | None = None
+    """None if no threshold is known to reach the precision."""
+
+
+@dataclass(frozen=True)
+class Rules:
+    """The first option that passes its threshold decides. With no options, everything goes to review."""
+
+    precision: float | None = None
+    temperature: float = 1.0
+    options: tuple[Option, ...] = ()
+    absent: tuple[int, ...] = ()
+    """Classes that the region lacks. They keep their probability, so that a sure one is no proof of another."""
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any] | None) -> Self:
+        if stored is None:
+            return cls()
+        options = tuple(Option(**option | {"members": tuple(option["members"])}) for option in stored["options"])
+        return cls(stored["precision"], stored["temperature"], options, tuple(stored["absent"]))
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def without(self, absent: tuple[int, ...]) -> Self:
+        return replace(self, absent=absent)
+
+    def probabilities(self, logits: Scores) -> Scores:
+        return softmax(logits / self.temperature)
+
+    def decide(self, probabilities: Scores) -> list[Decision]:
+        members, thresholds = self._usable
+        if not len(thresholds):
+            return [Decision(REVIEW, REVIEW)] * len(probabilities)
+        shares = np.minimum(probabilities @ members, 1.0)
+        passes = shares >= thresholds
+        return [
+            Decision(self.options[first].name, self.options[first].level, float(shares[row, first]))
+            if passes[row, first]
+            else Decision(REVIEW, REVIEW)
+            for row, first in enumerate(passes.argmax(axis=1))
+        ]
+
+    @cached_property
+    def _usable(self) -> tuple[Scores, Scores]:
+        classes = sum(option.level == LABEL for option in self.options)
+        members, thresholds = np.zeros((classes, len(self.options))), np.full(len(self.options), np.inf)
+        for number, option in enumerate(self.options):
+            members[list(option.members), number] = 1
+            if option.threshold is not None and not set(option.members) <= set(self.absent):
+                thresholds[number] = option.threshold
+        return members, thresholds
+
+
+def softmax(logits: Scores) -> Scores:
+    powers = np.exp(logits - logits.max(axis=1, keepdims=True), dtype=float)
+    return powers / powers.sum(axis=1, keepdims=True)
+
+
+def averaged_over_bursts(logits: Scores, bursts: NDArray[np.integer], temperature: float, blank: int | None) -> Scores:
+    """Each animal gets the mean logits of those with its number in `bursts`, unless that is negative.
+
+    A frame that looks blank stands alone. So does every frame of a burst in which two are sure of different classes,
+    since one animal may follow another.
+    """
+    averaged, top = logits.astype(float), logits.argmax(axis=1)
+    is_sure = softmax(logits / temperature).max(axis=1) >= _SURE
+    rows = np.flatnonzero((bursts >= 0) & (top != blank))
+    rows = rows[np.argsort(bursts[rows], kind="stable")]
+    for burst in np.split(rows, np.flatnonzero(np.diff(bursts[rows])) + 1):
+        if len(burst) > 1 and len(set(top[burst[is_sure[burst]]])) < 2:
+            averaged[burst] = averaged[burst].mean(axis=0)
+    return averaged
+
+
+def burst_numbers(bursts: NDArray[np.integer], boxes: NDArray[np.integer]) -> NDArray[np.integer]:
+    """From each animal's burst, and the boxes in its frame, to the numbers that `averaged_over_bursts` takes.
+
+    Nothing tells which of several animals is the one in the next frame, and a whole frame is no match for a crop.
+    """
+    return np.where((bursts < 0) | (boxes > 1), -1, 2 * bursts + boxes)

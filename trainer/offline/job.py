@@ -1,0 +1,165 @@
+"""One call of `predict`: check what is asked, classify the folder, and write every output as the answers come."""
+
+import glob
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from data_prep.detecting import Detector, detect
+from data_prep.detections import Detected, detections_by_file
+from data_prep.errors import UserError
+from data_prep.exif import BURST_GAP_SECONDS
+from data_prep.images import IMAGE_SUFFIXES, VIDEO_SUFFIXES, find_images, suffix_of
+from data_prep.ledger import Ledger, open_ledger
+from data_prep.pace import WAITING_LIMIT, Pace
+from data_prep.progress import log
+from data_prep.records import Record
+from data_prep.storage import remove
+from trainer.offline import camtrap_dp
+from trainer.offline.decisions import REVIEW, ROLLED_UP
+from trainer.offline.megadetector_json import megadetector_writer
+from trainer.offline.predictor import Predictor, absent_classes, read_species
+from trainer.offline.rows import Write, csv_writer
+from trainer.offline.season import classified, decided, version_of
+
+ReadDetections = Callable[[Path, float | None], Mapping[str, Detected]]
+Progress = Callable[[str, Sequence[str]], Iterable[str]]
+
+
+@dataclass(frozen=True)
+class Job:
+    """It is checked as it is made: before hours of work, not after."""
+
+    images: Path
+    outs: Sequence[Path] = ()
+    detections: Path | None = None
+    detector: str | None = None
+    detection_threshold: float | None = None
+    species: Path | None = None
+    burst_seconds: float = BURST_GAP_SECONDS
+    camtrap_dp: Path | None = None
+    utc_offset: float | None = None
+
+    def __post_init__(self) -> None:
+        for out in self.outs:
+            if out.suffix.lower() not in (".csv", ".json") or out.is_dir():
+                raise UserError(f"{out} is not a .csv or .json file. Give a name like answers.csv or answers.json.")
+            if any(given and given.resolve() == out.resolve() for given in (self.detections, self.species)):
+                raise UserError(f"{out} is one of the inputs, and would be written over. Give --out another name.")
+        if (threshold := self.detection_threshold) is not None and not 0 <= threshold <= 1:
+            raise UserError(f"The detection threshold is {threshold}. Give a confidence from 0 to 1, such as 0.2.")
+        if not self.burst_seconds >= 0:
+            raise UserError(f"A burst cannot have {self.burst_seconds} seconds between frames. Give 0 or more.")
+        if not -14 <= (self.utc_offset or 0) <= 14:
+            raise UserError(f"No clock is {self.utc_offset} hours from UTC. Give a number such as -8 or 5.5.")
+        if self.detections and self.detector:
+            raise UserError("Boxes come from --detections or from --detector, not both. Remove one.")
+        if self.camtrap_dp:
+            camtrap_dp.check_folder(self.camtrap_dp)
+
+    @property
+    def ledger(self) -> Path | None:
+        """answers.csv and answers.json share one."""
+        return self.outs[0].with_suffix(".progress.sqlite") if self.outs else None
+
+
+def carry_out(
+    job: Job,
+    load: Callable[[], Predictor],
+    read_detections: ReadDetections,
+    progress: Progress,
+    detector: Detector | None = None,
+    also: Callable[[Predictor], Write] | None = None,
+) -> str:
+    """Returns a summary. `also` makes a further writer."""
+    files, from_file = _find_frames(job.images), {}
+    if job.detections:
+        listed = read_detections(job.detections, job.detection_threshold)
+        from_file = detections_by_file([Record(file, job.images) for file in files], listed, job.detections)
+        del listed
+    model, pace, counts = _for_the_region(load(), job), Pace(), Counter[Any]()
+    _warn_of_what_is_lacking(model, job)
+    with ExitStack() as stack:
+        ledger = stack.enter_context(open_ledger(job.ledger))
+        writers = _open_writers(job, model, files, stack) + ([also(model)] if also else [])
+        if detector:  # a pass of its own, so that each model has the machine to itself
+            for file in progress("Detecting", files):
+                _detect(job, detector, file, ledger)
+
+        def found() -> Iterator[tuple[str, Detected]]:
+            for file in progress("Classifying", files):
+                yield file, _detect(job, detector, file, ledger) if detector else from_file.get(file, Detected())
+
+        stream = stack.enter_context(closing(classified(found(), job.images, model, ledger, pace)))
+        for sighting in decided(stream, model, job.burst_seconds):
+            for write in writers:
+                write(sighting)
+            counts.update([REVIEW if sighting.needs_review else sighting.decisions[0].level, bool(sighting.error)])
+    if counts[True]:
+        log.warning("%d of %d images could not be read; the `error` column says why.", counts[True], len(files))
+    return _summary(job, len(files), counts, pace)
+
+
+def _find_frames(images: Path) -> list[str]:
+    found = find_images(images, IMAGE_SUFFIXES | VIDEO_SUFFIXES)
+    files = [file for file in found if suffix_of(file) in IMAGE_SUFFIXES]
+    if not files:
+        raise UserError(f"{images} holds only videos, which are not classified. Save frames from them as images.")
+    if videos := len(found) - len(files):
+        log.warning("%d videos are left out: only images are classified.", videos)
+    return files
+
+
+def _detect(job: Job, detector: Detector, file: str, ledger: Ledger) -> Detected:
+    return detect(detector, job.images / file, version_of(job.images, file), job.detection_threshold, ledger)
+
+
+def _for_the_region(model: Predictor, job: Job) -> Predictor:
+    if not job.species:
+        return model
+    absent = absent_classes(read_species(job.species), model.classes, model.taxonomy)
+    return replace(model, rules=model.rules.without(absent))
+
+
+def _warn_of_what_is_lacking(model: Predictor, job: Job) -> None:
+    if model.trained_on_crops and not (job.detections or job.detector):
+        log.warning(
+            "This model was trained on crops, and whole frames will cost it much of its accuracy and its precision. "
+            "Give MegaDetector's JSON with --detections, or have `fieldtune predict` run it with --detector."
+        )
+    if not model.rules.options:
+        log.warning(
+            "This model has no thresholds, so every animal's `decision` is review; `prediction` is its best guess. "
+            "For a run with field labels, `fieldtune evaluate RUN --set decide.precision=0.95` fits them."
+        )
+
+
+def _open_writers(job: Job, model: Predictor, files: Sequence[str], stack: ExitStack) -> list[Write]:
+    tables = [job.camtrap_dp / name for name in (camtrap_dp.MEDIA, camtrap_dp.OBSERVATIONS) if job.camtrap_dp]
+    for out in (*job.outs, *tables):
+        for partial in out.parent.glob(f".{glob.escape(out.name)}.*.partial"):  # of a call that was killed
+            remove(partial)
+    detector = job.detections.name if job.detections else job.detector and Path(job.detector).name
+    writers = [
+        csv_writer(out, model.classes) if out.suffix.lower() == ".csv" else megadetector_writer(out, model, detector)
+        for out in job.outs
+    ]
+    if job.camtrap_dp:
+        writers.append(camtrap_dp.camtrap_dp_writer(job.camtrap_dp, model, job.images, files, job.utc_offset))
+    return [stack.enter_context(writer) for writer in writers]
+
+
+def _summary(job: Job, images: int, counts: Counter[Any], pace: Pace) -> str:
+    rolled_up, targets = sum(counts[rank] for rank in ROLLED_UP), [*job.outs, *filter(None, [job.camtrap_dp])]
+    lines = [
+        f"Wrote {images} rows to {', '.join(map(str, targets))}",
+        f"Decided: {images - counts[REVIEW]} ({rolled_up} rolled up to a genus, family or order). "
+        f"To review: {counts[REVIEW]}.",
+        f"Speed: {pace}." if pace.images else "No animal was new to the model.",
+    ]
+    if pace.waiting_share > WAITING_LIMIT and pace.seconds > 10:
+        lines.append("Reading is the limit. Copy the images to a faster disk, or use a machine with more cores.")
+    return "\n".join(lines)

@@ -1,0 +1,79 @@
+"""Sightings in MegaDetector's batch format, version 1.4, which Timelapse and AddaxAI read."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from data_prep.detections import CATEGORIES
+from data_prep.labels import BLANK
+from data_prep.records import Box
+from data_prep.storage import atomic
+from trainer.offline.decisions import LABEL, REVIEW, Decision, Scores
+from trainer.offline.predictor import Predictor
+from trainer.offline.rows import Write
+from trainer.offline.season import Sighting
+
+_CATEGORY_OF = {name: number for number, name in CATEGORIES.items()}
+_WHOLE_FRAME = Box((0.0, 0.0, 1.0, 1.0))
+_SUGGESTIONS = 3
+
+
+@contextmanager
+def megadetector_writer(target: Path, model: Predictor, detector: str | None) -> Iterator[Write]:
+    names = dict.fromkeys([*model.classes, *(option.name for option in model.rules.options), REVIEW])
+    number_of = {name: str(number) for number, name in enumerate(names, start=1)}
+
+    def classifications(decision: Decision, probabilities: Scores) -> list[list[Any]]:
+        """Tools show the first, so that is the decision. The likeliest classes follow, for whoever reviews it."""
+        first = 1.0 if decision.confidence is None else decision.confidence
+        likeliest = [number for number in (-probabilities).argsort() if number not in model.rules.absent]
+        others = [(model.classes[number], float(probabilities[number])) for number in likeliest[:_SUGGESTIONS]]
+        ranked = [(decision.name, first), *(other for other in others if other[0] != decision.name)]
+        # A suggestion that rounds to 1 must not tie with the decision.
+        return [
+            [number_of[name], round(min(share, first - 1e-4) if place else share, 4)]
+            for place, (name, share) in enumerate(ranked)
+        ]
+
+    def entry(sighting: Sighting) -> dict[str, Any]:
+        if sighting.error:
+            return {"file": sighting.file, "failure": sighting.error, "detections": None}
+        detections = [_detection(box) for box in sighting.detected.others]
+        animals = zip(sighting.boxes or [_WHOLE_FRAME], sighting.decisions, sighting.probabilities, strict=False)
+        for box, decision, probabilities in animals:
+            if sighting.boxes or decision[:2] != (BLANK, LABEL):
+                detections.append(_detection(box) | {"classifications": classifications(decision, probabilities)})
+        return {"file": sighting.file, "detections": sorted(detections, key=lambda found: -found["conf"])}
+
+    heading = {
+        "info": {
+            "format_version": "1.4",
+            "detector": detector or "none",
+            "classifier": f"fieldtune: {model.name}",
+            "classification_completion_time": datetime.now().isoformat(" ", "seconds"),
+        },
+        "detection_categories": CATEGORIES,
+        "classification_categories": {number: name for name, number in number_of.items()},
+    }
+    with atomic(target) as partial, partial.open("w", encoding="ascii") as file:
+        file.write(json.dumps(heading, indent=1).removesuffix("\n}") + ',\n "images": [')
+        separator = "\n  "
+
+        def write(sighting: Sighting) -> None:
+            nonlocal separator
+            file.write(separator + json.dumps(entry(sighting)))
+            separator = ",\n  "
+
+        yield write
+        file.write("\n ]\n}\n")
+
+
+def _detection(box: Box) -> dict[str, Any]:
+    return {
+        "category": _CATEGORY_OF[box.label or "animal"],
+        "conf": 1.0 if box.confidence is None else float(box.confidence),
+        "bbox": [round(edge, 6) for edge in box.rect],
+    }

@@ -1,0 +1,72 @@
+"""A model as `predict` sees it, whether torch or onnxruntime runs it."""
+
+import csv
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from data_prep.errors import UserError, name_some
+from data_prep.images import Pixels, Preprocessing
+from data_prep.labels import BLANK, is_animal, label_key
+from data_prep.progress import log
+from data_prep.taxonomy import Taxon, lowest_rank, scientific_name
+from data_prep.user_files import read_text
+from trainer.offline.decisions import Rules, Scores
+
+_MOST_LIST_BYTES = 10**8
+
+
+@dataclass(frozen=True)
+class Predictor:
+    name: str
+    identity: str
+    """Changes when the logits would."""
+    classes: Sequence[str]
+    taxonomy: Mapping[str, Taxon]
+    """By `label_key`."""
+    preprocessing: Preprocessing
+    trained_on_crops: bool
+    rules: Rules
+    logits: Callable[[Pixels], Scores]
+    """Of a stack of `model_view`s."""
+    batch_size: int
+
+
+def blank_among(classes: Sequence[str]) -> int | None:
+    return classes.index(BLANK) if BLANK in classes else None
+
+
+def read_species(path: Path) -> list[str]:
+    """Every cell of a list or a table."""
+    if path.suffix.lower() in (".xlsx", ".xls", ".zip"):
+        raise UserError(f"{path} is not text. Save the species as CSV, or with one name on each line.")
+    lines = read_text(path, _MOST_LIST_BYTES).replace(";", ",").replace("\t", ",").replace("\0", "").splitlines()
+    try:
+        return [cell for line in lines for row in csv.reader([line]) for cell in row]
+    except csv.Error as error:
+        raise UserError(f"{path} is not a list of species ({error}). Put one name on each line.") from error
+
+
+def absent_classes(present: Iterable[str], classes: Sequence[str], taxonomy: Mapping[str, Taxon]) -> tuple[int, ...]:
+    """The animals that no name in `present` stands for, as a label, a common name or a scientific name."""
+    names = {label_key(name) for name in present}
+    binomials = {" ".join(name.split()[:2]) for name in names}  # without a subspecies or an author
+    genera = {name.partition(" ")[0] for name in names}
+
+    def is_listed(label: str) -> bool:
+        taxon = taxonomy.get(label_key(label), {})
+        if {label_key(label), label_key(taxon.get("common_name") or label)} & names:
+            return True
+        known = binomials if lowest_rank(taxon) == "species" else genera
+        return bool(taxon) and label_key(scientific_name(taxon)) in known - {""}
+
+    animals = [label for label in classes if is_animal(label)]
+    absent = [label for label in animals if not is_listed(label)]
+    if absent == animals:
+        raise UserError(
+            f"None of the species listed is among the model's classes ({name_some(animals, 8)}). "
+            "List their labels, common names or scientific names."
+        )
+    if absent:
+        log.info("Not in the list of species, and so never a decision: %s.", name_some(absent, 30))
+    return tuple(classes.index(label) for label in absent)

@@ -1,0 +1,52 @@
+"""Sightings as CSV, with one row for each image."""
+
+import csv
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from data_prep.formulas import escaped
+from data_prep.labels import SEPARATOR
+from data_prep.storage import atomic
+from trainer.offline.decisions import softmax
+from trainer.offline.season import Sighting
+
+Write = Callable[[Sighting], object]
+COLUMNS = (
+    *("file", "prediction", "confidence", "boxed", "error"),
+    *("decision", "decision_level", "decision_confidence", "needs_review", "boxes", "all_decisions", "time", "burst"),
+)
+
+
+def row_of(sighting: Sighting, classes: Sequence[str]) -> dict[str, Any]:
+    """`prediction` is the frame's own top class, before any burst, threshold or list of species."""
+    detected, first = sighting.detected, sighting.decisions[0]
+    prediction, confidence = ("", None) if sighting.error else (detected.answer, detected.confidence)
+    if len(sighting.logits):
+        own = softmax(sighting.logits[:1])[0]
+        prediction, confidence = classes[own.argmax()], float(own.max())
+    cells = (
+        *(sighting.file, prediction, confidence, bool(detected.boxes), sighting.error),
+        *(*first, sighting.needs_review, len(detected.boxes)),
+        *(SEPARATOR.join(decision.name for decision in sighting.decisions), sighting.time, sighting.burst),
+    )
+    return dict(zip(COLUMNS, cells, strict=True))
+
+
+@contextmanager
+def csv_writer(target: Path, classes: Sequence[str]) -> Iterator[Write]:
+    with table_writer(target, COLUMNS) as write:
+        yield lambda sighting: write(row_of(sighting, classes))
+
+
+@contextmanager
+def table_writer(target: Path, columns: Sequence[str]) -> Iterator[Callable[[Mapping[str, Any]], object]]:
+    def cell(value: Any) -> Any:
+        return escaped(value) if isinstance(value, str) else f"{value:.6g}" if isinstance(value, float) else value
+
+    # A name that is not valid text, as from a card in another encoding, must not lose the season's results.
+    with atomic(target) as partial, partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(columns)
+        yield lambda row: writer.writerow([cell(row.get(name)) for name in columns])

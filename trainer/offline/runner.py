@@ -1,0 +1,42 @@
+"""What a bundle's run.py does."""
+
+import argparse
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from data_prep.detections import parse_detections
+from data_prep.progress import log
+from data_prep.user_files import read_json
+from trainer.cli.status import exit_status
+from trainer.offline.bundle import load_bundle
+from trainer.offline.job import Job, carry_out
+from trainer.offline.options import add_job_arguments, job_keywords
+
+_SECONDS_BETWEEN_REPORTS = 15
+
+
+def main(bundle: Path) -> int:
+    parser = argparse.ArgumentParser(description="Name the animals in a folder of images.", allow_abbrev=False)
+    add_job_arguments(parser)
+    options = parser.parse_args()
+
+    def run() -> None:
+        summary = carry_out(
+            Job(**job_keywords(options)),
+            lambda: load_bundle(bundle, options.weights),
+            lambda path, threshold: parse_detections(read_json(path), path, threshold),
+            _progress,
+        )
+        print(summary)
+
+    return exit_status(run)
+
+
+def _progress(description: str, files: Sequence[str]) -> Iterator[str]:
+    reported_at = time.monotonic()
+    for done, file in enumerate(files):
+        if time.monotonic() - reported_at > _SECONDS_BETWEEN_REPORTS:
+            log.info("%s: %d of %d", description, done, len(files))
+            reported_at = time.monotonic()
+        yield file

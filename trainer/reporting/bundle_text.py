@@ -1,0 +1,46 @@
+"""A bundle's figures in words, for the terminal and the model card alike."""
+
+from typing import Any
+
+from trainer.reporting.text import percent, with_bounds
+
+
+def bundle_rows(about: dict[str, Any]) -> list[list[str]]:
+    """A table with a column for each of its models, without the figures that were not measured."""
+
+    def column(form: dict[str, Any]) -> dict[str, str]:
+        results, decisions = form["results"], form["results"]["decisions"] or {}
+        figures = {
+            "Field frames": results["tuned"]["field"],
+            "Field frames, every class": results["tuned"]["field_all"],
+            "Clean photos": results["tuned"]["clean"],
+            "Gap": results["tuned"]["gap"],
+            "Gap before tuning": results["baseline"]["gap"],
+            "Field gain": results["field_gain"],
+            "Gap closed": results["closure"],
+            "Frames that need no review": decisions.get("automated"),
+            "Precision on those": decisions.get("precision"),
+        }
+        return (
+            {"Size in MB": f"{form['bytes'] / 1e6:,.1f}"}
+            | {name: with_bounds(figure) for name, figure in figures.items()}
+            | {"Same top class as torch": percent(form["agreement"])}
+        )
+
+    columns = [column(form) for form in about["models"].values()]
+    rows = [[name, *(own[name] for own in columns)] for name in columns[0]]
+    return [["At the test sites, in percent", *about["models"]], *(row for row in rows if set(row[1:]) != {"-"})]
+
+
+def int8_verdict(about: dict[str, Any]) -> str:
+    costs = ", ".join(
+        f"{method}: {'failed' if cost is None else percent(-cost, signed=True)}"
+        for method, cost in about["int8_trials"].items()
+    )
+    verdict = "kept" if "int8" in about["models"] else "refused, since it may cost at most 1 point"
+    return f"int8 is {verdict}. Its change in validation accuracy, in points, by method: {costs}."
+
+
+def describe_bundle(about: dict[str, Any]) -> str:
+    lines = [f"{row[0]:<32}" + "".join(f"{cell:<25}" for cell in row[1:]).rstrip() for row in bundle_rows(about)]
+    return "\n".join([*lines, "", int8_verdict(about)])

@@ -1,0 +1,76 @@
+"""MODEL_CARD.md. It names no site, file or folder, since a bundle is made to be passed on."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from data_prep.errors import UserError, name_some
+from data_prep.labels import tidy
+from data_prep.shards import Shards
+from data_prep.taxonomy import scientific_name
+from data_prep.user_files import read_json
+from trainer.recipe import Recipe, SourceSection
+from trainer.reporting import text
+from trainer.reporting.bundle_text import bundle_rows, int8_verdict
+from trainer.reporting.caveats import caveats
+
+_MOST_NAMED = 30
+
+
+def model_card(about: dict[str, Any], recipe: Recipe, results: dict[str, Any], shards: Shards) -> str:
+    manifest, images = shards.manifest | {"skipped": 0}, shards.index.query("box_number == 0 and not background")
+    frames = images.query("domain == 'field' and split == 'train'")
+    sources = {
+        f"{domain}-{number}": source
+        for domain in ("field", "clean")
+        for number, source in enumerate(getattr(recipe.data, domain), start=1)
+    }
+    pages = Environment(
+        loader=PackageLoader(__package__), undefined=StrictUndefined, finalize=_as_text, trim_blocks=True
+    )
+    pages.filters.update(percent=text.percent, bounded=text.with_bounds, scientific_name=scientific_name)
+    return pages.get_template("model_card.md").render(
+        about=about,
+        recipe=recipe,
+        results=results,
+        backbone=re.sub(r"local-dir:.*[/\\]", "local-dir:", recipe.model.backbone),
+        rows=bundle_rows(about),
+        int8_verdict=int8_verdict(about),
+        sources=[_about_source(name, source, images[images["source"] == name]) for name, source in sources.items()],
+        night_share=frames["night"].mean() if len(frames) else None,
+        poor=text.with_verdict(results, "poor") if "trust" in results else [],
+        caveats=caveats(recipe, manifest, {"baseline_kind": results["baseline_kind"], "test_sites_seen_before": []}),
+    )
+
+
+def _about_source(name: str, source: SourceSection, images: pd.DataFrame) -> dict[str, Any]:
+    def commonest(column: str) -> str:
+        return name_some(images.loc[images[column] != "", column].value_counts().index, _MOST_NAMED)
+
+    return {
+        "name": name,
+        "images": {split: int((images["split"] == split).sum()) for split in ("train", "val", "test")},
+        "sites": images.loc[images["site"] != "", "site"].nunique(),
+        "credit": "; ".join(filter(None, [source.credit or _own_credit(source.path), commonest("credit")])),
+        "licences": commonest("licence"),
+    }
+
+
+def _own_credit(path: Path) -> str:
+    """What a COCO or Camtrap DP file says of itself, if it is at hand."""
+    path = path if path.suffix.lower() == ".json" else path / "datapackage.json"
+    try:
+        content = read_json(path, lambda node: None if "file_name" in node or "image_id" in node else node)
+        info = content.get("info") or {}
+        said = [info.get(key) for key in ("description", "contributor", "license", "licence", "url")]
+        said += [content.get("bibliographicCitation"), *(entry.get("name") for entry in content.get("licenses") or [])]
+    except (AttributeError, TypeError, UserError):
+        return ""
+    return "; ".join(dict.fromkeys(part for part in said if isinstance(part, str) and part))
+
+
+def _as_text(value: object) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&])", r"\\\1", tidy(str(value)))

@@ -1,0 +1,32 @@
+"""Say how fast a run went, and what to change if the loader held it back."""
+
+from data_prep.cores import usable_cores
+from data_prep.pace import WAITING_LIMIT, Pace
+from data_prep.progress import log
+from trainer.machine import Machine
+from trainer.recipe import Recipe
+
+_LEAST_SECONDS = 10
+"""Any less, and starting the workers is most of the wait."""
+
+
+def report_speed(pace: Pace, machine: Machine, recipe: Recipe) -> dict[str, float | None]:
+    if not pace.images:  # everything was cached, or done by an earlier attempt
+        return {"images_per_second": None, "waiting_share": None}
+    log.info("Speed: %s.", pace)
+    if pace.waiting_share > WAITING_LIMIT and pace.seconds > _LEAST_SECONDS:
+        log.warning("The loader is the limit. %s", advice(machine, recipe, usable_cores()))
+    return {"images_per_second": pace.images_per_second, "waiting_share": pace.waiting_share}
+
+
+def advice(machine: Machine, recipe: Recipe, cores: int) -> str:
+    cores_each = max(cores // (recipe.machine.devices or 1), 1)
+    if machine.loader_workers < cores_each:
+        wanted = max(cores_each // 4, 1) + machine.loader_workers if machine.device.type == "cpu" else cores_each
+        remedies = [f"set machine.workers={wanted}"]
+    else:
+        remedies = ["use a machine with more cores for each device"]
+    remedies.append("keep the shards on a local SSD, or if they are in a bucket, raise machine.cache_gb")
+    if recipe.train.augment == "field" and recipe.data.clean:
+        remedies.append("in a new run, set train.augment=framing, since the camera model is the slowest step")
+    return f"To speed it up: {'; '.join(remedies)}."
