@@ -1,19 +1,21 @@
 """The one path from a file to a model's pixels. Preparation, training and prediction all take it.
 
-file -> open_image -> frame -> cut_crop -> crop (what a shard stores) -> model_view -> pixels
+file -> open_frame -> frame -> cut_crop -> crop (what a shard stores) -> model_view -> pixels
 """
 
 import io
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from data_prep.errors import UserError
+from data_prep.jpeg import whole_jpeg
 from data_prep.records import Rect
 from data_prep.user_files import is_folder, open_binary, walk
 
@@ -21,6 +23,7 @@ Pixels = NDArray[np.uint8]
 """Height by width by RGB."""
 Region = tuple[float, float, float, float]
 """Left, top, right and bottom, in pixels."""
+Size = tuple[float, float]
 
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff"})
 VIDEO_SUFFIXES = frozenset({".avi", ".mp4", ".mov", ".m4v", ".mpg", ".mpeg", ".mkv", ".wmv", ".asf", ".mts", ".webm"})
@@ -33,6 +36,10 @@ STORED_MARGIN = 1.6
 LARGEST_INPUT = 448
 _QUALITY_50_TABLE_SUM = 3688
 _LEAST_RANGE = 16
+_LEAST_SHARE_DECODED = 0.4
+_CONTEXT_ROWS = 32
+"""Colour is interpolated between blocks, so the last rows that are decoded come out differently."""
+_OVERSIZE = 1.25
 
 
 class UnreadableImageError(Exception):
@@ -44,6 +51,19 @@ class Crop:
     jpeg: bytes
     rect: Rect | None
     """Where the animal is in this crop. None for a whole frame."""
+
+
+@dataclass(frozen=True)
+class Frame:
+    image: Image.Image
+    """Upright and in RGB. It may be smaller than the original, and may lack its lower rows."""
+    size: Size
+    """The original's, at the scale of `image`."""
+    original_size: tuple[int, int]
+
+    @classmethod
+    def of(cls, image: Image.Image) -> Self:
+        return cls(image, image.size, image.size)
 
 
 @dataclass(frozen=True)
@@ -93,17 +113,27 @@ def read_bytes(path: Path) -> bytes:
 
 def open_image(source: Path | bytes) -> Image.Image:
     """Decode a whole image, upright and in RGB. Nothing half-decoded comes back."""
-    content = source if isinstance(source, bytes) else read_bytes(source)
-    try:
-        image = open_header(content)
-        image.load()
-        image.info["jpeg_quality"] = _jpeg_quality(image)
-        ImageOps.exif_transpose(image, in_place=True)
-        if image.mode.startswith("I;16"):  # convert() would clip these to white, not scale them
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        return image if image.mode == "RGB" else image.convert("RGB")
-    except (OSError, ValueError, SyntaxError) as error:
-        raise UnreadableImageError(f"damaged: {error}") from error
+    return _decoded(open_header(source if isinstance(source, bytes) else read_bytes(source)))
+
+
+def open_frame(content: bytes, rects: Sequence[Rect | None]) -> Frame:
+    """Decode what the crops of these boxes need: no finer than the smallest, and no further down than the lowest.
+
+    None stands for the whole frame. With no box at all, the file is only checked.
+    """
+    header = open_header(content)
+    size = _upright_size(header)
+    shrink = min((_shrink_for(view_region(size, rect, VIEW_MARGIN), LARGEST_INPUT) for rect in rects), default=8)
+    bottom = max((view_region(size, rect, STORED_MARGIN)[3] for rect in rects), default=0)
+    # The top of a frame alone may be grey sky, which would pass for infrared.
+    return _frame(content, header, shrink, max(bottom, size[1] * _LEAST_SHARE_DECODED) if rects else 0)
+
+
+def open_crop(crop: Crop, preprocessing: Preprocessing) -> Frame:
+    """Decoded no finer than this model needs."""
+    header = open_header(crop.jpeg)
+    shrink = _shrink_for(view_region(header.size, crop.rect, preprocessing.margin), preprocessing.size)
+    return _frame(crop.jpeg, header, shrink, header.height)
 
 
 def open_header(content: bytes) -> Image.Image:
@@ -122,12 +152,12 @@ def open_header(content: bytes) -> Image.Image:
     return image
 
 
-def to_pixels(rect: Rect, size: tuple[int, int]) -> Region:
+def to_pixels(rect: Rect, size: Size) -> Region:
     x, y, width, height = rect
     return x * size[0], y * size[1], min(x + width, 1.0) * size[0], min(y + height, 1.0) * size[1]
 
 
-def square_around(rect: Rect, size: tuple[int, int], margin: float) -> Region:
+def square_around(rect: Rect, size: Size, margin: float) -> Region:
     """A square about the box, slid to stay inside the image, and cut where the image is the narrower."""
     left, top, right, bottom = to_pixels(rect, size)
     side = max(right - left, bottom - top, 2.0) * margin
@@ -137,50 +167,99 @@ def square_around(rect: Rect, size: tuple[int, int], margin: float) -> Region:
     return x, y, min(x + width, size[0]), min(y + height, size[1])
 
 
-def cut_crop(frame: Image.Image, rect: Rect | None) -> Crop:
+def cut_crop(frame: Frame, rect: Rect | None) -> Crop:
     """Cut out a box with its surroundings, or take the whole frame. It is shrunk if large, and never enlarged.
 
     Prediction passes through this JPEG too, so that a deployed model sees the very pixels that it was scored on.
     """
-    if rect is None:
-        return Crop(_encode(frame, LARGEST_INPUT / min(frame.size)), None)
-    around = square_around(rect, frame.size, STORED_MARGIN)
-    x, y = math.floor(around[0]), math.floor(around[1])
-    crop = frame.crop((x, y, math.ceil(around[2]), math.ceil(around[3])))
+    view = view_region(frame.size, rect, VIEW_MARGIN)
+    around, shrink = view_region(frame.size, rect, STORED_MARGIN), _shrink_for(view, LARGEST_INPUT)
+    x, y = (math.floor(edge / shrink) * shrink for edge in around[:2])  # on the grid that a JPEG decoder shrinks on
+    crop = frame.image.crop((x, y, math.ceil(around[2]), math.ceil(around[3])))
+    crop, spare = crop.reduce(shrink) if shrink > 1 else crop, _shorter_side(view) / shrink / LARGEST_INPUT
+    if rect is None:  # most frames of a corpus may be blanks, so here the disk counts for more than the time
+        width, height = (side / shrink for side in frame.size)
+        size = (math.ceil(width / spare), math.ceil(height / spare))
+        return Crop(
+            _encode(crop.resize(size, Image.Resampling.BICUBIC, (0, 0, width, height)) if spare > 1 else crop), None
+        )
     left, top, right, bottom = to_pixels(rect, frame.size)
-    inner = (
-        (left - x) / crop.width,
-        (top - y) / crop.height,
-        (right - left) / crop.width,
-        (bottom - top) / crop.height,
-    )
-    view = square_around(rect, frame.size, VIEW_MARGIN)
-    scale = LARGEST_INPUT / min(view[2] - view[0], view[3] - view[1])
-    return Crop(_encode(crop, scale), inner)
+    width, height = crop.width * shrink, crop.height * shrink
+    inner = ((left - x) / width, (top - y) / height, (right - left) / width, (bottom - top) / height)
+    # Resampling the rest of the way would take longer than all else. The spare pixels are stored more coarsely instead.
+    return Crop(_encode(crop, is_oversize=spare > _OVERSIZE), inner)
 
 
-def view_region(image: Image.Image, rect: Rect | None, margin: float) -> Region:
-    return square_around(rect, image.size, margin) if rect else (0, 0, image.width, image.height)
-
-
-def resized(image: Image.Image, region: Region, preprocessing: Preprocessing) -> Pixels:
-    side = preprocessing.size
-    return np.array(image.resize((side, side), Image.Resampling[preprocessing.interpolation.upper()], box=region))
+def view_region(size: Size, rect: Rect | None, margin: float) -> Region:
+    return square_around(rect, size, margin) if rect else (0, 0, *size)
 
 
 def model_view(crop: Crop, preprocessing: Preprocessing) -> Pixels:
     """What the model is shown. It subtracts the mean and divides by the deviation itself, on its device."""
-    image = open_image(crop.jpeg)
-    return exposed(resized(image, view_region(image, crop.rect, preprocessing.margin), preprocessing), preprocessing)
+    frame, side = open_crop(crop, preprocessing), preprocessing.size
+    region, method = view_region(frame.size, crop.rect, preprocessing.margin), preprocessing.interpolation.upper()
+    return exposed(np.array(frame.image.resize((side, side), Image.Resampling[method], box=region)), preprocessing)
 
 
 def exposed(pixels: Pixels, preprocessing: Preprocessing) -> Pixels:
     """The last step. One gain for all channels keeps hues; a limit on it keeps a flat crop from turning to noise."""
     if not preprocessing.stretch:
         return pixels
-    darkest, lightest = np.percentile(pixels[::2, ::2], [0.5, 99.5])
+    # The 0.5th and 99.5th percentiles, as numpy defines them, from a histogram in a fifth of its time.
+    at_most = np.bincount(pixels[::2, ::2].ravel()).cumsum()
+    places = (at_most[-1] - 1) * np.array([0.005, 0.995])
+    below, above = (np.searchsorted(at_most, rounded(places), side="right") for rounded in (np.floor, np.ceil))
+    darkest, lightest = below + (above - below) * (places % 1)
     levels = (np.arange(256) - darkest) * 255 / max(lightest - darkest, _LEAST_RANGE)
-    return levels.round().clip(0, 255).astype(np.uint8)[pixels]
+    table = levels.round().clip(0, 255).astype(np.uint8).tobytes()
+    return np.frombuffer(bytearray(pixels.tobytes().translate(table)), np.uint8).reshape(pixels.shape)
+
+
+def _frame(content: bytes, header: Image.Image, shrink: int, bottom: float) -> Frame:
+    original, rows = _upright_size(header), math.ceil(bottom) + _CONTEXT_ROWS
+    if rows < header.height and _orientation(header) == 1 and (jpeg := whole_jpeg(content)):
+        header = open_header(jpeg.top(rows))
+    shrink, stored = min(shrink, 8), header.width
+    if shrink > 1 and (
+        drafted := header.draft(None, (max(header.width // shrink, 1), max(header.height // shrink, 1)))
+    ):
+        shrink = round(stored / drafted[1][2])
+    else:  # only a JPEG can be decoded smaller
+        shrink = 1
+    return Frame(_decoded(header), (original[0] / shrink, original[1] / shrink), original)
+
+
+def _decoded(image: Image.Image) -> Image.Image:
+    try:
+        image.load()
+        image.info["jpeg_quality"] = _jpeg_quality(image)
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode.startswith("I;16"):  # convert() would clip these to white, not scale them
+            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        return image if image.mode == "RGB" else image.convert("RGB")
+    except (OSError, ValueError, SyntaxError) as error:
+        raise UnreadableImageError(f"damaged: {error}") from error
+
+
+def _orientation(header: Image.Image) -> int:
+    try:
+        return header.getexif().get(ExifTags.Base.Orientation, 1)
+    except (OSError, ValueError, SyntaxError) as error:
+        raise UnreadableImageError(f"damaged: {error}") from error
+
+
+def _upright_size(header: Image.Image) -> tuple[int, int]:
+    is_turned = _orientation(header) in (5, 6, 7, 8) and header.format != "TIFF"  # Pillow turns a TIFF's size itself
+    return (header.height, header.width) if is_turned else header.size
+
+
+def _shorter_side(region: Region) -> float:
+    return min(region[2] - region[0], region[3] - region[1])
+
+
+def _shrink_for(view: Region, side: int) -> int:
+    """The largest power of two by which the view can shrink and still have this many pixels."""
+    return 2 ** max(int(math.log2(max(_shorter_side(view), 1) / side)), 0)
 
 
 def _jpeg_quality(image: Image.Image) -> float | None:
@@ -191,11 +270,8 @@ def _jpeg_quality(image: Image.Image) -> float | None:
     return float(round((200 - scale) / 2 if scale <= 100 else 5000 / scale))
 
 
-def _encode(image: Image.Image, scale: float) -> bytes:
-    if scale < 1:
-        size = (math.ceil(image.width * scale), math.ceil(image.height * scale))
-        image = image.resize(size, Image.Resampling.BICUBIC)
-    encoded = io.BytesIO()
+def _encode(image: Image.Image, is_oversize: bool = False) -> bytes:
+    encoded, (quality, subsampling) = io.BytesIO(), (90, "4:2:0") if is_oversize else (95, "4:4:4")
     # Pillow would carry the camera's comment over, and it can name the site.
-    image.save(encoded, "JPEG", quality=95, subsampling=0, comment=b"")
+    image.save(encoded, "JPEG", quality=quality, subsampling=subsampling, comment=b"")
     return encoded.getvalue()

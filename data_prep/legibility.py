@@ -1,22 +1,26 @@
 """How easy a crop is to read, in numbers that do not depend on any model."""
 
+import math
+
 import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from data_prep.images import to_pixels
+from data_prep.images import Frame, to_pixels
 from data_prep.records import Rect
 
 COLUMNS = ("size_px", "sharpness", "exposure", "contrast", "truncated")
 _SIDE = 128
 _EDGE = 0.005
 _INFRARED_CHROMA = 3
+_BLOWN_OUT = 250
 
 
-def measure(frame: Image.Image, rect: Rect | None) -> dict[str, float | bool]:
-    left, top, right, bottom = region = to_pixels(rect or (0, 0, 1, 1), frame.size)
-    patch = frame.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR, box=region, reducing_gap=2.0)
-    grey = np.asarray(patch.convert("L"), dtype=np.float32) / 255
+def measure(frame: Frame, rect: Rect | None) -> dict[str, float | bool]:
+    left, top, right, bottom = to_pixels(rect or (0, 0, 1, 1), frame.original_size)
+    region = to_pixels(rect or (0, 0, 1, 1), frame.size)
+    patch = frame.image.crop((*map(math.floor, region[:2]), *map(math.ceil, region[2:]))).convert("L")  # type: ignore[arg-type]
+    grey = np.asarray(patch.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR, reducing_gap=2.0), dtype=np.float32) / 255
     contrast = float(grey.std())
     return {
         "size_px": ((right - left) * (bottom - top)) ** 0.5,
@@ -29,6 +33,7 @@ def measure(frame: Image.Image, rect: Rect | None) -> dict[str, float | bool]:
 
 
 def is_infrared(frame: Image.Image) -> bool:
-    """Traps switch to colourless infrared in the dark. A percentile lets a coloured logo in the banner pass."""
+    """Traps switch to colourless infrared in the dark. A tenth may have colour, as a logo in the banner does."""
     pixels = np.asarray(frame.resize((32, 32), Image.Resampling.NEAREST))
-    return bool(np.percentile(np.ptp(pixels, axis=2), 90) <= _INFRARED_CHROMA)
+    telling = pixels[pixels.min(axis=2) < _BLOWN_OUT]  # a white sky has no colour by day either
+    return bool((np.ptp(telling, axis=1) > _INFRARED_CHROMA).sum() <= 0.1 * len(telling))

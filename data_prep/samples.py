@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from data_prep import legibility
-from data_prep.images import cut_crop, open_image
+from data_prep.images import cut_crop, open_frame, read_bytes
 from data_prep.labels import SEPARATOR
 from data_prep.records import Box, Record, ranked
 from data_prep.storage import fingerprint
@@ -20,7 +20,10 @@ class Sample:
 
 def make_samples(record: Record, as_background: bool = False) -> Iterator[Sample]:
     """Box 0 answers for the image. A background is a further copy of the whole frame, with its box marked."""
-    frame = open_image(record.path)
+    content = read_bytes(record.path)
+    boxes: list[Box | None] = [*ranked(record.boxes)] or [None]
+    frame = open_frame(content, [box.rect if box else None for box in boxes])
+    width, height = frame.original_size
     # WebDataset ends a key at its first dot, so file names cannot serve as keys.
     stem = fingerprint(record.source, record.file)
     shared = {
@@ -33,19 +36,19 @@ def make_samples(record: Record, as_background: bool = False) -> Iterator[Sample
         "time": record.time or "",
         "licence": record.licence or "",
         "credit": record.credit or "",
-        "night": legibility.is_infrared(frame),
+        "night": legibility.is_infrared(frame.image),
         "image_label": SEPARATOR.join(record.labels),
         "label_level": record.label_level,
         "detector_answer": record.detector_answer or "",
         "detector_confidence": record.detector_confidence,
-        "jpeg_quality": frame.info.get("jpeg_quality"),
-        "frame_width": frame.width,
-        "frame_height": frame.height,
+        "jpeg_quality": frame.image.info.get("jpeg_quality"),
+        "frame_width": width,
+        "frame_height": height,
     }
 
     def sample(box: Box | None, number: int, is_background: bool) -> Sample:
         rect = box.rect if box else None
-        crop = cut_crop(frame, None if is_background else rect)
+        crop = cut_crop(open_frame(content, [None]), None) if is_background else cut_crop(frame, rect)
         inner = rect if is_background else crop.rect
         own = {
             "key": f"{stem}-{'background' if is_background else number}",
@@ -57,13 +60,12 @@ def make_samples(record: Record, as_background: bool = False) -> Iterator[Sample
             "box_confidence": box.confidence if box else None,
             "box_in_frame": rect,
             "box_in_crop": inner,
-            "box_width_px": rect[2] * frame.width if rect else None,
-            "box_height_px": rect[3] * frame.height if rect else None,
+            "box_width_px": rect[2] * width if rect else None,
+            "box_height_px": rect[3] * height if rect else None,
             "digest": hashlib.sha256(crop.jpeg + repr(inner).encode()).hexdigest()[:20],
         }
         return Sample(crop.jpeg, shared | own | legibility.measure(frame, rect))
 
-    boxes: list[Box | None] = [*ranked(record.boxes)] or [None]
     for number, box in enumerate(boxes):
         yield sample(box, number, is_background=False)
     if as_background:

@@ -5,7 +5,7 @@ import json
 import tarfile
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
@@ -16,9 +16,10 @@ from data_prep.folders import Folder
 from data_prep.images import UnreadableImageError
 from data_prep.progress import log
 from data_prep.records import Record, Skipped
-from data_prep.samples import make_samples
+from data_prep.samples import Sample, make_samples
 from data_prep.shards import FORMAT_VERSION
 
+_WRITERS = 4
 Advance = Callable[[int], object]
 """Told how many more images are done."""
 
@@ -34,21 +35,27 @@ class ShardTask:
     backgrounds: frozenset[str]
 
 
-def write_shard(task: ShardTask, advance: Advance = lambda _: None) -> None:
+def write_shard(task: ShardTask, advance: Advance = lambda _: None, each: Callable[..., Iterator[Any]] = map) -> None:
+    """`each` is `map`, or a pool's."""
     rows: list[dict[str, Any]] = []
     skipped = []
+
+    def samples_of(record: Record) -> list[Sample] | Skipped:
+        try:
+            return list(make_samples(record, record.name in task.backgrounds))
+        except UnreadableImageError as error:
+            if not str(error).startswith("damaged"):  # it was there when checked, so skipping would hide a fault
+                raise UserError(
+                    f"{record.path} is {error} now. Keep the images in place, at the same path on every machine "
+                    "that writes shards, and run the same command again."
+                ) from error
+            return Skipped.of(record, str(error))
+
     with task.folder.writing(task.tar) as partial, tarfile.open(partial, "w", format=tarfile.USTAR_FORMAT) as tar:
-        for record in task.records:
-            try:
-                samples = list(make_samples(record, record.name in task.backgrounds))
-            except UnreadableImageError as error:
-                if not str(error).startswith("damaged"):  # it was there when checked, so skipping would hide a fault
-                    raise UserError(
-                        f"{record.path} is {error} now. Keep the images in place, at the same path on every machine "
-                        "that writes shards, and run the same command again."
-                    ) from error
+        for samples in each(samples_of, task.records):
+            if isinstance(samples, Skipped):
+                skipped.append(asdict(samples))
                 samples = []
-                skipped.append(asdict(Skipped.of(record, str(error))))
             for sample in samples:
                 metadata = sample.metadata | {"split": task.split}
                 offset = _add(tar, f"{metadata['key']}.jpg", sample.jpeg)
@@ -70,11 +77,14 @@ def write_on_threads(tasks: Sequence[ShardTask], workers: int, advance: Advance)
         with turn:
             advance(images)
 
-    with ThreadPoolExecutor(workers) as pool:
+    # The workers share out images, not shards, or a small corpus would leave most of them idle. Further writers
+    # keep them busy while a finished shard is being stored.
+    with ThreadPoolExecutor(workers) as decoders, ThreadPoolExecutor(min(workers, _WRITERS)) as writers:
         try:
-            list(pool.map(lambda task: write_shard(task, in_turn), tasks))
+            list(writers.map(lambda task: write_shard(task, in_turn, decoders.map if workers > 1 else map), tasks))
         finally:
             abandoned.set()
+            decoders.shutdown(cancel_futures=True)
 
 
 def write_on_cluster(tasks: Sequence[ShardTask], scheduler: str, advance: Advance) -> None:

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 from scipy import ndimage
 
-from data_prep.images import Preprocessing, cut_crop, open_image
+from data_prep.images import Frame, Preprocessing, cut_crop, open_image
 from fieldtune.augment import Shot, TrapCamera, TrapFraming
 from tests.builders import blotches, jpeg
 from trainer.augment import physics
@@ -130,13 +130,16 @@ def test_the_transforms_work_in_other_peoples_pipelines():
 def test_no_view_loses_an_animal_at_the_frames_edge():
     frame = Image.new("RGB", (200, 200))
     frame.paste("white", (50, 185, 150, 200))
-    crop, augmenter = cut_crop(frame, (0.25, 0.925, 0.5, 0.075)), Augmenter(Preprocessing(32, (), ()), "framing")
+    crop, augmenter = (
+        cut_crop(Frame.of(frame), (0.25, 0.925, 0.5, 0.075)),
+        Augmenter(Preprocessing(32, (), ()), "framing"),
+    )
     assert all(augmenter.view(crop, False, [seed]).max() > 200 for seed in range(200))
 
 
 def test_field_frames_are_not_degraded_a_second_time():
     augmenter = Augmenter(Preprocessing(32, (), ()), "field", [Shot(infrared=True)])
-    crop = cut_crop(Image.fromarray(scene(0)), None)
+    crop = cut_crop(Frame.of(Image.fromarray(scene(0))), None)
 
     def colourless(is_clean):
         return sum(not np.ptp(augmenter.view(crop, is_clean, [seed]), axis=2).any() for seed in range(40))

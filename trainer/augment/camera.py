@@ -9,7 +9,7 @@ import numpy as np
 from albumentations.augmentations.crops.transforms import BaseCrop
 from PIL import Image
 
-from data_prep.images import Pixels, Region
+from data_prep.images import Pixels, Region, Size
 from trainer.augment import physics
 
 
@@ -126,7 +126,7 @@ class TrapFraming(BaseCrop):
         return {"crop_coords": tuple(round(edge) for edge in region)}
 
 
-def reframed(view: Region, animal: Region, size: tuple[int, int], rng: np.random.Generator) -> Region:
+def reframed(view: Region, animal: Region, size: Size, rng: np.random.Generator) -> Region:
     left, top, right, bottom = view
     is_partial = rng.random() < 0.12
     zoom = rng.uniform(0.6, 0.8) if is_partial else rng.uniform(0.8, 1.2)

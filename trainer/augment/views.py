@@ -1,19 +1,22 @@
 """Random views of a crop. Each is a function of its seed alone, whichever worker draws it."""
 
+import math
 import random
 from collections.abc import Sequence
 
 import albumentations
+import cv2
 import numpy as np
+from PIL import Image
 
 from data_prep.images import (
     Crop,
     Pixels,
     Preprocessing,
+    Region,
     exposed,
     model_view,
-    open_image,
-    resized,
+    open_crop,
     to_pixels,
     view_region,
 )
@@ -37,14 +40,23 @@ class Augmenter:
         if self._style == "none":
             return model_view(crop, self._preprocessing)
         rng = np.random.default_rng(seed)
-        image = open_image(crop.jpeg)
-        animal = to_pixels(crop.rect or (0, 0, 1, 1), image.size)
-        region = reframed(view_region(image, crop.rect, self._preprocessing.margin), animal, image.size, rng)
-        pixels = transformed(self._any_image, resized(image, region, self._preprocessing), rng)
+        frame = open_crop(crop, self._preprocessing)
+        animal = to_pixels(crop.rect or (0, 0, 1, 1), frame.size)
+        region = reframed(view_region(frame.size, crop.rect, self._preprocessing.margin), animal, frame.size, rng)
+        pixels = transformed(self._any_image, _resized(frame.image, region, self._preprocessing), rng)
         # Field frames have been through a trap camera already.
         if is_clean and self._style == "field":
             pixels = transformed(self._camera, pixels, rng)
         return np.ascontiguousarray(exposed(pixels, self._preprocessing))
+
+
+def _resized(image: Image.Image, region: Region, preprocessing: Preprocessing) -> Pixels:
+    """OpenCV is several times as fast as Pillow. It smooths less, which matters little: the crop has been decoded at
+    under twice the model's size."""
+    side, (left, top, right, bottom) = preprocessing.size, region
+    pixels = np.asarray(image.crop((int(left), int(top), math.ceil(right), math.ceil(bottom))))
+    is_sharp = max(pixels.shape[:2]) < side and preprocessing.interpolation in ("bicubic", "lanczos")
+    return np.asarray(cv2.resize(pixels, (side, side), interpolation=cv2.INTER_CUBIC if is_sharp else cv2.INTER_LINEAR))
 
 
 def transformed(transforms: albumentations.Compose, pixels: Pixels, rng: np.random.Generator) -> Pixels:

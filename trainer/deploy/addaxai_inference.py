@@ -33,13 +33,14 @@ class ModelInference:
             self.load_model()
 
     def get_crop(self, image: Image.Image, bbox: tuple[float, float, float, float]) -> Image.Image | None:
-        from data_prep.images import Preprocessing, cut_crop, model_view
+        from data_prep.images import Frame, Preprocessing, cut_crop, model_view
         from data_prep.records import clipped
 
         if (rect := clipped(*bbox)) is None:
             return None
         # A detector's box is in the upright image, and AddaxAI hands over the image as it is stored.
-        crop = cut_crop(ImageOps.exif_transpose(image).convert("RGB"), None if rect == (0, 0, 1, 1) else rect)
+        frame = Frame.of(ImageOps.exif_transpose(image).convert("RGB"))
+        crop = cut_crop(frame, None if rect == (0, 0, 1, 1) else rect)
         return Image.fromarray(model_view(crop, Preprocessing.from_json(self._about["preprocessing"])))
 
     def get_tensor(self, crop: Image.Image) -> np.ndarray:

@@ -4,7 +4,9 @@ import shutil
 from importlib.resources import files
 from pathlib import Path
 
-PIXELS: dict[str, tuple[str, ...]] = {"data_prep": ("__init__", "errors", "images", "labels", "records", "user_files")}
+PIXELS: dict[str, tuple[str, ...]] = {
+    "data_prep": ("__init__", "errors", "images", "jpeg", "labels", "records", "user_files")
+}
 RUNNER = {
     "data_prep": (
         *PIXELS["data_prep"],

@@ -18,8 +18,8 @@ from data_prep.images import (
     UnreadableImageError,
     cut_crop,
     model_view,
+    open_frame,
     open_header,
-    open_image,
     read_bytes,
 )
 from data_prep.ledger import Ledger
@@ -134,7 +134,7 @@ def decided(sightings: Iterable[Sighting], model: Predictor, burst_seconds: floa
 def _read(sighting: Sighting, folder: Path, preprocessing: Preprocessing) -> list[Pixels]:
     try:
         content = read_bytes(folder / sighting.file)
-        frame = open_image(content)
+        frame = open_frame(content, sighting.rects)
         sighting.time = exif_time(open_header(content)) or ""
         return [model_view(cut_crop(frame, rect), preprocessing) for rect in sighting.rects]
     except UnreadableImageError as error:

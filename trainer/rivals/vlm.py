@@ -98,7 +98,7 @@ def _ask_once(web: Web, rival: RivalSection, prompt: str, crop: Crop) -> str:
 def _encoded(crop: Crop) -> str:
     """What our own models are shown, at the crop's own resolution up to 448 px."""
     image = open_image(crop.jpeg)
-    view = image.crop(view_region(image, crop.rect, VIEW_MARGIN))
+    view = image.crop(view_region(image.size, crop.rect, VIEW_MARGIN))
     scale = max(min(LARGEST_INPUT / min(view.size), 1), 56 / min(view.size))  # some models refuse a tiny image
     view = view.resize((round(view.width * scale), round(view.height * scale)), Image.Resampling.BICUBIC)
     view.save(encoded := io.BytesIO(), "JPEG", quality=95)

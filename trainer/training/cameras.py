@@ -28,7 +28,7 @@ def fit_cameras(shards: Shards, preprocessing: Preprocessing, seed: int) -> list
     for position, row in enumerate(rows.itertuples()):
         crop = crops[position]
         image = open_image(crop.jpeg)
-        view = image.crop(view_region(image, crop.rect, preprocessing.margin))
+        view = image.crop(view_region(image.size, crop.rect, preprocessing.margin))
         # The model sees nothing finer than its input, JPEG's blocks included.
         is_shrunk = max(view.size) > preprocessing.size
         view.thumbnail((preprocessing.size, preprocessing.size))

@@ -1,0 +1,61 @@
+"""What becomes of a species that the model never saw: each class is left out in turn, and met at the test sites.
+
+    python -m benchmarks.unseen_species RUN [--classes NAME...] [--set KEY=VALUE]
+
+RUN is a finished run with every class. Its recipe is trained again on the same split, without one class.
+"""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+import pandas as pd
+
+import fieldtune
+from data_prep.shards import Shards
+from trainer.deploy.inference import logits_of
+from trainer.evaluation.automation import decisions_table
+from trainer.machine import Machine
+from trainer.models.saved import load_model
+from trainer.offline.decisions import ROLLED_UP
+from trainer.recipe_files import parse_assignments
+from trainer.run_folder import RunFolder
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("run", type=Path)
+    parser.add_argument("--classes", nargs="+")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    options = parser.parse_args()
+    run = RunFolder(options.run)
+    if not (stored := run.stored()):
+        parser.error(f"{options.run} is not a run's folder")
+    shards, tables = Shards(run.shards_of(stored[1])), []
+    frames = shards.samples("test").query("domain == 'field' and detector_answer == ''")
+    print("| left out | frames | review | rolled up, rightly | given a wrong name | known species that need nobody |")
+    with tempfile.TemporaryDirectory() as scratch:
+        for number, label in enumerate(options.classes or load_model(run.model).classifier.head.classes):
+            keys = {"data.labels.drop": [*stored[0].data.labels.drop, label], "data.split.earlier": run.split}
+            keys |= {"distill": None, "wandb.mode": "disabled", "machine.cache": Path(scratch, "cache")}
+            out, unseen = Path(scratch, str(number)), frames[frames["image_label"] == label]
+            known = fieldtune.run(run.root, overrides=keys | parse_assignments(options.set), out=out)["decisions"]
+            model, logits = load_model(out), logits_of(out, shards, unseen, Machine.detect(), f"Showing it {label}")
+            tables.append(
+                decisions_table(unseen, logits, model.classifier.head.classes, model.rules, stored[1].taxonomy)
+            )
+            print(f"{_row(label, tables[-1])} {known['automated']['value']:.0%} |", flush=True)
+    print(_row("all", pd.concat(tables)))
+    return 0
+
+
+def _row(name: str, table: pd.DataFrame) -> str:
+    level = table["decision_level"]
+    review, rightly = table["needs_review"], ~table["needs_review"] & level.isin(ROLLED_UP) & table["right"]
+    wrong = ~review & ~rightly
+    return f"| {name} | {len(table)} | {review.mean():.0%} | {rightly.mean():.0%} | {wrong.mean():.0%} |"
+
+
+if __name__ == "__main__":
+    sys.exit(main())
