@@ -46,7 +46,8 @@ def detections_by_file(
     if not matches:
         raise UserError(
             f"None of the paths in {path} matches an image: it has '{next(iter(detections), '')}' where the images "
-            f"have '{records[0].file}'. Give the detections that were made for these images."
+            f"have '{records[0].file}'. Give the detections that were made for these images; if names repeat, "
+            "give the very folder that the detector was given."
         )
     if absent := len(records) - len(matches):
         log.warning(
@@ -56,14 +57,19 @@ def detections_by_file(
 
 
 def parse_detections(content: Any, path: Path, threshold: float | None) -> dict[str, Detected]:
+    place = ""
     try:
         categories = content.get("detection_categories") or CATEGORIES
         cut = usual_threshold(content.get("info") or {}) if threshold is None else threshold
         images, key = (content["predictions"], "filepath") if "predictions" in content else (content["images"], "file")
-        return {portable(image[key]): detected_in(image, categories, cut) for image in images}
+        found = {}
+        for image in images:
+            place = f" at {image[key]}"
+            found[portable(image[key])], place = detected_in(image, categories, cut), ""
+        return found
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise UserError(
-            f"{path} is not MegaDetector or SpeciesNet JSON ({type(error).__name__}: {error}). "
+            f"{path} is not MegaDetector or SpeciesNet JSON ({type(error).__name__}: {error}{place}). "
             "It needs 'images', each with a 'file' and 'detections' that have 'category', 'conf' and 'bbox'."
         ) from error
 

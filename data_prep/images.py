@@ -40,6 +40,8 @@ _LEAST_SHARE_DECODED = 0.4
 _CONTEXT_ROWS = 32
 """Colour is interpolated between blocks, so the last rows that are decoded come out differently."""
 _OVERSIZE = 1.25
+_DECODED_AT_ONCE = 2**22
+"""Bytes. Between blocks, a thread must wait its turn for the interpreter."""
 
 
 class UnreadableImageError(Exception):
@@ -231,6 +233,7 @@ def _frame(content: bytes, header: Image.Image, shrink: int, bottom: float) -> F
 
 def _decoded(image: Image.Image) -> Image.Image:
     try:
+        image.decodermaxblock = _DECODED_AT_ONCE  # type: ignore[attr-defined]
         image.load()
         image.info["jpeg_quality"] = _jpeg_quality(image)
         ImageOps.exif_transpose(image, in_place=True)

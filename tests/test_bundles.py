@@ -79,6 +79,7 @@ def test_a_bundle_names_no_place_on_this_machine_and_has_a_card(exported, bundle
     for file in filter(os.path.isfile, bundle.rglob("*")):
         assert not any(os.fsencode(place) in file.read_bytes() for place in (ROOT, sys.prefix, exported.parents[1]))
     card = (bundle / "MODEL_CARD.md").read_text()
+    assert "answers.csv    # --weights" in card and "field frames at 3 sites" in card
     assert all(
         part in card for part in ("| Gap closed |", "| fox | Vulpes vulpes |", "| field-1 |", "trained on crops")
     )
@@ -158,10 +159,10 @@ def test_an_int8_that_costs_over_a_point_is_refused(exported, bundle, corpus, tm
     monkeypatch.setattr(onnx_files, "write_fp32", lambda _, target: shutil.copy(bundle / "model.onnx", target))
     monkeypatch.setattr(onnx_files, "int8_methods", lambda *_: {"ruined": ruined})
     again = shutil.copytree(bundle, tmp_path / "bundle")
-    answers = put(again / "answers.csv", "mine")
+    answers, *mine = (put(again / name, "mine") for name in ("answers.csv", "model.onnx.bak", "addaxai/other/model.pt"))
     status, output, _ = command("export", exported / "model", "--out", again, "--precision", 0.8)
     assert status == 0 and "int8 is refused" in output and not (again / "model.int8.onnx").exists()
-    assert answers.exists() and load_bundle(again).rules.precision == 0.8
+    assert all(file.exists() for file in (answers, *mine)) and load_bundle(again).rules.precision == 0.8
     assert "no int8 model" in command("predict", again, corpus / "photos", "--weights=int8", "--out", answers)[2]
 
 
@@ -171,7 +172,9 @@ def test_a_student_is_a_run_of_its_own_on_the_teachers_shards(with_student, tmp_
     assert own["test_set_id"] == teachers["test_set_id"] and own["training_samples"] > teachers["training_samples"]
     assert not (student / "data").exists() and not (with_student / "previous").exists()
     assert "Nothing to do" in command("run", with_student)[1]
-    about = fieldtune.export(shutil.copytree(with_student, tmp_path / "moved") / "student", out=tmp_path / "bundle")
+    fieldtune.evaluate(moved := shutil.copytree(with_student, tmp_path / "moved"), overrides={"decide.precision": 0.8})
+    about = fieldtune.export(moved / "student", out=tmp_path / "bundle")
+    assert about["models"]["fp32"]["decisions"]["precision"] == 0.8
     assert about["models"]["fp32"]["agreement"] == 1
     assert about["int8_trials"]["static"] is not None and own["tuned"]["field"]["value"] > 0.8
     assert ("int8" in about["models"]) == (min(about["int8_trials"].values()) <= export.MOST_INT8_COST)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import weakref
 from pathlib import Path
 
@@ -162,6 +163,38 @@ def test_a_stopped_job_carries_on_and_reads_only_what_is_new(season):
     predict(season, again := ByColour())
     rows = pd.read_csv(season.outs[0])
     assert again.seen == 2 and rows["decision"][5] == "dog" and rows["error"].isna().all()
+
+
+def test_an_output_that_could_not_be_made_again_is_kept(season, tmp_path):
+    def kept():
+        return {file.name: file.read_text() for file in season.outs[0].parent.rglob("*.earlier-*")}
+
+    put(season.outs[1], "another tool's")
+    for _ in range(2):
+        predict(season)
+    assert kept() == {"a.earlier-1.json": "another tool's"}
+    edited = (season.camtrap_dp / "observations.csv").read_text().replace("unknown", "animal")
+    put(season.camtrap_dp / "observations.csv", edited)
+    predict(season)
+    assert kept() == {"a.earlier-1.json": "another tool's", "observations.earlier-1.csv": edited}
+    first_card = season.outs[0].read_text()
+    predict(Job(put(tmp_path / "second/west/1.JPG", frame(FOX)).parents[1], season.outs[:1]))
+    assert kept()["a.earlier-1.csv"] == first_card
+
+
+def test_a_blank_that_lost_a_likely_box_to_the_threshold_goes_to_review(season):
+    predict(Job(season.images, season.outs, season.detections, detection_threshold=0.95))
+    assert list(pd.read_csv(season.outs[0])["decision"]) == ["review"] * 6 + ["blank", "vehicle"]
+    assert json.loads(season.outs[1].read_text())["images"][0]["detections"][0]["classifications"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_name_that_is_not_text_loses_nothing(tmp_path, monkeypatch):
+    put(tmp_path / "cards" / os.fsdecode(b"caf\xe9.jpg"), frame(FOX))
+    put(tmp_path / "bundle.json", {})
+    monkeypatch.setattr("trainer.deploy.predict.load_bundle", lambda *_: ByColour()())
+    outs = {"out": [tmp_path / "a.csv", tmp_path / "a.json"], "camtrap_dp": tmp_path / "dp"}
+    assert list(fieldtune.predict(tmp_path, tmp_path / "cards", species=["fox"], **outs)["decision"]) == ["fox"]
 
 
 def test_a_second_job_on_one_output_is_refused(season):

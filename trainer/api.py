@@ -56,7 +56,9 @@ def train(recipe: Location, *, overrides: Overrides = None, out: Location | None
 def evaluate(recipe: Location, *, overrides: Overrides = None, out: Location | None = None) -> dict[str, Any]:
     """Score a trained run on its test split, and write its report. Returns what results.json holds."""
     with open_pipeline(recipe, overrides, out) as pipeline:
-        return pipeline.evaluate()
+        results = pipeline.evaluate()
+        pipeline.distil(may_train=False)
+        return results
 
 
 @led_by_rank_zero
@@ -88,7 +90,7 @@ def predict(
     out: Location | Sequence[Location] | None = None,
     detector: str | None = None,
     precision: float | None = None,
-    species: Location | None = None,
+    species: Location | Sequence[str] | None = None,
     burst_seconds: float = 60,
     camtrap_dp: Location | None = None,
     utc_offset: float | None = None,
@@ -107,7 +109,7 @@ def predict(
         detections=Path(detections) if detections else None,
         detector=detector,
         detection_threshold=detection_threshold,
-        species=Path(species) if species else None,
+        species=Path(species) if isinstance(species, str | os.PathLike) else species,
         burst_seconds=burst_seconds,
         camtrap_dp=Path(camtrap_dp) if camtrap_dp else None,
         utc_offset=utc_offset,

@@ -77,7 +77,7 @@ class CrossValidation:
         run.mark_done("report", report_id)
         return results
 
-    def distil(self) -> None:
+    def distil(self, may_train: bool = True) -> None:
         """A recipe with folds has no student."""
 
     def _record(self) -> None:

@@ -149,13 +149,17 @@ class Pipeline:
         run.mark_done("report", report_id)
         return results
 
-    def distil(self) -> dict[str, Any] | None:
+    def distil(self, may_train: bool = True) -> dict[str, Any] | None:
         """A whole run of the recipe's student, if it has one, on these shards. Returns its results."""
         if not self._recipe.distill.student:
             return None
         self.close()  # W&B takes one run at a time
         folder, recipe = self.run.child(STUDENT), self._recipe.of_the_student(self.run.model)
+        if not (may_train or folder.model.exists()):
+            return None
         with folder.claimed(), closing(Pipeline(recipe, folder, self._data)) as student:
+            if not (may_train or student._is_trained):
+                return None
             student.train()
             results = student.evaluate()
         self.did_work |= student.did_work

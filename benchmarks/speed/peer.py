@@ -35,7 +35,7 @@ class Zamba:
         config |= {key: str(self._folder / place) for key, place in (places | {"model_cache_dir": "models"}).items()}
         (self._folder / "out").mkdir()
         self._config = self._folder / "config.yaml"
-        self._config.write_text(json.dumps(config))
+        self._config.write_text(json.dumps({"train_config": config}))
         self.checkpoint = self._folder / f"out/{SHARED_BACKBONE}.ckpt"
 
     def train(self) -> Cost:

@@ -10,7 +10,7 @@ from data_prep.images import find_images, open_image
 from data_prep.records import Rect
 
 SHARED_BACKBONE = "resnet18.a1_in1k"
-_SITES, _CLASSES = 20, ("deer", "fox", "hare", "pig")
+_SITES, _CLASSES = 6, ("deer", "fox", "hare", "pig")
 
 
 @dataclass(frozen=True)

@@ -54,4 +54,4 @@ def answers(config: dict[str, Any]) -> dict[str, str]:
 if __name__ == "__main__":
     task, settings, out = sys.argv[1:]
     work = seconds_per_image if task == "loader" else answers
-    Path(out).write_text(json.dumps(work(json.loads(Path(settings).read_text()))))
+    Path(out).write_text(json.dumps(work(json.loads(Path(settings).read_text())["train_config"])))

@@ -92,6 +92,8 @@ def _columns(table: Table, source: Source, dialect: Dialect) -> dict[str, list[s
             f"Cannot tell which column of {table.path} is the {' or the '.join(missing)}; its header has "
             f"{table.describe_header()}. Say so in the source's `columns`: {{{example}}}. For `inspect` and `init`, "
             f"that is --set columns.{missing[0]}=NAME."
+            + " If nothing is labelled, add an empty `label` column."
+            * ("label" in missing)
         )
     return columns
 

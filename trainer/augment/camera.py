@@ -138,7 +138,7 @@ def reframed(view: Region, animal: Region, size: Size, rng: np.random.Generator)
     return x, y, min(x + width, size[0]), min(y + height, size[1])
 
 
-def _placed(centre: float, side: float, animal: float, limit: int) -> float:
+def _placed(centre: float, side: float, animal: float, limit: float) -> float:
     """Where a view starts. At the frame's edge the animal is off centre, and a partial view must not lose it."""
     centre = np.clip(centre, animal - 0.4 * side, animal + 0.4 * side)
     return float(np.clip(centre - side / 2, 0, limit - side))

@@ -76,7 +76,7 @@ def predict(options: Namespace) -> None:
 def export(options: Namespace) -> None:
     """write a bundle that runs offline without torch, and a model for AddaxAI"""
     print(describe_bundle(api.export(options.run, out=options.out, precision=options.precision)))
-    print(f"\nBundle: {options.out}\nRun it: python {shlex.quote(f'{options.out}/run.py')} IMAGES --out answers.csv")
+    print(f"\nBundle: {options.out}. Its MODEL_CARD.md says how to run it.")
 
 
 def score(options: Namespace) -> None:
@@ -156,7 +156,7 @@ def _through_to_report(options: Namespace, train_first: bool) -> None:
         if train_first:
             pipeline.train()
         results = pipeline.evaluate()
-        student = pipeline.distil() if train_first else None
+        student = pipeline.distil(may_train=train_first)
     if not pipeline.did_work:
         print(f"Nothing to do: {pipeline.run.location} is up to date.")
     model, report = map(pipeline.run.location_of, (pipeline.run.model, pipeline.run.report))

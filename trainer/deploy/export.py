@@ -38,7 +38,7 @@ from trainer.training.lessons import judging_samples, teaching_samples
 MOST_INT8_COST = 0.01
 _LEAST_AGREEMENT = 0.995
 _RANGE_SAMPLES = 128
-_FP32, _INT8, _CARD = "model.onnx", "model.int8.onnx", "MODEL_CARD.md"
+_FP32, _INT8, _CARD, _ADDAXAI = "model.onnx", "model.int8.onnx", "MODEL_CARD.md", "addaxai"
 _FIGURES = ("field_gain", "closure", "gap_classes", "counts", "test_set_id")
 
 
@@ -94,7 +94,7 @@ class _Export:
         results = read_versioned_json(self._run.results, scores.FORMAT_VERSION)
         write_text(folder / _CARD, model_card(about, self._recipe, results, self._shards))
         write_runner(folder)
-        addaxai = write_addaxai(saved, about["name"], models["fp32"]["decisions"]["temperature"], folder / "addaxai")
+        addaxai = write_addaxai(saved, about["name"], models["fp32"]["decisions"]["temperature"], folder / _ADDAXAI)
         shutil.copyfile(folder / _CARD, addaxai / _CARD)
         write_json(folder / DESCRIPTION, about)
         return read_versioned_json(folder / DESCRIPTION, FORMAT_VERSION)
@@ -191,10 +191,14 @@ def _filling(out: Path) -> Iterator[Path]:
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out, prefix=".", suffix=".partial") as scratch:
         yield Path(scratch)
+        if is_bundle(out):
+            log.warning("The bundle that was in %s is replaced.", out)
         # The description goes first: it marks the folder as a bundle, and its digests refuse a half-replaced one.
         Path(scratch, DESCRIPTION).replace(out / DESCRIPTION)
-        for stale in (*out.glob(f"{_FP32}*"), *out.glob(f"{_INT8}*")):
-            remove(stale)
-        for entry in list(Path(scratch).iterdir()):
-            remove(out / entry.name)
-            entry.replace(out / entry.name)
+        for stale in (f"{_FP32}.data", _INT8, f"{_INT8}.data"):
+            remove(out / stale)
+        (out / _ADDAXAI).mkdir(exist_ok=True)
+        for entry in [*Path(scratch).glob("*"), *Path(scratch).glob(f"{_ADDAXAI}/*")]:
+            if (target := out / entry.relative_to(scratch)) != out / _ADDAXAI:
+                remove(target)
+                entry.replace(target)

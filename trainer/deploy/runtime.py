@@ -16,7 +16,17 @@ RUNNER = {
     "trainer": ("__init__", "stopping"),
     "trainer.cli": ("__init__", "status"),
     "trainer.offline": (
-        *("__init__", "bundle", "camtrap_dp", "decisions", "job", "megadetector_json", "options", "predictor"),
+        *(
+            "__init__",
+            "bundle",
+            "camtrap_dp",
+            "decisions",
+            "job",
+            "megadetector_json",
+            "options",
+            "outputs",
+            "predictor",
+        ),
         *("rows", "runner", "season"),
     ),
 }

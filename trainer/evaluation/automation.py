@@ -12,7 +12,16 @@ from trainer.evaluation.bootstrap import Bootstrap, Interval, share_interval
 from trainer.evaluation.calibration import reliability
 from trainer.evaluation.tables import answers, flags, numbers
 from trainer.evaluation.thresholds import bursts_of, with_box_counts
-from trainer.offline.decisions import DETECTOR, REVIEW, ROLLED_UP, Decision, Rules, Scores, averaged_over_bursts
+from trainer.offline.decisions import (
+    DETECTOR,
+    REVIEW,
+    ROLLED_UP,
+    Decision,
+    Rules,
+    Scores,
+    averaged_over_bursts,
+    detectors_decision,
+)
 from trainer.offline.predictor import blank_among
 
 
@@ -24,7 +33,7 @@ def decisions_table(
     rows, logits = with_box_counts(samples[is_field]), logits[is_field]
     averaged = averaged_over_bursts(logits, bursts_of(rows), rules.temperature, blank_among(classes))
     decisions = [
-        Decision(row.detector_answer, DETECTOR, row.detector_confidence) if row.detector_answer else own
+        detectors_decision(row.detector_answer, row.detector_confidence) if row.detector_answer else own
         for row, own in zip(rows.itertuples(), rules.decide(rules.probabilities(averaged)), strict=True)
     ]
     table = rows[["source", "file", "domain", "site", "sequence"]].assign(label=rows["image_label"])

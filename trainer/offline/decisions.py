@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from data_prep.labels import BLANK
+
 Scores = NDArray[np.floating]
 """Animals by classes."""
 
@@ -81,6 +83,11 @@ class Rules:
             if option.threshold is not None and not set(option.members) <= set(self.absent):
                 thresholds[number] = option.threshold
         return members, thresholds
+
+
+def detectors_decision(answer: str, confidence: float) -> Decision:
+    """A blank is doubtful if a box that the threshold removed was more likely real than not."""
+    return Decision(REVIEW, REVIEW) if answer == BLANK and confidence < 0.5 else Decision(answer, DETECTOR, confidence)
 
 
 def softmax(logits: Scores) -> Scores:

@@ -1,12 +1,10 @@
 """One call of `predict`: check what is asked, classify the folder, and write every output as the answers come."""
 
-import glob
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from data_prep.detecting import Detector, detect
 from data_prep.detections import Detected, detections_by_file
@@ -17,10 +15,10 @@ from data_prep.ledger import Ledger, open_ledger
 from data_prep.pace import WAITING_LIMIT, Pace
 from data_prep.progress import log
 from data_prep.records import Record
-from data_prep.storage import remove
 from trainer.offline import camtrap_dp
 from trainer.offline.decisions import REVIEW, ROLLED_UP
 from trainer.offline.megadetector_json import megadetector_writer
+from trainer.offline.outputs import Outputs
 from trainer.offline.predictor import Predictor, absent_classes, read_species
 from trainer.offline.rows import Write, csv_writer
 from trainer.offline.season import classified, decided, version_of
@@ -38,7 +36,7 @@ class Job:
     detections: Path | None = None
     detector: str | None = None
     detection_threshold: float | None = None
-    species: Path | None = None
+    species: Path | Sequence[str] | None = None
     burst_seconds: float = BURST_GAP_SECONDS
     camtrap_dp: Path | None = None
     utc_offset: float | None = None
@@ -47,7 +45,9 @@ class Job:
         for out in self.outs:
             if out.suffix.lower() not in (".csv", ".json") or out.is_dir():
                 raise UserError(f"{out} is not a .csv or .json file. Give a name like answers.csv or answers.json.")
-            if any(given and given.resolve() == out.resolve() for given in (self.detections, self.species)):
+            if out.resolve() in [
+                given.resolve() for given in (self.detections, self.species) if isinstance(given, Path)
+            ]:
                 raise UserError(f"{out} is one of the inputs, and would be written over. Give --out another name.")
         if (threshold := self.detection_threshold) is not None and not 0 <= threshold <= 1:
             raise UserError(f"The detection threshold is {threshold}. Give a confidence from 0 to 1, such as 0.2.")
@@ -59,6 +59,13 @@ class Job:
             raise UserError("Boxes come from --detections or from --detector, not both. Remove one.")
         if self.camtrap_dp:
             camtrap_dp.check_folder(self.camtrap_dp)
+        if len({target.resolve() for target in self.targets}) < len(self.targets):
+            raise UserError("Two outputs would be one file. Give each a name of its own.")
+
+    @property
+    def targets(self) -> list[Path]:
+        tables = [self.camtrap_dp / name for name in (camtrap_dp.MEDIA, camtrap_dp.OBSERVATIONS) if self.camtrap_dp]
+        return [*self.outs, *tables]
 
     @property
     def ledger(self) -> Path | None:
@@ -80,11 +87,11 @@ def carry_out(
         listed = read_detections(job.detections, job.detection_threshold)
         from_file = detections_by_file([Record(file, job.images) for file in files], listed, job.detections)
         del listed
-    model, pace, counts = _for_the_region(load(), job), Pace(), Counter[Any]()
+    model, pace, counts = _for_the_region(load(), job), Pace(), Counter[str]()
     _warn_of_what_is_lacking(model, job)
-    with ExitStack() as stack:
-        ledger = stack.enter_context(open_ledger(job.ledger))
-        writers = _open_writers(job, model, files, stack) + ([also(model)] if also else [])
+    with open_ledger(job.ledger) as ledger:
+        outputs = Outputs(job.targets, job.images, files, ledger)
+        outputs.make_way()
         if detector:  # a pass of its own, so that each model has the machine to itself
             for file in progress("Detecting", files):
                 _detect(job, detector, file, ledger)
@@ -93,13 +100,17 @@ def carry_out(
             for file in progress("Classifying", files):
                 yield file, _detect(job, detector, file, ledger) if detector else from_file.get(file, Detected())
 
-        stream = stack.enter_context(closing(classified(found(), job.images, model, ledger, pace)))
-        for sighting in decided(stream, model, job.burst_seconds):
-            for write in writers:
-                write(sighting)
-            counts.update([REVIEW if sighting.needs_review else sighting.decisions[0].level, bool(sighting.error)])
-    if counts[True]:
-        log.warning("%d of %d images could not be read; the `error` column says why.", counts[True], len(files))
+        with ExitStack() as stack:
+            writers = _open_writers(job, model, files, stack) + ([also(model)] if also else [])
+            stream = stack.enter_context(closing(classified(found(), job.images, model, ledger, pace)))
+            for sighting in decided(stream, model, job.burst_seconds):
+                for write in writers:
+                    write(sighting)
+                counts[REVIEW if sighting.needs_review else sighting.decisions[0].level] += 1
+                counts.update(unread=bool(sighting.error), animals=len(sighting.logits))
+        outputs.note()
+    if counts["unread"]:
+        log.warning("%d of %d images could not be read; the `error` column says why.", counts["unread"], len(files))
     return _summary(job, len(files), counts, pace)
 
 
@@ -120,7 +131,8 @@ def _detect(job: Job, detector: Detector, file: str, ledger: Ledger) -> Detected
 def _for_the_region(model: Predictor, job: Job) -> Predictor:
     if not job.species:
         return model
-    absent = absent_classes(read_species(job.species), model.classes, model.taxonomy)
+    present = read_species(job.species) if isinstance(job.species, Path) else job.species
+    absent = absent_classes(present, model.classes, model.taxonomy)
     return replace(model, rules=model.rules.without(absent))
 
 
@@ -138,10 +150,6 @@ def _warn_of_what_is_lacking(model: Predictor, job: Job) -> None:
 
 
 def _open_writers(job: Job, model: Predictor, files: Sequence[str], stack: ExitStack) -> list[Write]:
-    tables = [job.camtrap_dp / name for name in (camtrap_dp.MEDIA, camtrap_dp.OBSERVATIONS) if job.camtrap_dp]
-    for out in (*job.outs, *tables):
-        for partial in out.parent.glob(f".{glob.escape(out.name)}.*.partial"):  # of a call that was killed
-            remove(partial)
     detector = job.detections.name if job.detections else job.detector and Path(job.detector).name
     writers = [
         csv_writer(out, model.classes) if out.suffix.lower() == ".csv" else megadetector_writer(out, model, detector)
@@ -152,14 +160,17 @@ def _open_writers(job: Job, model: Predictor, files: Sequence[str], stack: ExitS
     return [stack.enter_context(writer) for writer in writers]
 
 
-def _summary(job: Job, images: int, counts: Counter[Any], pace: Pace) -> str:
+def _summary(job: Job, images: int, counts: Counter[str], pace: Pace) -> str:
     rolled_up, targets = sum(counts[rank] for rank in ROLLED_UP), [*job.outs, *filter(None, [job.camtrap_dp])]
     lines = [
         f"Wrote {images} rows to {', '.join(map(str, targets))}",
         f"Decided: {images - counts[REVIEW]} ({rolled_up} rolled up to a genus, family or order). "
         f"To review: {counts[REVIEW]}.",
-        f"Speed: {pace}." if pace.images else "No animal was new to the model.",
     ]
+    if reused := counts["animals"] - pace.images:
+        lines.append(f"{reused} of {counts['animals']} classifications were taken from {job.ledger}.")
+    if pace.images:
+        lines.append(f"Speed: {pace}.")
     if pace.waiting_share > WAITING_LIMIT and pace.seconds > 10:
         lines.append("Reading is the limit. Copy the images to a faster disk, or use a machine with more cores.")
     return "\n".join(lines)

@@ -46,6 +46,8 @@ def megadetector_writer(target: Path, model: Predictor, detector: str | None) ->
         for box, decision, probabilities in animals:
             if sighting.boxes or decision[:2] != (BLANK, LABEL):
                 detections.append(_detection(box) | {"classifications": classifications(decision, probabilities)})
+        if sighting.detected.answer and sighting.needs_review:
+            detections.append(_detection(_WHOLE_FRAME) | {"classifications": [[number_of[REVIEW], 1.0]]})
         return {"file": sighting.file, "detections": sorted(detections, key=lambda found: -found["conf"])}
 
     heading = {

@@ -1,6 +1,7 @@
 """A model as `predict` sees it, whether torch or onnxruntime runs it."""
 
 import csv
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ from data_prep.user_files import read_text
 from trainer.offline.decisions import Rules, Scores
 
 _MOST_LIST_BYTES = 10**8
+_DENIALS = frozenset({"no", "false", "absent"})
 
 
 @dataclass(frozen=True)
@@ -37,14 +39,22 @@ def blank_among(classes: Sequence[str]) -> int | None:
 
 
 def read_species(path: Path) -> list[str]:
-    """Every cell of a list or a table."""
+    """The names in a list, or in any cells of a table, but for its rows that say no."""
     if path.suffix.lower() in (".xlsx", ".xls", ".zip"):
         raise UserError(f"{path} is not text. Save the species as CSV, or with one name on each line.")
-    lines = read_text(path, _MOST_LIST_BYTES).replace(";", ",").replace("\t", ",").replace("\0", "").splitlines()
+    lines = re.sub(r"[;\t]", ",", read_text(path, _MOST_LIST_BYTES)).replace("\0", "").splitlines()
     try:
-        return [cell for line in lines for row in csv.reader([line]) for cell in row]
+        rows = [[label_key(cell) for cell in row] for line in lines for row in csv.reader([line]) if row]
     except csv.Error as error:
         raise UserError(f"{path} is not a list of species ({error}). Put one name on each line.") from error
+    if rows and {"genus", "species"} <= set(rows[0]):
+        genus, species = rows[0].index("genus"), rows[0].index("species")
+        for row in rows:  # a genus alone would pass for a label such as `lynx`
+            if len(row) > max(genus, species) and row[species]:
+                row[genus], row[species] = "", f"{row[genus]} {row[species].removeprefix(row[genus] + ' ')}"
+    return [
+        name for row in rows if _DENIALS.isdisjoint(row) for cell in row for name in (cell, *re.split("[()]", cell))
+    ]
 
 
 def absent_classes(present: Iterable[str], classes: Sequence[str], taxonomy: Mapping[str, Taxon]) -> tuple[int, ...]:

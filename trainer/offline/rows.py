@@ -16,6 +16,7 @@ Write = Callable[[Sighting], object]
 COLUMNS = (
     *("file", "prediction", "confidence", "boxed", "error"),
     *("decision", "decision_level", "decision_confidence", "needs_review", "boxes", "all_decisions", "time", "burst"),
+    "shows_person",
 )
 
 
@@ -27,11 +28,17 @@ def row_of(sighting: Sighting, classes: Sequence[str]) -> dict[str, Any]:
         own = softmax(sighting.logits[:1])[0]
         prediction, confidence = classes[own.argmax()], float(own.max())
     cells = (
-        *(sighting.file, prediction, confidence, bool(detected.boxes), sighting.error),
+        *(_as_text(sighting.file), prediction, confidence, bool(detected.boxes), sighting.error),
         *(*first, sighting.needs_review, len(detected.boxes)),
-        *(SEPARATOR.join(decision.name for decision in sighting.decisions), sighting.time, sighting.burst),
+        *(SEPARATOR.join(decision.name for decision in sighting.decisions), sighting.time, _as_text(sighting.burst)),
+        detected.shows_person,
     )
     return dict(zip(COLUMNS, cells, strict=True))
+
+
+def _as_text(file: str) -> str:
+    """A name from a card in another encoding must not lose the season's results."""
+    return file.encode(errors="backslashreplace").decode()
 
 
 @contextmanager
@@ -45,7 +52,6 @@ def table_writer(target: Path, columns: Sequence[str]) -> Iterator[Callable[[Map
     def cell(value: Any) -> Any:
         return escaped(value) if isinstance(value, str) else f"{value:.6g}" if isinstance(value, float) else value
 
-    # A name that is not valid text, as from a card in another encoding, must not lose the season's results.
     with atomic(target) as partial, partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(columns)

@@ -27,7 +27,7 @@ from data_prep.pace import Pace
 from data_prep.records import Box, Rect, ranked
 from data_prep.storage import fingerprint
 from data_prep.user_files import stamp
-from trainer.offline.decisions import DETECTOR, REVIEW, Decision, Scores, averaged_over_bursts, burst_numbers
+from trainer.offline.decisions import REVIEW, Decision, Scores, averaged_over_bursts, burst_numbers, detectors_decision
 from trainer.offline.predictor import Predictor, blank_among
 
 _READ_AHEAD = 64
@@ -171,5 +171,5 @@ def _decide(burst: list[Sighting], model: Predictor) -> list[Sighting]:
         if sighting.error:
             sighting.decisions = [Decision(REVIEW, REVIEW)]
         elif answer := sighting.detected.answer:
-            sighting.decisions = [Decision(answer, DETECTOR, sighting.detected.confidence)]
+            sighting.decisions = [detectors_decision(answer, sighting.detected.confidence or 0.0)]
     return burst

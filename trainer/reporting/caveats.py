@@ -25,6 +25,11 @@ def caveats(recipe: Recipe, manifest: dict[str, Any], results: dict[str, Any]) -
             f"The figures pool {len(results['folds'])} folds, each tested by a model that never saw it. "
             "The saved model, the candidates, the curves and the split shown are the first fold's."
         )
+    if recipe.train.teacher and results["selected"] in ("untuned", "probe"):
+        notes.append(
+            f"Distillation did not earn its place in validation, so the '{results['selected']}' candidate ships, which "
+            "owes nothing to the teacher. Train for longer."
+        )
     if results["baseline_kind"] == "field-probe":
         notes.append(
             "With neither clean photos nor a text tower, the baseline is a probe that has seen the field labels. "

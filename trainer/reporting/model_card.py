@@ -8,7 +8,6 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from data_prep.errors import UserError, name_some
-from data_prep.labels import tidy
 from data_prep.shards import Shards
 from data_prep.taxonomy import scientific_name
 from data_prep.user_files import read_json
@@ -42,7 +41,11 @@ def model_card(about: dict[str, Any], recipe: Recipe, results: dict[str, Any], s
         sources=[_about_source(name, source, images[images["source"] == name]) for name, source in sources.items()],
         night_share=frames["night"].mean() if len(frames) else None,
         poor=text.with_verdict(results, "poor") if "trust" in results else [],
-        caveats=caveats(recipe, manifest, {"baseline_kind": results["baseline_kind"], "test_sites_seen_before": []}),
+        caveats=caveats(
+            recipe,
+            manifest,
+            {key: results[key] for key in ("baseline_kind", "selected")} | {"test_sites_seen_before": []},
+        ),
     )
 
 
@@ -73,4 +76,4 @@ def _own_credit(path: Path) -> str:
 
 
 def _as_text(value: object) -> str:
-    return re.sub(r"([\\`*_\[\]<>|&])", r"\\\1", tidy(str(value)))
+    return re.sub(r"([\\`*_\[\]<>|&])", r"\\\1", re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", str(value)))

@@ -92,7 +92,11 @@ def describe_student(student: dict[str, Any], teacher: dict[str, Any]) -> str:
     own, theirs = (
         with_bounds(results["tuned"]["field"] or results["tuned"]["field_all"]) for results in (student, teacher)
     )
-    return "\n".join([f"Field frames: {own}, against its teacher's {theirs}", *decision_lines(student["decisions"])])
+    lines = [f"Field frames: {own}, against its teacher's {theirs}. Shipped: {student['selected']}."]
+    notes = [
+        textwrap.fill(f"Note: {note}", 110) for note in student["caveats"] if note not in teacher.get("caveats", [])
+    ]
+    return "\n".join(lines + decision_lines(student["decisions"]) + notes)
 
 
 def decision_lines(decisions: dict[str, Any] | None) -> list[str]:

@@ -24,6 +24,8 @@ from trainer.training.order import SampleOrder
 from trainer.training.teacher import Teacher
 
 _HEAD_LR = 1e-3
+_FUSED_ON = "cuda"
+"""A CPU has a fused AdamW too, but spends next to none of its time there."""
 UNLABELLED = -1
 
 
@@ -115,7 +117,7 @@ class TuningModule(lightning.LightningModule):
             {"params": [p for p in trained if p.ndim <= 1], "peak_lr": lr, "weight_decay": 0.0},
             {"params": list(self.model.head.parameters()), "peak_lr": _HEAD_LR, "weight_decay": 0.0},
         ]
-        fused = True if self.device.type == "cuda" else None
+        fused = True if self.device.type == _FUSED_ON else None
         optimizer = torch.optim.AdamW(groups, fused=fused)
         if state := self.optimizer_state:  # it may come from another kind of device
             optimizer.load_state_dict(state | {"param_groups": [g | {"fused": fused} for g in state["param_groups"]]})

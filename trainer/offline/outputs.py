@@ -1,0 +1,39 @@
+"""Keep a copy of any output that a job could not make again, before it is written over."""
+
+import glob
+import itertools
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from data_prep.ledger import Ledger
+from data_prep.progress import log
+from data_prep.storage import atomic, file_digest, remove
+from trainer.offline.season import version_of
+
+_SAMPLED = 100
+
+
+class Outputs:
+    def __init__(self, targets: Sequence[Path], images: Path, files: Sequence[str], ledger: Ledger) -> None:
+        self._targets, self._images, self._ledger = targets, images, ledger
+        self._sample = {file: version_of(images, file) for file in files[:: -(-len(files) // _SAMPLED)]}
+
+    def make_way(self) -> None:
+        """Such a file is another tool's, has been edited, or is about images that are no longer there."""
+        for target in self._targets:
+            for partial in target.parent.glob(f".{glob.escape(target.name)}.*.partial"):  # of a call that was killed
+                remove(partial)
+            if not target.is_file() or not target.stat().st_size:
+                continue
+            digest, sample = self._ledger.get(f"output {target.name}") or (None, {})
+            if digest != file_digest(target) or any(version_of(self._images, f) != then for f, then in sample.items()):
+                copies = (target.with_suffix(f".earlier-{number}{target.suffix}") for number in itertools.count(1))
+                with atomic(copy := next(path for path in copies if not path.exists())) as partial:
+                    shutil.copyfile(target, partial)
+                log.warning("%s holds something other than these images' last answers. It is kept as %s.", target, copy)
+        self.note()
+
+    def note(self) -> None:
+        for target in filter(Path.is_file, self._targets):
+            self._ledger.put(f"output {target.name}", [file_digest(target), self._sample])
