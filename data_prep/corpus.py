@@ -37,6 +37,11 @@ class Workspace:
     """False where stored shards make it needless to fetch everything again."""
     open_detector: OpenDetector | None = None
 
+    @property
+    def shared(self) -> Path:
+        """Folds and ablations have caches of their own, but one folder of downloads."""
+        return self.downloads or self.cache / "downloads"
+
 
 @dataclass(frozen=True)
 class Corpus:
@@ -82,7 +87,7 @@ def load_corpus(plan: CorpusPlan, workspace: Workspace) -> Corpus:
 def _downloaded(records: list[Record], workspace: Workspace) -> list[Record]:
     if not (urls := [record.url for record in records if record.url and not record.skip]):
         return records
-    folder, failed = workspace.downloads or workspace.cache / "downloads", {}
+    folder, failed = workspace.shared, {}
     if not (workspace.may_start_downloading or folder.exists()):
         raise SourceAbsentError(f"The images have not been downloaded to {folder}.")
     if workspace.fetch:
@@ -105,12 +110,12 @@ def _with_detectors_boxes(
     ]
     if not due:
         return records
-    path, records = workspace.cache / "detections.sqlite", list(records)
+    path, records = workspace.shared / "detections.sqlite", list(records)
     if not (workspace.may_start_downloading or path.exists()):  # another machine's rounding would change the data
-        raise SourceAbsentError(f"The detector's boxes are not in {path}.")
+        raise SourceAbsentError(f"The detector's boxes are not in {path}. To detect again, delete the run's shards.")
     assert workspace.open_detector, "whoever names a detector brings the means to run it"
     detectors = {name: workspace.open_detector(name) for name in {str(source.detector) for source in sources.values()}}
-    with open_ledger(path) as ledger:
+    with open_ledger(path, waits=True) as ledger:
         for place in progress("Detecting", due):
             record, source = records[place], sources[records[place].source]
             detector, version = detectors[str(source.detector)], found[record.name].content

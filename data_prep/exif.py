@@ -7,7 +7,6 @@ from datetime import datetime
 
 from PIL import ExifTags, Image
 
-BURST_GAP_SECONDS = 60
 _RECONYX_NOTE = b"\x01\xf1"
 _STANDARD = re.compile(r"(\d{4})\D(\d\d?)\D(\d\d?)\D+(\d\d?):(\d\d):(\d\d)")
 

@@ -30,6 +30,8 @@ VIDEO_SUFFIXES = frozenset({".avi", ".mp4", ".mov", ".m4v", ".mpg", ".mpeg", ".m
 MOST_IMAGE_BYTES = 500 * 10**6
 MOST_PIXELS = 150 * 10**6
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF")
+VIEW_VERSION = 2
+"""Rises when a crop would give other pixels, so that nothing cached from the earlier ones is used."""
 VIEW_MARGIN = 1.15
 STORED_MARGIN = 1.6
 """Wider than the view, which leaves augmentation room to move it."""

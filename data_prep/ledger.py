@@ -12,6 +12,8 @@ from data_prep.errors import UserError
 from data_prep.progress import log
 
 _SECONDS_BETWEEN_COMMITS = 2
+_LONGEST_WAIT = 60
+"""Enough for another run of a sweep to look its images up."""
 
 
 class Ledger:
@@ -30,10 +32,10 @@ class Ledger:
 
 
 @contextmanager
-def open_ledger(path: Path | None) -> Iterator[Ledger]:
+def open_ledger(path: Path | None, waits: bool = False) -> Iterator[Ledger]:
     """As its only user. Without a path it is a temporary one."""
     try:
-        with closing(_connect(path)) as database:
+        with closing(_connect(path, _LONGEST_WAIT if waits else 0.5)) as database:
             try:
                 yield Ledger(database)
             finally:
@@ -47,10 +49,10 @@ def open_ledger(path: Path | None) -> Iterator[Ledger]:
         ) from error
 
 
-def _connect(path: Path | None) -> sqlite3.Connection:
+def _connect(path: Path | None, patience: float) -> sqlite3.Connection:
     if path:
         path.parent.mkdir(parents=True, exist_ok=True)
-    database = sqlite3.connect(path or "", timeout=0.5)
+    database = sqlite3.connect(path or "", timeout=patience)
     try:
         # The table's name carries the format's version.
         database.executescript(
@@ -63,5 +65,5 @@ def _connect(path: Path | None) -> sqlite3.Connection:
             raise
         log.warning("%s is damaged, so its work is done again.", path)
         path.unlink()
-        return _connect(path)
+        return _connect(path, patience)
     return database

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 from data_prep.labels import BLANK
 
+BURST_GAP_SECONDS = 60
 PERSON_REASON = "shows a person"
 Domain = Literal["field", "clean"]
 Rect = tuple[float, float, float, float]

@@ -10,7 +10,7 @@ name: bioclip2-lora
 data:
   field:
     # Any export that `fieldtune inspect` reads, with a site for each image. If it has no boxes, add
-    # `detections: megadetector.json`: crops matter more than any setting below.
+    # `detections: megadetector.json` or `detector: megadetector`: crops matter more than any setting below.
     - {path: labels.json, images: images}
   # clean:                     # a folder per label; needed for the gap, but not for the field gain
   #   - {path: photos}
@@ -24,5 +24,7 @@ train:
   epochs: 10 # for a corpus of millions, set max_steps instead
   batch_size: 64
   lr: 3e-4
+# decide: {precision: 0.95}                    # what `predict` aims at; less sure answers roll up or go to review
+# distill: {student: timm:resnet18.a1_in1k}    # a small model for a Raspberry Pi, in student/
 wandb: {project: fieldtune}
 # machine: {micro_batch: 16}   # if the GPU runs out of memory; the batch, and so the result, stays the same

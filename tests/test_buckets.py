@@ -133,6 +133,21 @@ def test_a_stop_does_not_sit_out_an_outage_and_this_machine_loses_nothing(quick,
     assert differences(quick_run, url) == []
 
 
+def test_a_student_is_trained_in_a_bucket_by_a_machine_that_lacks_its_files(
+    quick, tiny_vit, corpus, url, new_machine, tmp_path, command
+):
+    student = shutil.copytree(tiny_vit.partition("local-dir:")[2], tmp_path / "student")
+    keys = [f"--set=distill={{student: 'timm:local-dir:{student}', max_steps: 2}}", "--set=train.max_steps=2"]
+    assert command("prepare", *quick, *keys, "--out", url)[0] == 0
+    shutil.rmtree(student)
+    new_machine()
+    assert "Student: " in command("run", url)[1]
+    new_machine()
+    assert "Nothing to do" in command("run", url)[1]
+    assert command("export", f"{url}/student", "--out", tmp_path / "bundle")[0] == 0
+    assert len(fieldtune.predict(f"{url}/student", corpus / "photos", precision=0.8)) == 48
+
+
 def test_one_writer_at_a_time(recipe, url, new_machine, command):
     with RunFolder(url).claimed():
         assert "Another process" in command("prepare", recipe, "--out", url)[2]

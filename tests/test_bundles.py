@@ -20,6 +20,7 @@ from tests import builders
 from tests.builders import put
 from tests.conftest import ROOT, new_process
 from trainer.deploy import export, onnx_files
+from trainer.machine import Machine
 from trainer.models.saved import load_model
 from trainer.offline.bundle import load_bundle
 from trainer.training.lessons import teaching_samples, with_unlabelled_frames
@@ -188,6 +189,17 @@ def test_a_student_learns_the_field_from_its_teacher_without_one_field_label(
     alone = fieldtune.run(recipe, overrides=keys, out=tmp_path / "alone")
     taught = fieldtune.run(recipe, overrides=keys | {"train.teacher": finished_run}, out=tmp_path / "taught")
     assert taught["tuned"]["field"]["value"] > alone["tuned"]["field"]["value"] + 0.25
+
+
+def test_a_student_stays_finished_on_another_device_and_is_run_only_with_its_teacher(
+    with_student, tmp_path, command, monkeypatch
+):
+    moved = shutil.copytree(with_student, tmp_path / "moved")
+    monkeypatch.setattr(Machine, "detect", lambda *_: Machine(torch.device("cuda"), True, 0, 32))
+    assert "Nothing to do" in command("run", moved)[1]
+    assert "along with its teacher" in command("evaluate", moved / "student")[2]
+    shutil.rmtree(moved / "data")
+    assert "are gone" in command("export", moved / "student", "--out", tmp_path / "bundle")[2]
 
 
 def test_a_student_sees_only_training_sites(finished_run):

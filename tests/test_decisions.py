@@ -13,7 +13,7 @@ from tests.builders import put
 from trainer.evaluation.automation import automation, decisions_table
 from trainer.evaluation.thresholds import Evidence, fit_rules, fit_temperature, fit_threshold
 from trainer.offline.decisions import Option, Rules, averaged_over_bursts, burst_numbers, softmax
-from trainer.offline.predictor import absent_classes, read_species
+from trainer.offline.species import absent_classes, read_species
 
 CLASSES = ["coyote", "dog", "fox", "lynx", "deer", "blank"]
 TAXA = {

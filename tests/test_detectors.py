@@ -50,6 +50,8 @@ def test_prepare_runs_the_detector_once_on_frames_without_boxes(megadetector, tm
     assert index["box_origin"].value_counts().to_dict() == {"detector": 9, "labels": 1, "": 1}
     lower = fieldtune.prepare(recipe, overrides={"data.field.0.detection_threshold": 0.02}, out=tmp_path / "run")
     assert pd.read_parquet(lower / "index.parquet")["boxed"].all() and len(megadetector) == 11
+    fieldtune.prepare(recipe, overrides={"data.split.folds": 3}, out=tmp_path / "run")
+    assert len(megadetector) == 11
 
 
 def test_predict_runs_it_once_too_and_does_not_warn_of_whole_frames(megadetector, finished_run, tmp_path, command):

@@ -61,6 +61,13 @@ def test_two_ranks_resume_exactly_after_losing_either(quick, tmp_path):
     assert differences(tmp_path / "whole", tmp_path / "killed") == []
 
 
+def test_a_student_learns_the_same_on_two_ranks(quick, quick_run, tmp_path, command):
+    run = ["run", *quick, f"--set=train.teacher={quick_run}", "--set=train.max_steps=4", "--out"]
+    assert two_ranks([*run, tmp_path / "two"], tmp_path) == [0, 0]
+    assert command(*run, tmp_path / "one")[0] == 0
+    assert_same_training(tmp_path / "one", tmp_path / "two")
+
+
 def test_a_mistake_ends_every_rank(quick, tmp_path):
     assert two_ranks(["run", *quick, "--set=train.batch_size=7", "--out", tmp_path / "run"], tmp_path) == [2, 2]
     assert "2 processes cannot share evenly" in (tmp_path / "log-0").read_text()

@@ -155,6 +155,8 @@ def test_a_stopped_job_carries_on_and_reads_only_what_is_new(season):
     with pytest.raises(fieldtune.Stopped):
         predict(season, ByColour(stop_after=2))
     assert season.outs[0].read_text() == whole
+    for file in season.images.rglob("*.JPG"):
+        file.chmod(0o600)  # as copying the cards would, this changes only their ctime
     predict(season, resumed := ByColour())
     assert resumed.seen == 4 and season.outs[0].read_text() == whole
 

@@ -35,6 +35,15 @@ def test_it_is_still_finished_and_scores_and_predicts_as_it_did(stored, command)
     assert len([open_image(crop.jpeg) for crop in shards.crops(shards.index)]) == len(shards.index) > 36
 
 
+def test_it_can_be_given_thresholds_and_its_bundle_still_answers(stored, command):
+    keys = {"model.backbone": f"timm:local-dir:{stored / 'backbone'}", "decide.precision": 0.95}
+    assert fieldtune.evaluate(stored / "run", overrides=keys)["decisions"]["precision_asked"] == 0.95
+    assert not (stored / "run/previous").exists()
+    if (stored / "bundle").exists():
+        answers, then = fieldtune.predict(stored / "bundle", stored / "photos"), pd.read_csv(stored / "answers.csv")
+        assert list(answers["confidence"]) == pytest.approx(list(then["confidence"]), abs=0.01)
+
+
 def test_its_checkpoint_resumes(stored, command):
     folder = stored / "run"
     finished = torch.load(folder / "last.ckpt", weights_only=True)["weights"]

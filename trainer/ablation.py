@@ -32,6 +32,10 @@ _FIGURES = ("clean", "field", "field_boxed", "field_own_boxes", "field_detector_
 
 def ablate(recipe: Recipe, home: RunFolder, skip: Sequence[str]) -> dict[str, Any]:
     folder = RunFolder((open_folder(home.location) / "ablation").location)
+    if recipe.train.teacher:
+        raise UserError(
+            "`ablate` has no step for a teacher. Remove train.teacher, or set the runs side by side with `compare`."
+        )
     shared = {
         "wandb.mode": "disabled",
         "evaluate.others": (),

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from data_prep.errors import UserError
+from data_prep.records import BURST_GAP_SECONDS
 from trainer.builtin import builtin_recipes
 from trainer.launch import led_by_rank_zero
 
@@ -91,7 +92,7 @@ def predict(
     detector: str | None = None,
     precision: float | None = None,
     species: Location | Sequence[str] | None = None,
-    burst_seconds: float = 60,
+    burst_seconds: float = BURST_GAP_SECONDS,
     camtrap_dp: Location | None = None,
     utc_offset: float | None = None,
     weights: str | None = None,
@@ -215,6 +216,8 @@ def open_pipeline(
     recipe: Location, overrides: Overrides, out: Location | None
 ) -> AbstractContextManager["Pipeline | CrossValidation"]:
     located = locate_run(recipe, overrides, out)
+    if located[0].is_a_runs_student and Path(located[1].location).name == "student":
+        raise UserError("This student is run along with its teacher. Give the folder above it, and any distill keys.")
     from trainer.cross_validation import open_stages
 
     return open_stages(*located)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from trainer.inputs import local_inputs
 from trainer.recipe import Recipe
 from trainer.run_folder import Provenance
 
@@ -51,5 +52,9 @@ def _asks_the_same(recipe: Recipe, stored: Recipe, provenance: Provenance) -> bo
     ):  # training has not begun: shards made on a laptop do not fix a GPU's defaults
         return False
     earlier, left_out = stored.training_keys(), recipe.keys_left_out()
-    asked = recipe.training_keys().items()
-    return all(value == earlier[key] or (key in left_out and key in provenance.defaults) for key, value in asked)
+    # Weights in a folder are known by what they hold, and another machine has them somewhere else.
+    moved = local_inputs(recipe).keys() & local_inputs(stored).keys()
+    return all(
+        value == earlier[key] or key in moved or (key in left_out and key in provenance.defaults)
+        for key, value in recipe.training_keys().items()
+    )

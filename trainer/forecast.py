@@ -44,6 +44,7 @@ def forecast(recipe: Recipe, run: RunFolder) -> str:
             samples[split] += max(len(record.boxes), 1)
     model_bytes, cache_bytes, seconds = _cost_of_training(recipe, samples)
     seconds += shard_seconds / preparation_workers(recipe)
+    has_detector = any(source.detector for source in (*recipe.data.field, *recipe.data.clean))
     return "\n".join(
         [
             *_split_table(plan),
@@ -55,6 +56,9 @@ def forecast(recipe: Recipe, run: RunFolder) -> str:
             *[f"        and {download_bytes / 1e6:,.0f} MB of downloads, whose time is not counted"]
             * bool(download_bytes),
             f"Time:   about {max(seconds / 60, 1):,.0f} min for a whole run, from timing one batch here",
+            *["Distillation is not counted: each of its steps runs the teacher too."]
+            * bool(recipe.distill.student or recipe.train.teacher),
+            *["The detector is not counted: it runs once on each image that has no box."] * has_detector,
             *[f"That is the first of {runs} folds; each of the others needs as much again."] * (runs > 1),
         ]
     )

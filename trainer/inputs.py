@@ -16,11 +16,11 @@ _BACKBONE_FILES = (".json", ".safetensors", ".bin", ".pt", ".pth")
 def input_digests(recipe: Recipe, run: RunFolder) -> dict[str, Any]:
     """They are known by what they hold, wherever they are."""
     digests: dict[str, Any] = {}
-    folders = _folders(recipe)
+    folders = local_inputs(recipe)
     if backbone := folders.get("model.backbone"):
         files = sorted(file for file in backbone.glob("*") if file.suffix in _BACKBONE_FILES)
         digests["model.backbone"] = [recipe.model.backbone.partition(_LOCAL)[0], *map(file_digest, files)]
-    for key in folders.keys() - {"model.backbone"}:
+    for key in folders.keys() - _backbones(recipe).keys():
         if not (folders[key] / "model.safetensors").exists():
             raise UserError(f"{key}: {folders[key]} holds no finished model. Give an earlier run's folder.")
         if folders[key] == run.model:
@@ -31,7 +31,7 @@ def input_digests(recipe: Recipe, run: RunFolder) -> dict[str, Any]:
 
 def keep_inputs(recipe: Recipe, run: RunFolder) -> None:
     """Copy them into a run in a bucket, which a machine without them may have to finish."""
-    for key, folder in _folders(recipe).items():
+    for key, folder in local_inputs(recipe).items():
         if run.inputs and folder.is_dir() and not folder.is_relative_to(run.inputs.parent):
             for file in folder.glob("[!.]*"):
                 copy = run.inputs / _name(recipe, key) / file.name
@@ -43,20 +43,23 @@ def keep_inputs(recipe: Recipe, run: RunFolder) -> None:
 def with_inputs_at_hand(recipe: Recipe, run: RunFolder) -> Recipe:
     """With the run's copies in place of those that this machine lacks."""
     keys = {}
-    for key, folder in _folders(recipe).items():
+    for key, folder in local_inputs(recipe).items():
         if run.inputs and not folder.is_dir() and (copy := run.inputs / _name(recipe, key)).is_dir():
-            library = recipe.model.backbone.partition(_LOCAL)[0]
-            keys[key] = f"{library}{_LOCAL}{copy}" if key == "model.backbone" else str(copy)
+            backbone = _backbones(recipe).get(key)
+            keys[key] = f"{backbone.partition(_LOCAL)[0]}{_LOCAL}{copy}" if backbone else str(copy)
     return recipe.with_keys(keys)
 
 
 def _name(recipe: Recipe, key: str) -> str:
-    return fingerprint(recipe.training_keys()[key])
+    return fingerprint((recipe.training_keys() | _backbones(recipe))[key])
 
 
-def _folders(recipe: Recipe) -> dict[str, Path]:
-    _, is_local, backbone = recipe.model.backbone.partition(_LOCAL)
-    folders = {"model.backbone": Path(backbone)} if is_local else {}
+def _backbones(recipe: Recipe) -> dict[str, str]:
+    return {"model.backbone": recipe.model.backbone, "distill.student": recipe.distill.student or ""}
+
+
+def local_inputs(recipe: Recipe) -> dict[str, Path]:
+    folders = {key: Path(name.partition(_LOCAL)[2]) for key, name in _backbones(recipe).items() if _LOCAL in name}
     for key, where in (("train.init_from", recipe.train.init_from), ("train.teacher", recipe.train.teacher)):
         if where:
             folders[key] = where / "model" if (where / "model").is_dir() else where

@@ -98,7 +98,7 @@ class Pipeline:
             return
         self.run.refuse_to_abandon_training(self.changed)
         check_rivals(self._recipe)
-        if student := self._recipe.distill.student:  # its name is tried now, not after the teacher's hours
+        if student := self._usable.distill.student:  # its name is tried now, not after the teacher's hours
             from trainer.models.loading import load_pretrained
 
             load_pretrained(student, self._recipe.distill.size)
@@ -154,7 +154,7 @@ class Pipeline:
         if not self._recipe.distill.student:
             return None
         self.close()  # W&B takes one run at a time
-        folder, recipe = self.run.child(STUDENT), self._recipe.of_the_student(self.run.model)
+        folder, recipe = self.run.child(STUDENT), self._usable.of_the_student(self.run.model)
         if not (may_train or folder.model.exists()):
             return None
         with folder.claimed(), closing(Pipeline(recipe, folder, self._data)) as student:

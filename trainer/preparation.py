@@ -60,8 +60,9 @@ def find_data(recipe: Recipe, run: RunFolder) -> RunData:
         return _trusted(stored)
     try:
         plan = plan_data(recipe, run, has_shards=stored is not None)
-    except SourceAbsentError:
+    except SourceAbsentError as error:
         if stored:
+            log.info("%s", error)
             return _trusted(stored)
         raise
     identity, store = data_fingerprint(plan.corpus, plan.split), recipe.data.store

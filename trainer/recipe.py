@@ -352,6 +352,11 @@ class Recipe(Section):
     def is_synthetic(self) -> bool:
         return any(str(source.path) in SYNTHETIC_SOURCES for source in (*self.data.field, *self.data.clean))
 
+    @property
+    def is_a_runs_student(self) -> bool:
+        """Whether `of_the_student` made it."""
+        return self.train.teacher is not None and self.train.teacher.name == "model" and self.name.endswith(" student")
+
     def training_keys(self, exclude_defaults: bool = False) -> dict[str, Any]:
         """The keys that decide the weights, as `section.key`."""
         sections = self.model_dump(mode="json", include={"model", "train"}, exclude_defaults=exclude_defaults)
@@ -377,10 +382,12 @@ class Recipe(Section):
         return self.model_dump(mode="json", include={"name", "decide", "evaluate", "wandb"}, exclude_defaults=True)
 
     def of_the_student(self, teacher: Path) -> "Recipe":
-        """The teacher's way of tuning would not suit it, so it takes only the keys that say what is learned from."""
+        """The teacher's way of tuning would not suit it, so it takes only what is learned from, and the batch."""
         distill, content = self.distill, self.model_dump(exclude_unset=True, exclude={"distill"})
         model = {"backbone": distill.student, "size": distill.size, "stretch": self.model.stretch}
-        train = self.train.model_dump(include={"labels", "boxless", "seed", "augment", "checkpoint_every_steps"})
+        train = self.train.model_dump(
+            include={"labels", "boxless", "seed", "augment", "batch_size", "checkpoint_every_steps"}
+        )
         train |= distill.model_dump(include={"epochs", "max_steps", "lr"}) | {"teacher": teacher}
         own = {"name": f"{self.name} student", "model": model, "train": train, "evaluate": self.evaluate.floor()}
         return Recipe.model_validate(content | own)

@@ -49,6 +49,9 @@ def starter_recipe(recipe: Recipe, summary: Mapping[str, Any], target: Path) -> 
         )
     if not summary["boxed_images"]:
         lines.append("      # detections: megadetector.json   # there are no boxes, and crops matter most of all")
+        lines.append(
+            "      # detector: megadetector         # or have fieldtune find them; it needs the `detect` extra"
+        )
     if split.get("by") == "random":
         lines.append("      # site_pattern: '*/{site}/*'   # if paths name the camera; or `columns: {site: NAME}`")
     lines += _yaml(data, indent=2)

@@ -38,12 +38,11 @@ def measure(setting: Setting) -> Iterator[Figure]:
     answers = setting.scratch / "zamba.csv"
     pd.DataFrame(table, columns=["file", "domain", "site", "label", "prediction"]).to_csv(answers, index=False)
     theirs = fieldtune.score(answers)["tuned"]["field_all"]
-    story, reached = [f"zamba: {with_bounds(theirs)} after {to_best:.0f} s, of {whole:.0f} s in all"], []
+    peer = f"zamba: {with_bounds(theirs)} after {to_best:.0f} s, of {whole:.0f} s in all"
     for number, (name, keys) in enumerate(_RUNGS.items()):
         out, flags = setting.scratch / f"rung-{number}", [f"--set={key}" for key in (*_KEYS, *keys)]
         cost = cost_of([sys.executable, "-m", "fieldtune", "train", setting.recipe, *flags, "--out", out], out.parent)
         ours = fieldtune.evaluate(out, overrides={"wandb.mode": "disabled"})["tuned"]["field_all"]
-        story.append(f"{name}: {with_bounds(ours)} after {cost.seconds:.0f} s")
-        reached += [cost.seconds] if ours["value"] >= theirs["value"] else []
-    ratio = min(reached, default=float("inf")) / to_best
-    yield Figure("time to zamba's accuracy, over zamba's", ratio, at_most=0.2, detail="; ".join(story))
+        ratio = cost.seconds / to_best if ours["value"] >= theirs["value"] else float("inf")
+        detail = f"{with_bounds(ours)} after {cost.seconds:.0f} s; {peer}"
+        yield Figure(f"time to zamba's accuracy with {name}, over zamba's", ratio, at_most=0.2, detail=detail)

@@ -31,6 +31,7 @@ class Zamba:
         table.to_csv(self._folder / "labels.csv", index=False)
         # `from_scratch` is its word for starting from timm's pretrained weights, in place of its own model.
         config = {"model_name": SHARED_BACKBONE, "from_scratch": True, "image_size": 224, "data_dir": "/"}
+        config |= {"accelerator": "cpu"}
         places = {"labels": "labels.csv", "save_dir": "out", "cache_dir": "crops", "checkpoint_path": "checkpoints"}
         config |= {key: str(self._folder / place) for key, place in (places | {"model_cache_dir": "models"}).items()}
         (self._folder / "out").mkdir()
@@ -39,7 +40,11 @@ class Zamba:
         self.checkpoint = self._folder / f"out/{SHARED_BACKBONE}.ckpt"
 
     def train(self) -> Cost:
-        return cost_of([self._bin / "zamba", "image", "train", "--config", self._config, "--yes"], self._folder, _QUIET)
+        """Its time includes its search for a learning rate and its torch.compile, as a first run's does."""
+        variables = _QUIET | {"TORCHINDUCTOR_CACHE_DIR": str(self._folder / "compiled")}
+        return cost_of(
+            [self._bin / "zamba", "image", "train", "--config", self._config, "--yes"], self._folder, variables
+        )
 
     def ask(self, task: str) -> Any:
         script, out = Path(__file__).with_name("zamba_side.py"), self._folder / f"{task}.json"

@@ -1,6 +1,6 @@
-"""Store a tiny run in today's formats: `python -m tests.stored.make tests/stored/run-N.zip`.
+"""Store a tiny run and its bundle in today's formats: `python -m tests.stored.make tests/stored/run-N.zip`.
 
-Add one whenever a format_version rises. Never make an old one again: it stands for what users have.
+Add one whenever a format is added, or its format_version rises. Never make an old one again: it stands for what users have.
 """
 
 import shutil
@@ -27,7 +27,10 @@ def make(target):
         fieldtune.run(builders.put(corpus / "recipe.yaml", recipe), out=kept / "run")
         shutil.copytree(corpus / "photos/fox", kept / "photos")
         fieldtune.predict(kept / "run", kept / "photos", out=kept / "answers.csv")
-        shutil.rmtree(kept / "run/cache")
+        (kept / "answers.progress.sqlite").unlink()
+        fieldtune.export(kept / "run", out=kept / "bundle")
+        for rebuilt in ("run/cache", "bundle/runtime", "bundle/addaxai"):
+            shutil.rmtree(kept / rebuilt)
         for name in ("recipe.yaml", "report.html", "model/model.json", "baseline/model.json"):
             builders.put(kept / "run" / name, (kept / "run" / name).read_text().replace(scratch, "/nowhere"))
         shutil.make_archive(str(target.with_suffix("")), "zip", kept)

@@ -13,7 +13,7 @@ from trainer.evaluation.automation import decisions_table
 from trainer.evaluation.thresholds import Evidence, evidence_rows, fit_rules
 from trainer.models.files import DESCRIPTION, EVIDENCE, FORMAT_VERSION
 from trainer.offline.decisions import Rules, Scores
-from trainer.offline.predictor import absent_classes
+from trainer.offline.species import absent_classes
 from trainer.recipe import PRECISION, Recipe
 from trainer.run_folder import RunFolder
 

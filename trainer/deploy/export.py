@@ -178,6 +178,8 @@ def _finished_run(where: Location) -> Iterator[tuple[RunFolder, Recipe, Provenan
         run = home.child(STUDENT) if is_student else home
         if not ((stored := run.stored()) and run.has_finished_training and run.results.exists()):
             raise unfinished
+        if not Shards.holds(run.shards_of(stored[1]), stored[1].data_fingerprint):
+            raise UserError(f"The shards that {location} was made from are gone. `fieldtune run` brings it up to date.")
         yield run, *stored
 
 

@@ -1,7 +1,8 @@
 """Crops in, features out. Whatever scores a model on shards comes through here."""
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice, repeat
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from data_prep.images import Crop, model_view
+from data_prep.cores import usable_cores
+from data_prep.images import Crop, Pixels, model_view
 from data_prep.progress import progress
 from data_prep.shards import Shards
 from trainer.machine import Machine
@@ -22,11 +24,18 @@ from trainer.models.saved import load_model
 def encode(encoder: Encoder, crops: Iterable[Crop], machine: Machine) -> Iterator[Tensor]:
     """Batches of features, in order, computed in fp32."""
     encoder.to(machine.device).eval()
-    views = (model_view(crop, encoder.preprocessing) for crop in crops)
-    while batch := list(islice(views, machine.micro_batch)):
-        with torch.no_grad():
-            features = encoder(torch.from_numpy(np.stack(batch)).to(machine.device))
-        yield features.cpu()
+    upcoming = iter(crops)
+    with ThreadPoolExecutor(usable_cores()) as pool:
+
+        def begin_batch() -> Iterator[Pixels]:
+            return pool.map(model_view, islice(upcoming, machine.micro_batch), repeat(encoder.preprocessing))
+
+        decoding = begin_batch()
+        while batch := list(decoding):
+            decoding = begin_batch()  # while the device works on this one
+            with torch.no_grad():
+                features = encoder(torch.from_numpy(np.stack(batch)).to(machine.device))
+            yield features.cpu()
 
 
 def features_of(

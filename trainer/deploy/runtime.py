@@ -27,7 +27,7 @@ RUNNER = {
             "outputs",
             "predictor",
         ),
-        *("rows", "runner", "season"),
+        *("rows", "runner", "season", "species"),
     ),
 }
 _RUN = '''"""python run.py IMAGES --detections megadetector.json --out answers.csv"""

@@ -9,13 +9,16 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from data_prep.images import VIEW_VERSION
 from data_prep.storage import atomic, fingerprint
 from trainer.models.classifier import Encoder
 from trainer.models.loading import weights_digest
 
 
 def encoder_digest(encoder: Encoder) -> str:
-    return fingerprint(weights_digest(encoder.backbone), encoder.backbone.config, asdict(encoder.preprocessing))
+    return fingerprint(
+        weights_digest(encoder.backbone), encoder.backbone.config, asdict(encoder.preprocessing), VIEW_VERSION
+    )
 
 
 def remembered_features(folder: Path, rows: pd.DataFrame, compute: Callable[[pd.DataFrame], Tensor]) -> Tensor:

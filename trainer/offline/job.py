@@ -9,19 +9,19 @@ from pathlib import Path
 from data_prep.detecting import Detector, detect
 from data_prep.detections import Detected, detections_by_file
 from data_prep.errors import UserError
-from data_prep.exif import BURST_GAP_SECONDS
 from data_prep.images import IMAGE_SUFFIXES, VIDEO_SUFFIXES, find_images, suffix_of
 from data_prep.ledger import Ledger, open_ledger
 from data_prep.pace import WAITING_LIMIT, Pace
 from data_prep.progress import log
-from data_prep.records import Record
+from data_prep.records import BURST_GAP_SECONDS, Record
 from trainer.offline import camtrap_dp
 from trainer.offline.decisions import REVIEW, ROLLED_UP
 from trainer.offline.megadetector_json import megadetector_writer
 from trainer.offline.outputs import Outputs
-from trainer.offline.predictor import Predictor, absent_classes, read_species
+from trainer.offline.predictor import Predictor
 from trainer.offline.rows import Write, csv_writer
 from trainer.offline.season import classified, decided, version_of
+from trainer.offline.species import absent_classes, read_species
 
 ReadDetections = Callable[[Path, float | None], Mapping[str, Detected]]
 Progress = Callable[[str, Sequence[str]], Iterable[str]]

@@ -4,6 +4,8 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
+from data_prep.records import BURST_GAP_SECONDS
+
 
 def add_job_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
@@ -15,7 +17,8 @@ def add_job_arguments(parser: ArgumentParser) -> None:
     add("--detections", metavar="FILE", type=Path, help="boxes: MegaDetector or SpeciesNet JSON")
     add("--detection-threshold", metavar="P", type=float, help="ignore less confident boxes (default: the detector's)")
     add("--species", metavar="FILE", type=Path, help="those in the region, one on each line; no other is a decision")
-    add("--burst-seconds", metavar="S", type=float, default=60, help="the most between a burst's frames (60); 0: none")
+    bursts = "the most between a burst's frames (%(default)s); 0 averages nothing"
+    add("--burst-seconds", metavar="S", type=float, default=BURST_GAP_SECONDS, help=bursts)
     add("--weights", choices=("fp32", "int8"), help="which of a bundle's models to run (fp32)")
 
 

@@ -13,6 +13,7 @@ from data_prep.cores import usable_cores
 from data_prep.detections import Detected
 from data_prep.exif import exif_time
 from data_prep.images import (
+    VIEW_VERSION,
     Pixels,
     Preprocessing,
     UnreadableImageError,
@@ -66,8 +67,8 @@ class Sighting:
 
 
 def version_of(folder: Path, file: str) -> str:
-    """The same wherever the card is mounted."""
-    return file + stamp(folder / file).removeprefix(str(folder / file))
+    """Its name, size and time, which stay the same wherever the card is mounted or copied to."""
+    return ":".join([file, *stamp(folder / file).removeprefix(f"{folder / file}:").split(":")[:2]])
 
 
 def classified(
@@ -93,7 +94,7 @@ def classified(
 
     def begin(pool: ThreadPoolExecutor, file: str, detected: Detected) -> Callable[[], None]:
         sighting = Sighting(file, detected)
-        key = fingerprint(model.identity, version_of(folder, file), sighting.rects)
+        key = fingerprint(model.identity, VIEW_VERSION, version_of(folder, file), sighting.rects)
         if known := ledger.get(key):
             sighting.time, sighting.logits = known[0], np.array(known[1], dtype=np.float32)
             return lambda: waiting.append((None, sighting, []))
