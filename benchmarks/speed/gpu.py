@@ -40,7 +40,7 @@ def _plain_rate(config: dict[str, Any], corpus: Corpus, machine: Machine, steps:
     """peft cannot reach open_clip's fused q, k and v, so this loop has less to train than ours."""
     import peft
 
-    frames = OriginalFrames(corpus, config["vision_cfg"]["image_size"])
+    frames = OriginalFrames(corpus.frames, config["vision_cfg"]["image_size"])
     adapted = peft.LoraConfig(r=_RANK, target_modules=["out_proj", "c_fc", "c_proj"])
     tower: Any = open_clip.CLIP(**config).visual
     head = torch.nn.Linear(config["embed_dim"], len(frames.classes))

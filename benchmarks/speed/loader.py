@@ -35,7 +35,7 @@ def _timed(corpus: Corpus) -> dict[str, float]:
 
     works = {
         "ours": ours("field"),
-        "by hand": lambda: deque(DataLoader(OriginalFrames(corpus, _SIDE), _BATCH, shuffle=True), 0),
+        "by hand": lambda: deque(DataLoader(OriginalFrames(corpus.frames, _SIDE), _BATCH, shuffle=True), 0),
         "decoding the shards": lambda: deque((open_image(crop.jpeg) for crop in shards.crops(rows)), 0),
         "decoding them at the size needed": lambda: deque((open_crop(crop, view) for crop in shards.crops(rows)), 0),
         "ours, were they clean photos": ours("clean"),
@@ -49,9 +49,7 @@ def measure(setting: Setting) -> Iterator[Figure]:
     profile = "ms a sample: " + ", ".join(f"{name} {value:.2f}" for name, value in ms.items())
     yield Figure("rate, over only decoding the shards", ms["decoding the shards"] / ms["ours"], 0.2, detail=profile)
     yield Figure("rate, over a hand-written loader's", ms["by hand"] / ms["ours"])
-    zamba = Zamba(
-        setting, "loader", [(path, rect, corpus.labels[path], "train") for path, rect in corpus.boxes.items()]
-    )
+    zamba = Zamba(setting, "loader", corpus.frames)
     theirs = 1e3 * on_cores(1, zamba.ask, "loader")
     yield Figure(
         "rate, over zamba's", theirs / ms["ours"], 10, detail=f"zamba: {theirs:.2f} ms, from its cache of crops"

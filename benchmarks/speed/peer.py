@@ -1,4 +1,4 @@
-"""zamba, in an environment of its own, with its defaults but for the backbone that we share."""
+"""zamba, in an environment of its own, with its defaults but for the rate and the backbone."""
 
 import json
 from collections.abc import Iterable
@@ -9,16 +9,14 @@ import pandas as pd
 from PIL import Image
 
 from benchmarks.measuring import Cost, cost_of
-from benchmarks.speed.setting import SHARED_BACKBONE, NotMeasuredError, Setting
+from benchmarks.speed.setting import SHARED_BACKBONE, Labelled, NotMeasuredError, Setting
 from data_prep.images import to_pixels
-from data_prep.records import Rect
 
 _QUIET = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true", "MLFLOW_ALLOW_FILE_STORE": "true"}
 
 
 class Zamba:
-    def __init__(self, setting: Setting, name: str, frames: Iterable[tuple[Path, Rect | None, str, str]]) -> None:
-        """`frames` are each a file, its box, its label and its split."""
+    def __init__(self, setting: Setting, name: str, frames: Iterable[Labelled]) -> None:
         if setting.zamba is None:
             raise NotMeasuredError("it needs --zamba")
         self._bin, self._folder = setting.zamba / "bin", setting.scratch / f"zamba-{name}"
@@ -31,7 +29,7 @@ class Zamba:
         table.to_csv(self._folder / "labels.csv", index=False)
         # `from_scratch` is its word for starting from timm's pretrained weights, in place of its own model.
         config = {"model_name": SHARED_BACKBONE, "from_scratch": True, "image_size": 224, "data_dir": "/"}
-        config |= {"accelerator": "cpu"}
+        config |= {"accelerator": "cpu", "lr": 1e-4}  # the rate that it finds by itself diverges on a small corpus
         places = {"labels": "labels.csv", "save_dir": "out", "cache_dir": "crops", "checkpoint_path": "checkpoints"}
         config |= {key: str(self._folder / place) for key, place in (places | {"model_cache_dir": "models"}).items()}
         (self._folder / "out").mkdir()
@@ -40,7 +38,7 @@ class Zamba:
         self.checkpoint = self._folder / f"out/{SHARED_BACKBONE}.ckpt"
 
     def train(self) -> Cost:
-        """Its time includes its search for a learning rate and its torch.compile, as a first run's does."""
+        """Its time includes its torch.compile, as a first run's does."""
         variables = _QUIET | {"TORCHINDUCTOR_CACHE_DIR": str(self._folder / "compiled")}
         return cost_of(
             [self._bin / "zamba", "image", "train", "--config", self._config, "--yes"], self._folder, variables

@@ -5,6 +5,7 @@ import math
 import random
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from data_prep.images import find_images, open_image
 from data_prep.records import Rect
@@ -43,11 +44,22 @@ class NotMeasuredError(Exception):
     """Its message says what is lacking."""
 
 
+class Labelled(NamedTuple):
+    path: Path
+    rect: Rect | None
+    label: str
+    split: str = "train"
+
+
 @dataclass(frozen=True)
 class Corpus:
     folder: Path
     boxes: dict[Path, Rect]
     labels: dict[Path, str]
+
+    @property
+    def frames(self) -> list[Labelled]:
+        return [Labelled(path, rect, self.labels[path]) for path, rect in self.boxes.items()]
 
     @property
     def recipe(self) -> Path:

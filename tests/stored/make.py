@@ -1,6 +1,7 @@
 """Store a tiny run and its bundle in today's formats: `python -m tests.stored.make tests/stored/run-N.zip`.
 
-Add one whenever a format is added, or its format_version rises. Never make an old one again: it stands for what users have.
+Add one whenever a format is added, or its format_version rises.
+Never make an old one again: it stands for what users have.
 """
 
 import shutil
