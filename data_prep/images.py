@@ -5,10 +5,11 @@ file -> open_frame -> frame -> cut_crop -> crop (what a shard stores) -> model_v
 
 import io
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import IO, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -276,7 +277,17 @@ def _jpeg_quality(image: Image.Image) -> float | None:
 
 
 def _encode(image: Image.Image, is_oversize: bool = False) -> bytes:
-    encoded, (quality, subsampling) = io.BytesIO(), (90, "4:2:0") if is_oversize else (95, "4:4:4")
-    # Pillow would carry the camera's comment over, and it can name the site.
-    image.save(encoded, "JPEG", quality=quality, subsampling=subsampling, comment=b"")
-    return encoded.getvalue()
+    quality, subsampling = (90, "4:2:0") if is_oversize else (95, "4:4:4")
+    with _file_in_memory() as encoded:
+        # Pillow would carry the camera's comment over, and it can name the site.
+        image.save(encoded, "JPEG", quality=quality, subsampling=subsampling, comment=b"")
+        encoded.seek(0)
+        return encoded.read()
+
+
+def _file_in_memory() -> IO[bytes]:
+    """Pillow lets other threads run only while it encodes to a file with a descriptor."""
+    try:
+        return os.fdopen(os.memfd_create("crop"), "w+b", buffering=0)
+    except (AttributeError, OSError):
+        return io.BytesIO()

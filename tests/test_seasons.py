@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import weakref
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -204,20 +205,21 @@ def test_a_second_job_on_one_output_is_refused(season):
         predict(season)
 
 
-def test_only_a_bounded_number_of_images_is_held(tmp_path):
-    put(tmp_path / "a.jpg", taken_at(frame(FOX), "2024:05:31 20:00:00"))
-    model, alive, most = ByColour()(), [], 0
+@pytest.mark.parametrize("is_on_cpu", [True, False])
+def test_only_a_bounded_number_of_images_is_held(tmp_path, is_on_cpu):
+    content = taken_at(frame(FOX), "2024:05:31 20:00:00")
+    model, alive, most = replace(ByColour()(), is_on_cpu=is_on_cpu), [], 0
 
     def watched(stream):
         for sighting in stream:
             alive.append(weakref.ref(sighting))
             yield sighting
 
-    files = iter([("a.jpg", Detected())] * 1500)
+    files = iter([(put(tmp_path / f"{number}.jpg", content).name, Detected()) for number in range(600)])
     with open_ledger(None) as ledger:
         for done, _ in enumerate(decided(watched(classified(files, tmp_path, model, ledger, Pace())), model, 60)):
-            most = max(most, 1500 - files.__length_hint__() - done, sum(ref() is not None for ref in alive))
-    assert done == 1499 and most < 500
+            most = max(most, 600 - files.__length_hint__() - done, sum(ref() is not None for ref in alive))
+    assert done == 599 and most < 250
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,8 @@ import io
 import os
 import shutil
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -17,7 +19,7 @@ from data_prep import images
 from data_prep.images import LARGEST_INPUT, VIEW_MARGIN, Preprocessing, square_around
 from data_prep.records import Rect
 
-_FRAMES, _COMPARED = 450, 45
+_FRAMES, _COMPARED = 300, 45
 
 
 def plain_crop(path: Path, rect: Rect) -> Image.Image:
@@ -28,23 +30,34 @@ def plain_crop(path: Path, rect: Rect) -> Image.Image:
 
 
 def _plain_loop(corpus: Corpus) -> None:
-    (corpus.folder / "crops").mkdir(exist_ok=True)
+    shutil.rmtree(corpus.folder / "crops", ignore_errors=True)
+    (corpus.folder / "crops").mkdir()
     for path, rect in corpus.boxes.items():
         plain_crop(path, rect).save(corpus.folder / "crops" / path.name, quality=95)
 
 
+@contextmanager
+def _on(cores: int) -> Iterator[None]:
+    granted = sorted(os.sched_getaffinity(os.getppid()))
+    os.sched_setaffinity(0, granted[:cores])
+    yield
+    os.sched_setaffinity(0, granted[:1])
+
+
 def _prepare(corpus: Corpus, cores: int) -> None:
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(os.getppid()))[:cores])
     shutil.rmtree(corpus.folder / "run", ignore_errors=True)
-    fieldtune.prepare(corpus.recipe, out=corpus.folder / "run")
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:1])
+    with _on(cores):
+        fieldtune.prepare(corpus.recipe, out=corpus.folder / "run")
 
 
-def _decode(corpus: Corpus, shrink: int) -> None:
-    for path in corpus.boxes:
+def _decode(corpus: Corpus, shrink: int, cores: int = 1) -> None:
+    def decode(path: Path) -> None:
         with Image.open(path) as frame:
             frame.draft(None, (frame.width // shrink, frame.height // shrink))
             frame.load()
+
+    with _on(cores), ThreadPoolExecutor(cores) as pool:
+        list(pool.map(decode, corpus.boxes))
 
 
 def _our_steps(corpus: Corpus, cuts: bool) -> None:
@@ -61,11 +74,12 @@ def _timed(corpus: Corpus) -> dict[str, float]:
         "prepare": partial(_prepare, corpus, 1),
         "on 2 cores": partial(_prepare, corpus, 2),
         "full decode": partial(_decode, corpus, 1),
+        "that on 2 cores": partial(_decode, corpus, 1, 2),
         "cheapest decode": partial(_decode, corpus, 8),
         "our decode": partial(_our_steps, corpus, False),
         "with the crop saved": partial(_our_steps, corpus, True),
     }
-    return {name: 1e3 * seconds / len(corpus.boxes) for name, seconds in best_seconds(works).items()}
+    return {name: 1e3 * seconds / len(corpus.boxes) for name, seconds in best_seconds(works, rounds=5).items()}
 
 
 def _fidelity(corpus: Corpus) -> tuple[float, float]:

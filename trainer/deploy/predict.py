@@ -71,6 +71,7 @@ def torch_predictor(folder: Path, given: str) -> Predictor:
         rules=saved.rules,
         logits=logits,
         batch_size=machine.micro_batch,
+        is_on_cpu=machine.device.type == "cpu",
     )
 
 

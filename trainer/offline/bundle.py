@@ -57,7 +57,9 @@ def onnx_logits(path: Path, threads: int = 0) -> Callable[[Pixels], Scores]:
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # those cores are decoding images
+    options.add_session_config_entry(
+        "session.intra_op.allow_spinning", "0"
+    )  # it would burn a battery, and slow the decoding
     options.add_session_config_entry("session.x64quantprecision", "1")  # or int8 overflows on processors without VNNI
     session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
     return lambda views: np.concatenate([session.run(None, {"pixels": view[None]})[0] for view in views])

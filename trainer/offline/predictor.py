@@ -23,6 +23,7 @@ class Predictor:
     logits: Callable[[Pixels], Scores]
     """Of a stack of `model_view`s."""
     batch_size: int
+    is_on_cpu: bool = True
 
 
 def blank_among(classes: Sequence[str]) -> int | None:

@@ -1,10 +1,11 @@
 """Classify a folder as a stream: threads read ahead, the model takes batches, and each burst is decided as it ends."""
 
-from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
+from itertools import islice, repeat
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +32,7 @@ from data_prep.user_files import stamp
 from trainer.offline.decisions import REVIEW, Decision, Scores, averaged_over_bursts, burst_numbers, detectors_decision
 from trainer.offline.predictor import Predictor, blank_among
 
-_READ_AHEAD = 64
+_CHUNK, _READERS = 32, 4
 _LONGEST_BURST = 100
 """A time-lapse camera's frames would otherwise be one burst."""
 
@@ -74,51 +75,42 @@ def version_of(folder: Path, file: str) -> str:
 def classified(
     found: Iterable[tuple[str, Detected]], folder: Path, model: Predictor, ledger: Ledger, pace: Pace
 ) -> Generator[Sighting, None, None]:
-    """Each file with its logits, in order. What the ledger holds is not read again."""
-    waiting: list[tuple[str | None, Sighting, list[Pixels]]] = []
+    """Each file with its logits, in order. What the ledger holds is not read again.
 
-    def flush() -> Iterator[Sighting]:
-        views = [view for _, _, own in waiting for view in own]
-        rows: list[Scores] = []
-        for start in range(0, len(views), model.batch_size):
-            batch = np.stack(views[start : start + model.batch_size])
-            with pace.timing(len(batch)):
-                rows.extend(model.logits(batch))
-        for key, sighting, own in waiting:
-            if own:
-                sighting.logits, rows = np.stack(rows[: len(own)]), rows[len(own) :]
-            if key and not sighting.error:  # a card that was pulled out may be put back
-                ledger.put(key, [sighting.time, sighting.logits.tolist()])
-        yield from (sighting for _, sighting, _ in waiting)
-        waiting.clear()
+    The next chunk is read while the model works on this one. It is decoded then too, unless the model is on the CPU,
+    where its threads would lose more by waiting for each other than the overlap gains.
+    """
+    upcoming, disk, decoders = iter(found), ThreadPoolExecutor(_READERS), ThreadPoolExecutor(usable_cores())
 
-    def begin(pool: ThreadPoolExecutor, file: str, detected: Detected) -> Callable[[], None]:
-        sighting = Sighting(file, detected)
-        key = fingerprint(model.identity, VIEW_VERSION, version_of(folder, file), sighting.rects)
-        if known := ledger.get(key):
-            sighting.time, sighting.logits = known[0], np.array(known[1], dtype=np.float32)
-            return lambda: waiting.append((None, sighting, []))
-        reading: Future[list[Pixels]] = pool.submit(_read, sighting, folder, model.preprocessing)
+    def begin_chunk() -> tuple[list[Sighting], dict[str, Sighting], Iterable[list[Pixels]]]:
+        chunk, new = [Sighting(*item) for item in islice(upcoming, max(_CHUNK, 2 * model.batch_size))], {}
+        for sighting in chunk:
+            key = fingerprint(model.identity, VIEW_VERSION, version_of(folder, sighting.file), sighting.rects)
+            if known := ledger.get(key):
+                sighting.time, sighting.logits = known[0], np.array(known[1], dtype=np.float32)
+            else:
+                new[key] = sighting
+        files = [disk.submit(read_bytes, folder / sighting.file) for sighting in new.values()]
+        decode = partial(decoders.map, _views, new.values(), files, repeat(model.preprocessing))
+        return chunk, new, _when_asked(decode) if model.is_on_cpu else decode()
 
-        def finish() -> None:
-            with pace.timing():
-                waiting.append((key, sighting, reading.result()))
-
-        return finish
-
-    pool, begun, upcoming = ThreadPoolExecutor(usable_cores()), deque[Callable[[], None]](), iter(found)
     try:
-        while True:
-            while len(begun) < _READ_AHEAD and (item := next(upcoming, None)):
-                begun.append(begin(pool, *item))
-            if not begun:
-                break
-            begun.popleft()()
-            if sum(len(views) for _, _, views in waiting) >= model.batch_size or len(waiting) >= 4 * _READ_AHEAD:
-                yield from flush()
-        yield from flush()
+        chunk, new, decoding = begin_chunk()
+        while chunk:
+            with pace.timing():
+                views = list(decoding)
+            following = begin_chunk()
+            logits = _logits([view for own in views for view in own], model, pace)
+            for (key, sighting), own in zip(new.items(), views, strict=True):
+                if own:
+                    sighting.logits = np.stack(list(islice(logits, len(own))))
+                if not sighting.error:  # a card that was pulled out may be put back
+                    ledger.put(key, [sighting.time, sighting.logits.tolist()])
+            yield from chunk
+            chunk, new, decoding = following
     finally:
-        pool.shutdown(cancel_futures=True)
+        for pool in (decoders, disk):
+            pool.shutdown(cancel_futures=True)
 
 
 def decided(sightings: Iterable[Sighting], model: Predictor, burst_seconds: float) -> Iterator[Sighting]:
@@ -132,9 +124,21 @@ def decided(sightings: Iterable[Sighting], model: Predictor, burst_seconds: floa
     yield from _decide(burst, model)
 
 
-def _read(sighting: Sighting, folder: Path, preprocessing: Preprocessing) -> list[Pixels]:
+def _when_asked(start: Callable[[], Iterable[list[Pixels]]]) -> Iterator[list[Pixels]]:
+    yield from start()
+
+
+def _logits(views: list[Pixels], model: Predictor, pace: Pace) -> Iterator[Scores]:
+    for start in range(0, len(views), model.batch_size):
+        batch = np.stack(views[start : start + model.batch_size])
+        with pace.timing(len(batch)):
+            rows = model.logits(batch)
+        yield from rows
+
+
+def _views(sighting: Sighting, file: Future[bytes], preprocessing: Preprocessing) -> list[Pixels]:
     try:
-        content = read_bytes(folder / sighting.file)
+        content = file.result()
         frame = open_frame(content, sighting.rects)
         sighting.time = exif_time(open_header(content)) or ""
         return [model_view(cut_crop(frame, rect), preprocessing) for rect in sighting.rects]
