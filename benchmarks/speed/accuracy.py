@@ -23,7 +23,7 @@ from trainer.preparation import plan_data
 from trainer.reporting.text import with_bounds
 
 _KEYS = ["data.clean=", f"model.backbone=timm:{SHARED_BACKBONE}", "machine.accelerator=cpu"]
-_RECIPES = {"a probe": ["model.tune=probe"], "the defaults": [], "full tuning": ["model.tune=full", "train.lr=5e-4"]}
+_RECIPES = {"a probe": ["model.tune=probe"], "the defaults": []}
 
 
 def measure(setting: Setting) -> Iterator[Figure]:

@@ -60,6 +60,14 @@ def onnx_logits(path: Path, threads: int = 0) -> Callable[[Pixels], Scores]:
     options.add_session_config_entry(
         "session.intra_op.allow_spinning", "0"
     )  # it would burn a battery, and slow the decoding
-    options.add_session_config_entry("session.x64quantprecision", "1")  # or int8 overflows on processors without VNNI
+    if not _has_vnni():  # int8 products would overflow, and the exact way is half as fast
+        options.add_session_config_entry("session.x64quantprecision", "1")
     session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
     return lambda views: np.concatenate([session.run(None, {"pixels": view[None]})[0] for view in views])
+
+
+def _has_vnni() -> bool:
+    try:
+        return "_vnni" in Path("/proc/cpuinfo").read_text()
+    except OSError:
+        return False
