@@ -144,3 +144,10 @@ def test_one_cameras_folder_takes_only_its_own_boxes_from_a_seasons_file():
 def test_without_confidences_the_largest_box_answers():
     small, large = Box((0, 0, 0.1, 0.1), "fox"), Box((0.5, 0.5, 0.3, 0.3), "jay")
     assert ranked([small, large]) == [large, small]
+
+
+def test_a_labels_file_one_folder_down_is_pointed_out(tmp_path, caplog):
+    for file in ("field/labels.json", "field/a.jpg", "clean/b.jpg"):
+        put(tmp_path / file, "{}")
+    read_labels(Source(tmp_path))
+    assert "labels.json holds the labels" in caplog.text

@@ -109,7 +109,7 @@ class Pipeline:
         self.did_work = True
         from trainer.machine import Machine
         from trainer.training.speed import report_speed
-        from trainer.training.stage import TrainingStage
+        from trainer.training.stage import BLENDS, TrainingStage
 
         self.run.begin_training()
         stage = TrainingStage(self._usable, pretrained, shards, self._data.taxa, self.run)
@@ -122,6 +122,8 @@ class Pipeline:
         remove(self.run.activations)
         self.run.push()
         log.info("Shipped the '%s' candidate to %s.", outcome["selected"], self.run.location_of(self.run.model))
+        if outcome["selected"] not in BLENDS and self._recipe.model.tune != "probe":
+            log.info("The tuned weights did not earn their place in validation. More epochs or more data may help.")
 
     def evaluate(self) -> dict[str, Any]:
         run, recipe = self.run, self._recipe

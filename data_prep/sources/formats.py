@@ -17,6 +17,7 @@ _SIGNATURES = {
     "camtrap-dp": [("mediaID", "deploymentID"), ("observationID", "deploymentID", "observationType")],
     "darwin-core": [("gbifID",), ("basisOfRecord", "scientificName"), ("occurrenceID", "accessURI")],
 }
+_USUAL_NAMES = ("labels.json", "labels.csv", "annotations.json", "datapackage.json")
 _LABEL_SUFFIXES = TABLE_SUFFIXES - {".txt"} | {".json"}
 
 
@@ -80,6 +81,8 @@ def _folder_per_label(source: Source) -> str:
         raise UserError(
             f"{source.path} is neither a whole export nor a folder per label. Give its labels file, such as {files[0]}."
         )
-    if files:
-        log.warning("%s is read as a folder per label. If %s holds the labels, give that.", source.path, files[0].name)
+    deeper = (folder / name for folder in filter(is_folder, inside) for name in _USUAL_NAMES)
+    if likely := next(iter(files), None) or next(filter(is_file, deeper), None):
+        name = likely.relative_to(source.path)
+        log.warning("%s is read as a folder per label. If %s holds the labels, give that.", source.path, name)
     return "folders"

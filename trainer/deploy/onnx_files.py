@@ -89,7 +89,7 @@ def int8_methods(fp32: Path, views: Callable[[], Sequence[Pixels]]) -> dict[str,
         return {"dynamic": dynamic, "by block": by_block}
     return {
         "static": partial(static, skipped=0),
-        "static, after the first third": partial(static, skipped=len(convolutions) // 3),
+        "static after the first third": partial(static, skipped=len(convolutions) // 3),
     }
 
 

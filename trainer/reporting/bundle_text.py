@@ -33,12 +33,12 @@ def bundle_rows(about: dict[str, Any]) -> list[list[str]]:
 
 
 def int8_verdict(about: dict[str, Any]) -> str:
-    costs = ", ".join(
-        f"{method}: {'failed' if cost is None else percent(-cost, signed=True)}"
+    costs = "; ".join(
+        f"{method} {'failed' if cost is None else percent(-cost, signed=True)}"
         for method, cost in about["int8_trials"].items()
     )
     verdict = "kept" if "int8" in about["models"] else "refused, since it may cost at most 1 point"
-    return f"int8 is {verdict}. Its change in validation accuracy, in points, by method: {costs}."
+    return f"int8 is {verdict}. Its change in validation accuracy, in points: {costs}."
 
 
 def describe_bundle(about: dict[str, Any]) -> str:
