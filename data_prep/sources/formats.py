@@ -10,7 +10,7 @@ from data_prep.sources.dialects import DIALECTS
 from data_prep.sources.source import Source
 from data_prep.sources.table import open_table
 from data_prep.tables import TABLE_SUFFIXES, Table
-from data_prep.user_files import children, is_folder
+from data_prep.user_files import children, is_file, is_folder
 
 _SIGNATURES = {
     "wildlife-insights": [("deployment_id", "wi_taxon_id"), ("deployment_id", "is_blank", "common_name")],
