@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-WAITING_LIMIT = 0.2
-"""Past this share of the time, reading is worth speeding up."""
+_WAITING_LIMIT = 0.2
+_LEAST_SECONDS = 10
+"""Any less, and starting the workers is most of the wait."""
 
 
 @dataclass
@@ -23,6 +24,10 @@ class Pace:
     @property
     def waiting_share(self) -> float:
         return self.waited / max(self.seconds, 1e-9)
+
+    @property
+    def is_held_back(self) -> bool:
+        return self.waiting_share > _WAITING_LIMIT and self.seconds > _LEAST_SECONDS
 
     def add(self, seconds: float, images: int = 0) -> None:
         """Time that is spent on no image is waiting."""

@@ -216,7 +216,9 @@ def open_pipeline(
     recipe: Location, overrides: Overrides, out: Location | None
 ) -> AbstractContextManager["Pipeline | CrossValidation"]:
     located = locate_run(recipe, overrides, out)
-    if located[0].is_a_runs_student and Path(located[1].location).name == "student":
+    from trainer.run_folder import STUDENT
+
+    if located[0].is_a_runs_student and Path(located[1].location).name == STUDENT:
         raise UserError("This student is run along with its teacher. Give the folder above it, and any distill keys.")
     from trainer.cross_validation import open_stages
 

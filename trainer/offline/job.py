@@ -11,7 +11,7 @@ from data_prep.detections import Detected, detections_by_file
 from data_prep.errors import UserError
 from data_prep.images import IMAGE_SUFFIXES, VIDEO_SUFFIXES, find_images, suffix_of
 from data_prep.ledger import Ledger, open_ledger
-from data_prep.pace import WAITING_LIMIT, Pace
+from data_prep.pace import Pace
 from data_prep.progress import log
 from data_prep.records import BURST_GAP_SECONDS, Record
 from trainer.offline import camtrap_dp
@@ -171,6 +171,6 @@ def _summary(job: Job, images: int, counts: Counter[str], pace: Pace) -> str:
         lines.append(f"{reused} of {counts['animals']} classifications were taken from {job.ledger}.")
     if pace.images:
         lines.append(f"Speed: {pace}.")
-    if pace.waiting_share > WAITING_LIMIT and pace.seconds > 10:
+    if pace.is_held_back:
         lines.append("Reading is the limit. Copy the images to a faster disk, or use a machine with more cores.")
     return "\n".join(lines)

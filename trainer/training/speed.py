@@ -1,20 +1,17 @@
 """Say how fast a run went, and what to change if the loader held it back."""
 
 from data_prep.cores import usable_cores
-from data_prep.pace import WAITING_LIMIT, Pace
+from data_prep.pace import Pace
 from data_prep.progress import log
 from trainer.machine import Machine
 from trainer.recipe import Recipe
-
-_LEAST_SECONDS = 10
-"""Any less, and starting the workers is most of the wait."""
 
 
 def report_speed(pace: Pace, machine: Machine, recipe: Recipe) -> dict[str, float | None]:
     if not pace.images:  # everything was cached, or done by an earlier attempt
         return {"images_per_second": None, "waiting_share": None}
     log.info("Speed: %s.", pace)
-    if pace.waiting_share > WAITING_LIMIT and pace.seconds > _LEAST_SECONDS:
+    if pace.is_held_back:
         log.warning("The loader is the limit. %s", advice(machine, recipe, usable_cores()))
     return {"images_per_second": pace.images_per_second, "waiting_share": pace.waiting_share}
 
