@@ -29,6 +29,12 @@ def test_help_imports_nothing_heavy():
     assert not loaded & {"torch", "numpy", "pandas", "pydantic", "PIL", "wandb"}
 
 
+def test_onnxruntimes_telemetry_is_off_before_export_imports_it():
+    variables = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
+    script = "import fieldtune, os; print(os.environ.get('ORT_DISABLE_TELEMETRY'))"
+    assert new_process("-c", script, env=variables).stdout.strip() == "1"
+
+
 def test_the_public_api_is_documented():
     manual = (ROOT / "docs/python.md").read_text()
     assert [name for name in fieldtune.__all__ if f"`{name}" not in manual] == []

@@ -1,6 +1,5 @@
 """Open an exported bundle with onnxruntime."""
 
-import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -49,7 +48,6 @@ def load_bundle(folder: Path, weights: str | None = None, threads: int = 0) -> P
 
 def onnx_logits(path: Path, threads: int = 0) -> Callable[[Pixels], Scores]:
     """Views go through one at a time. A CPU gains little from a batch, and int8's scales would depend on it."""
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     try:
         import onnxruntime
     except ModuleNotFoundError as error:
@@ -57,9 +55,8 @@ def onnx_logits(path: Path, threads: int = 0) -> Callable[[Pixels], Scores]:
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    options.add_session_config_entry(
-        "session.intra_op.allow_spinning", "0"
-    )  # it would burn a battery, and slow the decoding
+    # Spinning would burn a battery, and slow the decoding.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if not _has_vnni():  # int8 products would overflow, and the exact way is half as fast
         options.add_session_config_entry("session.x64quantprecision", "1")
     session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
