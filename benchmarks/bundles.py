@@ -15,17 +15,17 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.measuring import best_seconds, hardware, on_cores, peak_mb
-from data_prep.detections import parse_detections
-from data_prep.user_files import read_json
-from trainer.offline.bundle import DESCRIPTION, load_bundle
-from trainer.offline.job import Job, carry_out
+from data_prep.detection.detections import parse_detections
+from data_prep.io.user_files import read_json
+from trainer.inference.bundle import DESCRIPTION, load_bundle
+from trainer.inference.job import Job, run_job
 
 _VIEWS = 10
 
 
 def memory_of_a_job(bundle: Path, weights: str, images: Path, detections: Path | None) -> float:
     with tempfile.TemporaryDirectory() as scratch:
-        carry_out(
+        run_job(
             Job(images, [Path(scratch, "answers.csv")], detections),
             partial(load_bundle, bundle, weights, threads=1),
             lambda path, threshold: parse_detections(read_json(path), path, threshold),

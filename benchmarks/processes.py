@@ -14,7 +14,7 @@ from typing import Any
 
 _PRELOADED = [
     "trainer.cli.main",
-    "trainer.training.stage",
+    "trainer.stages.training",
     "trainer.reporting.publishing",
     "trainer.models.timm_backbone",
 ]

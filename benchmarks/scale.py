@@ -22,9 +22,9 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
-from data_prep.listing import CorpusPlan, list_corpus, read_sources
-from data_prep.sources import Source
-from data_prep.splits import SplitPlan, split_records
+from data_prep.corpus.listing import CorpusPlan, list_corpus, read_sources
+from data_prep.corpus.splits import SplitPlan, split_records
+from data_prep.sources.source import Source
 
 MOST_SECONDS, MOST_GB, MOST_RATIO = 120, 2.0, 12
 

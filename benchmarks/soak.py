@@ -19,17 +19,17 @@ from pathlib import Path
 
 from benchmarks.processes import Trigger, exit_status, start
 from benchmarks.s3_server import BUCKET, s3_server
-from data_prep.folders import Location, open_folder
+from data_prep.io.folders import Location, open_folder
 
 PHASES = {
-    "preparation": ("data_prep.shard_tasks:make_samples", 150),
+    "preparation": ("data_prep.shards.tasks:make_samples", 150),
     "features": ("trainer.models.classifier:Encoder.forward", 4),
     "a step": ("trainer.training.module:TuningModule.training_step", 12),
     "a checkpoint write": ("torch:save", 2),
-    "validation": ("trainer.training.supervisor:Supervisor._validate", 1),
+    "validation": ("trainer.training.callbacks:StepCallback._validate", 1),
     "model selection": ("trainer.models.tuning:Tuning.blend", 3),
-    "saving the model": ("trainer.training.stage:save_model", 2),
-    "evaluation": ("trainer.deploy.testing:load_model", 2),
+    "saving the model": ("trainer.stages.training:save_model", 2),
+    "evaluation": ("trainer.stages.testing:load_model", 2),
     "the report": ("trainer.reporting.publishing:write_report", 1),
 }
 """In order, each with a function that it calls, and how many calls it is sure to make."""

@@ -13,14 +13,14 @@ from pathlib import Path
 import pandas as pd
 
 import fieldtune
-from data_prep.shards import Shards
-from trainer.deploy.inference import logits_of
+from data_prep.shards.reading import Shards
+from trainer.config.recipe_files import parse_assignments
+from trainer.data.forward import logits_of
 from trainer.evaluation.automation import decisions_table
-from trainer.machine import Machine
+from trainer.inference.decisions import ROLLED_UP
 from trainer.models.saved import load_model
-from trainer.offline.decisions import ROLLED_UP
-from trainer.recipe_files import parse_assignments
-from trainer.run_folder import RunFolder
+from trainer.runs.run_folder import RunFolder
+from trainer.runtime.machine import Machine
 
 
 def main() -> int:

@@ -1,1 +1,5 @@
-"""From labels and images to WebDataset shards. Never imports torch or `trainer`."""
+"""Turns labels and images into WebDataset shards.
+
+Its folders are layers: common, schema, io, imaging, detection, sources, corpus and shards. Each imports only those
+before it. None imports torch or `trainer`.
+"""

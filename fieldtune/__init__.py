@@ -3,7 +3,7 @@
 These names and `fieldtune.augment` are the public API; see docs/python.md.
 """
 
-from data_prep.errors import UserError
+from data_prep.common.errors import UserError
 from trainer.api import (
     ablate,
     compare,
@@ -20,7 +20,7 @@ from trainer.api import (
     score,
     train,
 )
-from trainer.stopping import Stopped
+from trainer.runtime.stopping import Stopped
 
 __all__ = [
     "Stopped",

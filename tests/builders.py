@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from data_prep.corpus import Workspace, load_corpus
-from data_prep.listing import CorpusPlan
+from data_prep.corpus.listing import CorpusPlan
+from data_prep.corpus.loading import Workspace, load_corpus
 
 COLOURS = {"fox": (200, 70, 40), "frog": (50, 180, 60), "jay": (50, 80, 210)}
 CLASSES = sorted(COLOURS)
@@ -142,7 +142,7 @@ def write_tiny_clip(folder, taxonomy):
     import torch
     from safetensors.torch import save_file
 
-    from data_prep.taxonomy import taxonomic_name
+    from data_prep.schema.taxonomy import taxonomic_name
 
     torch.manual_seed(0)
     rng = np.random.default_rng(1)

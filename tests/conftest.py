@@ -9,7 +9,7 @@ import yaml
 from hypothesis import settings
 
 import fieldtune
-from data_prep.taxonomy_files import read_taxonomy
+from data_prep.sources.taxonomy_files import read_taxonomy
 from tests import builders
 from trainer.cli.main import main
 

@@ -13,18 +13,19 @@ import fieldtune
 from benchmarks.processes import Trigger, exit_status, start
 from benchmarks.s3_server import BUCKET, s3_server
 from benchmarks.soak import differences, moments, soak
-from data_prep import buckets, lease, shard_cache, sharding
-from data_prep.buckets import Bucket
-from data_prep.errors import UserError
-from data_prep.lease import Lease
-from data_prep.shard_cache import CacheLimits
-from data_prep.shards import Shards
-from data_prep.sources import Source
-from data_prep.splits import SplitPlan, split_records
+from data_prep.common.errors import UserError
+from data_prep.corpus.splits import SplitPlan, split_records
+from data_prep.io import buckets, lease
+from data_prep.io.buckets import Bucket
+from data_prep.io.lease import Lease
+from data_prep.shards import local_copies, writing
+from data_prep.shards.local_copies import CacheLimits
+from data_prep.shards.reading import Shards
+from data_prep.sources.source import Source
 from tests.builders import loaded
-from trainer import mirror
 from trainer.reporting.tracking import Tracker
-from trainer.run_folder import RunFolder
+from trainer.runs import remote_sync
+from trainer.runs.run_folder import RunFolder
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +83,7 @@ def test_a_machine_with_only_the_bucket_resumes_and_evaluates(
 
 def test_kills_change_nothing(quick, quick_run, url, tmp_path):
     kills = [trigger for phase, trigger in moments(9, seed=1) if phase in ("preparation", "a step")]
-    kills += [Trigger("data_prep.buckets:Bucket.put", 2, 0.002)]
+    kills += [Trigger("data_prep.io.buckets:Bucket.put", 2, 0.002)]
     assert soak([*quick, "--set=machine.cache_gb=0.0005"], url, kills, tmp_path, {}, workers=[0, 0, 0, 1]) == 3
     assert differences(quick_run, url) == []
 
@@ -124,7 +125,7 @@ def test_a_stop_does_not_sit_out_an_outage_and_this_machine_loses_nothing(quick,
         return put(bucket, source, name)
 
     with monkeypatch.context() as patch:
-        patch.setattr(mirror, "LAST_UPLOAD_SECONDS", 0.5)
+        patch.setattr(remote_sync, "LAST_UPLOAD_SECONDS", 0.5)
         patch.setattr(Bucket, "put", hanging)
         patch.setattr(Tracker, "log", lambda _, point: point["step"] == 5 and os.kill(os.getpid(), signal.SIGTERM))
         status, _, errors = command("run", *quick, "--out", url)
@@ -186,7 +187,7 @@ def test_folds_and_a_shared_store(recipe, tiny_vit, url, new_machine, tmp_path):
 def test_shards_are_the_same_and_their_cache_is_bounded(corpus, url, tmp_path, monkeypatch):
     records = loaded(tmp_path, Source(corpus / "labels.json"))
     for location in (url, tmp_path / "local"):
-        sharding.write_shards(records, split_records(records.records, SplitPlan()), location, 2, images_per_shard=40)
+        writing.write_shards(records, split_records(records.records, SplitPlan()), location, 2, images_per_shard=40)
     local = Shards(tmp_path / "local")
     assert {name: Bucket(url).read(name) for name in Bucket(url).listing()} == {
         path.name: path.read_bytes() for path in local.folder.iterdir()
@@ -203,7 +204,7 @@ def test_shards_are_the_same_and_their_cache_is_bounded(corpus, url, tmp_path, m
         return read(*arguments, **keywords)
 
     monkeypatch.setattr(files, "cat_file", flaky)
-    monkeypatch.setattr(shard_cache, "LOOK_AHEAD", 50)
+    monkeypatch.setattr(local_copies, "LOOK_AHEAD", 50)
     for ours, theirs in zip(remote.crops(local.index), local.crops(local.index), strict=True):
         assert ours == theirs
         time.sleep(0.01)

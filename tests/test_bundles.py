@@ -14,16 +14,16 @@ import torch
 from PIL import Image
 
 import fieldtune
-from data_prep.images import model_view
-from data_prep.shards import Shards
+from data_prep.imaging.images import model_view
+from data_prep.shards.reading import Shards
 from tests import builders
 from tests.builders import put
 from tests.conftest import ROOT, new_process
-from trainer.deploy import export, onnx_files
-from trainer.machine import Machine
+from trainer.data.samples import training_samples, with_unlabelled_frames
+from trainer.export import bundling, onnx_files
+from trainer.inference.bundle import load_bundle
 from trainer.models.saved import load_model
-from trainer.offline.bundle import load_bundle
-from trainer.training.lessons import teaching_samples, with_unlabelled_frames
+from trainer.runtime.machine import Machine
 
 
 @pytest.fixture(scope="module")
@@ -122,7 +122,7 @@ weights = folder / json.loads((folder / "manifest.json").read_text())["model_fna
 model = runpy.run_path(str(folder / "inference.py"))["ModelInference"](folder, weights)
 model.load_model()
 said = model.get_classification(model.get_crop(Image.open({str(image)!r}).convert("RGB"), {box}))
-assert sys.modules["data_prep.images"].__file__.startswith(str(folder))
+assert sys.modules["data_prep.imaging.images"].__file__.startswith(str(folder))
 print(json.dumps([dict(said), model.get_class_names()]))
 """
     said, names = json.loads(new_process("-B", "-c", script, cwd=tmp_path).stdout)
@@ -178,7 +178,7 @@ def test_a_student_is_a_run_of_its_own_on_the_teachers_shards(with_student, tmp_
     assert about["models"]["fp32"]["decisions"]["precision"] == 0.8
     assert about["models"]["fp32"]["agreement"] == 1
     assert about["int8_trials"]["static"] is not None and own["tuned"]["field"]["value"] > 0.8
-    assert ("int8" in about["models"]) == (min(about["int8_trials"].values()) <= export.MOST_INT8_COST)
+    assert ("int8" in about["models"]) == (min(about["int8_trials"].values()) <= bundling.MOST_INT8_COST)
 
 
 def test_a_student_learns_the_field_from_its_teacher_without_one_field_label(
@@ -204,5 +204,5 @@ def test_a_student_stays_finished_on_another_device_and_is_run_only_with_its_tea
 
 def test_a_student_sees_only_training_sites(finished_run):
     shards = Shards(finished_run / "data")
-    lessons = with_unlabelled_frames(teaching_samples(shards, "clean"), shards)
-    assert set(lessons["split"]) == {"train"} and set(lessons.query("domain == 'field'")["label"]) == {""}
+    rows = with_unlabelled_frames(training_samples(shards, "clean"), shards)
+    assert set(rows["split"]) == {"train"} and set(rows.query("domain == 'field'")["label"]) == {""}

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 from scipy import ndimage
 
-from data_prep.images import Frame, Preprocessing, cut_crop, open_image
+from data_prep.imaging.images import Frame, Preprocessing, cut_crop, open_image
 from fieldtune.augment import Shot, TrapCamera, TrapFraming
 from tests.builders import blotches, jpeg
 from trainer.augment import physics

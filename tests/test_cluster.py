@@ -1,7 +1,7 @@
 import pytest
 from distributed import LocalCluster
 
-from data_prep.errors import UserError
+from data_prep.common.errors import UserError
 from tests.test_shards import contents, prepare
 
 

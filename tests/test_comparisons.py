@@ -125,7 +125,7 @@ def test_probe_ranks_backbones_caches_their_features_and_ignores_test_sites(
     for category in ranking["categories"].values():
         assert (category["rank"][ranking["winner"]] > 1) == bool(category["winner_loses_to"])
 
-    monkeypatch.setattr("trainer.deploy.inference.encode", lambda *_: pytest.fail("the features were cached"))
+    monkeypatch.setattr("trainer.data.forward.encode", lambda *_: pytest.fail("the features were cached"))
     for path in own_recipe.parent.glob("images/cám 0.1/*"):
         put(path, blotches(0))
     shutil.rmtree(tmp_path / "run/data")

@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fieldtune
-from data_prep.taxonomy import make_taxon
+from data_prep.schema.taxonomy import make_taxon
 from tests.builders import put
 from trainer.evaluation.automation import automation, decisions_table
 from trainer.evaluation.thresholds import Evidence, fit_rules, fit_temperature, fit_threshold
-from trainer.offline.decisions import Option, Rules, averaged_over_bursts, burst_numbers, softmax
-from trainer.offline.species import absent_classes, read_species
+from trainer.inference.decisions import Option, Rules, averaged_over_bursts, burst_numbers, softmax
+from trainer.inference.species import absent_classes, read_species
 
 CLASSES = ["coyote", "dog", "fox", "lynx", "deer", "blank"]
 TAXA = {

@@ -10,7 +10,7 @@ import pytest
 import fieldtune
 from tests.builders import blotches, coco, put
 from tests.conftest import new_process
-from trainer.detectors import open_detector
+from trainer.models.detectors import open_detector
 
 
 @pytest.fixture

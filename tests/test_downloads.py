@@ -11,11 +11,12 @@ from urllib.parse import parse_qs, unquote, urlsplit
 import pytest
 
 import fieldtune
-from data_prep import downloads, web
-from data_prep.errors import UserError
-from data_prep.records import download_name
-from data_prep.shards import Shards
-from data_prep.tables import read_table
+from data_prep.common.errors import UserError
+from data_prep.corpus import downloads
+from data_prep.io import web
+from data_prep.io.tables import read_table
+from data_prep.schema.records import download_name
+from data_prep.shards.reading import Shards
 from tests.builders import blotches, jpeg, put, table
 
 IMAGE = jpeg(blotches(0))

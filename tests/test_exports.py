@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from data_prep.errors import UserError
-from data_prep.sources import Source, read_labels
+from data_prep.common.errors import UserError
+from data_prep.sources.readers import read_labels
+from data_prep.sources.source import Source
 from tests.builders import blotches, coco, jpeg, loaded, put, table, zipped
 
 OBSERVATIONS = (

@@ -8,20 +8,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageFilter
 
-from data_prep import legibility
-from data_prep.errors import UserError
-from data_prep.images import (
+from data_prep.common.errors import UserError
+from data_prep.imaging import legibility
+from data_prep.imaging.images import (
     Frame,
     Preprocessing,
     UnreadableImageError,
+    contrast_stretched,
     cut_crop,
-    exposed,
     find_images,
     model_view,
     open_frame,
     open_image,
 )
-from data_prep.records import clipped
+from data_prep.schema.records import clipped
 from tests.builders import blotches, jpeg, put
 
 VIEW = Preprocessing(64, (0, 0, 0), (1, 1, 1))
@@ -142,7 +142,7 @@ def test_stretching_goes_by_numpys_percentiles(seed, side, levels):
     pixels = np.random.default_rng(seed).integers(0, levels, (side, side, 3), dtype=np.uint8)
     darkest, lightest = np.percentile(pixels[::2, ::2], [0.5, 99.5])
     expected = ((pixels - darkest) * 255 / max(lightest - darkest, 16)).clip(0, 255)
-    assert np.abs(exposed(pixels, replace(VIEW, stretch=True)) - expected).max() < 0.501
+    assert np.abs(contrast_stretched(pixels, replace(VIEW, stretch=True)) - expected).max() < 0.501
 
 
 def test_legibility_follows_size_blur_and_light():

@@ -3,12 +3,12 @@ import json
 import pytest
 
 import fieldtune
-from data_prep.labels import label_key
-from data_prep.shards import Shards
-from data_prep.taxonomy_files import read_taxonomy
+from data_prep.schema.labels import label_key
+from data_prep.shards.reading import Shards
+from data_prep.sources.taxonomy_files import read_taxonomy
 from tests.builders import blotches, put, table
-from trainer.preparation import corpus_plan
-from trainer.recipe_files import load_recipe
+from trainer.config.recipe_files import load_recipe
+from trainer.stages.preparation import corpus_plan
 
 
 def test_init_writes_a_recipe_that_runs_and_overwrites_nothing(corpus, tiny_vit, tmp_path, command, monkeypatch):

@@ -7,17 +7,17 @@ import pytest
 import torch
 import transformers
 
-from data_prep.errors import UserError
-from data_prep.taxonomy import taxonomic_name
-from data_prep.taxonomy_files import read_taxonomy
+from data_prep.common.errors import UserError
+from data_prep.schema.taxonomy import taxonomic_name
+from data_prep.sources.taxonomy_files import read_taxonomy
 from tests import builders
 from tests.conftest import new_process
+from trainer.config.recipe import ModelSection
 from trainer.models.classifier import Classifier, Encoder, Head
 from trainer.models.heads import probe_head, zero_shot_head
 from trainer.models.loading import load_pretrained
 from trainer.models.saved import SavedModel, load_model, save_model
 from trainer.models.tuning import Tuning
-from trainer.recipe import ModelSection
 
 TOKENS = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2, "intermediate_size": 32}
 PATCHES = TOKENS | {"image_size": 32, "patch_size": 8}

@@ -8,11 +8,11 @@ import yaml
 from sklearn.metrics import balanced_accuracy_score
 
 import fieldtune
-from data_prep.tables import read_table
+from data_prep.io.tables import read_table
 from tests.builders import blotches, put
 from tests.conftest import new_process
-from trainer.machine import Machine
-from trainer.run_folder import RunFolder
+from trainer.runs.run_folder import RunFolder
+from trainer.runtime.machine import Machine
 
 STAGE_OUTPUTS = {
     "prepare": "data/index.parquet",

@@ -8,13 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import ExifTags, Image
 
-from data_prep.caps import Caps, capped
-from data_prep.classes import LabelRules
-from data_prep.errors import UserError
-from data_prep.listing import CorpusPlan, list_corpus, read_sources
-from data_prep.records import Record
-from data_prep.sources import Source
-from data_prep.splits import SplitPlan, split_records
+from data_prep.common.errors import UserError
+from data_prep.corpus.caps import Caps, capped
+from data_prep.corpus.classes import LabelRules
+from data_prep.corpus.listing import CorpusPlan, list_corpus, read_sources
+from data_prep.corpus.splits import SplitPlan, split_records
+from data_prep.schema.records import Record
+from data_prep.sources.source import Source
 from tests.builders import TAXONOMY, blotches, coco, jpeg, loaded, put, table
 
 

@@ -11,7 +11,7 @@ import torch
 from benchmarks.processes import Trigger, exit_status, start
 from benchmarks.s3_server import free_ports
 from benchmarks.soak import differences
-from trainer.launch import Launch, launch
+from trainer.runtime.launch import Launch, launch
 
 STEP = "trainer.training.module:TuningModule.training_step"
 

@@ -6,12 +6,13 @@ from collections import Counter
 import pytest
 
 import fieldtune
-from data_prep.exif import exif_time
-from data_prep.images import open_header
-from data_prep.sources import Source, read_labels
+from data_prep.imaging.exif import exif_time
+from data_prep.imaging.images import open_header
+from data_prep.schema.taxonomy import taxonomic_name
 from data_prep.sources.boxes import read_detections
-from data_prep.taxonomy import taxonomic_name
-from data_prep.taxonomy_files import read_taxonomy
+from data_prep.sources.readers import read_labels
+from data_prep.sources.source import Source
+from data_prep.sources.taxonomy_files import read_taxonomy
 from tests.builders import put, table
 
 

@@ -2,12 +2,12 @@ import pytest
 from pydantic import BaseModel
 
 import fieldtune
-from data_prep.errors import UserError
+from data_prep.common.errors import UserError
 from tests.builders import put
 from tests.conftest import ROOT
-from trainer.defaults import with_defaults
-from trainer.recipe import Recipe, RivalSection, SourceSection
-from trainer.recipe_files import load_recipe, parse_assignments
+from trainer.config.recipe import ExternalSection, Recipe, SourceSection
+from trainer.config.recipe_files import load_recipe, parse_assignments
+from trainer.runs.defaults import with_defaults
 
 MINIMAL = "name: x\ndata:\n  field: [{path: labels.json}]\nmodel: {backbone: 'timm:local-dir:net'}\n"
 
@@ -87,6 +87,6 @@ def test_every_key_is_documented():
     manual = (ROOT / "docs/recipes.md").read_text()
     assert [
         key
-        for key in [*keys(Recipe, ""), *keys(SourceSection, ""), *keys(RivalSection, "")]
+        for key in [*keys(Recipe, ""), *keys(SourceSection, ""), *keys(ExternalSection, "")]
         if f"`{key}`" not in manual
     ] == []

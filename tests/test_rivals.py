@@ -14,14 +14,14 @@ import pytest
 from PIL import Image
 
 import fieldtune
-from data_prep import web
-from data_prep.errors import UserError
-from data_prep.taxonomy import make_taxon
+from data_prep.common.errors import UserError
+from data_prep.io import web
+from data_prep.schema.taxonomy import make_taxon
 from tests.builders import put, table
-from trainer.rivals import checklist
-from trainer.rivals.classifications import answers_from_file
-from trainer.rivals.open_answers import sort_answers
-from trainer.rivals.vocabulary import Vocabulary
+from trainer.external import checklist
+from trainer.external.classifications import answers_from_file
+from trainer.external.open_answers import sort_answers
+from trainer.external.vocabulary import Vocabulary
 
 TAXA = {
     "fox": make_taxon({"family": "Canidae", "common_name": "red fox"}, "Vulpes vulpes"),
@@ -145,7 +145,7 @@ def vlm(monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Vlm) as server:
         server.faults, server.answered, server.keys = [], 0, set()
         url = f"http://127.0.0.1:{server.server_port}/v1"
-        server.rival = {"name": "Tiny VLM", "vlm": "tiny", "url": url, "timeout": 1, "api_key_variable": "VLM_KEY"}
+        server.external = {"name": "Tiny VLM", "vlm": "tiny", "url": url, "timeout": 1, "api_key_variable": "VLM_KEY"}
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
@@ -162,7 +162,7 @@ def test_the_study_recipe_puts_every_model_in_one_report(corpus, tiny_clip, vlm,
         for image, seen in zip(truth["images"], truth["annotations"], strict=True)
     ]
     oracle = {"name": "oracle", "file": put(tmp_path / "speciesnet.json", {"predictions": rows})}
-    others = [{"name": "clip", "backbone": tiny_clip}, vlm.rival, oracle]
+    others = [{"name": "clip", "backbone": tiny_clip}, vlm.external, oracle]
     keys = {
         "model.backbone": tiny_clip,
         "evaluate.others": others,
@@ -178,11 +178,11 @@ def test_the_study_recipe_puts_every_model_in_one_report(corpus, tiny_clip, vlm,
     images = results["counts"]["field_images"] + results["counts"]["clean_images"]
     assert 2 * images <= vlm.answered <= 2 * images + 1 and vlm.keys == {"Bearer dummy"}
 
-    rivals = results["against_tuned"]
-    assert rivals["clip"]["field"] == rivals["baseline"]["field"] == results["baseline"]["field"]
-    assert (rivals["oracle"]["field"]["value"], rivals["oracle"]["clean"]) == (1, None)
+    externals = results["against_tuned"]
+    assert externals["clip"]["field"] == externals["baseline"]["field"] == results["baseline"]["field"]
+    assert (externals["oracle"]["field"]["value"], externals["oracle"]["clean"]) == (1, None)
     for question in ("closed", "open"):
-        row = rivals[f"Tiny VLM ({question})"]
+        row = externals[f"Tiny VLM ({question})"]
         assert (row["clean"]["value"], row["gap"]["value"], row["gap"]["holds"]) == (1, 1, True)
     assert row["answers"]["field"] == {"unverified": results["counts"]["field_images"]}
     assert results["where"]["Tiny VLM (open)"]["ranks"]["genus"]["field"]["value"] == 0.5

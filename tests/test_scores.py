@@ -6,8 +6,8 @@ import pytest
 from sklearn import metrics
 
 import fieldtune
-from data_prep.errors import UserError
-from data_prep.tables import write_table
+from data_prep.common.errors import UserError
+from data_prep.io.tables import write_table
 from trainer.evaluation.scores import score_tables
 from trainer.evaluation.selection import keep_unless_costly, simplest_near_best
 

@@ -13,18 +13,19 @@ import pytest
 from PIL import Image
 
 import fieldtune
-from data_prep.detections import Detected
-from data_prep.images import Preprocessing
-from data_prep.ledger import open_ledger
-from data_prep.pace import Pace
-from data_prep.sources import Source, read_labels
+from data_prep.common.throughput import Throughput
+from data_prep.detection.detections import Detected
+from data_prep.imaging.images import Preprocessing
+from data_prep.io.disk_cache import open_cache
+from data_prep.schema.taxonomy import make_taxon
 from data_prep.sources.boxes import read_detections
-from data_prep.taxonomy import make_taxon
+from data_prep.sources.readers import read_labels
+from data_prep.sources.source import Source
 from tests.builders import megadetector, put, table, taken_at
-from trainer.offline.decisions import Option, Rules
-from trainer.offline.job import Job, carry_out
-from trainer.offline.predictor import Predictor
-from trainer.offline.season import classified, decided
+from trainer.inference.decisions import Option, Rules
+from trainer.inference.job import Job, run_job
+from trainer.inference.predictor import Predictor
+from trainer.inference.stream import classified, decided
 
 LEFT, RIGHT = [0.1, 0.3, 0.2, 0.3], [0.7, 0.3, 0.2, 0.3]
 FOX, DOG, JAY, CANID, GREY = (250, 0, 0), (0, 250, 0), (0, 0, 250), (250, 250, 0), (90, 100, 100)
@@ -55,7 +56,7 @@ def frame(left, right=None):
 
 
 def predict(job, model=None):
-    return carry_out(job, model or ByColour(), read_detections, lambda _, files: files)
+    return run_job(job, model or ByColour(), read_detections, lambda _, files: files)
 
 
 @pytest.fixture
@@ -152,7 +153,7 @@ def test_camtrap_dps_own_schemas_accept_the_tables(season, name):
 def test_a_stopped_job_carries_on_and_reads_only_what_is_new(season):
     predict(season)
     whole = season.outs[0].read_text()
-    season.ledger.unlink()
+    season.progress_file.unlink()
     with pytest.raises(fieldtune.Stopped):
         predict(season, ByColour(stop_after=2))
     assert season.outs[0].read_text() == whole
@@ -195,13 +196,13 @@ def test_a_blank_that_lost_a_likely_box_to_the_threshold_goes_to_review(season):
 def test_a_name_that_is_not_text_loses_nothing(tmp_path, monkeypatch):
     put(tmp_path / "cards" / os.fsdecode(b"caf\xe9.jpg"), frame(FOX))
     put(tmp_path / "bundle.json", {})
-    monkeypatch.setattr("trainer.deploy.predict.load_bundle", lambda *_: ByColour()())
+    monkeypatch.setattr("trainer.commands.predict.load_bundle", lambda *_: ByColour()())
     outs = {"out": [tmp_path / "a.csv", tmp_path / "a.json"], "camtrap_dp": tmp_path / "dp"}
     assert list(fieldtune.predict(tmp_path, tmp_path / "cards", species=["fox"], **outs)["decision"]) == ["fox"]
 
 
 def test_a_second_job_on_one_output_is_refused(season):
-    with open_ledger(season.ledger), pytest.raises(fieldtune.UserError, match="Another process"):
+    with open_cache(season.progress_file), pytest.raises(fieldtune.UserError, match="Another process"):
         predict(season)
 
 
@@ -211,13 +212,13 @@ def test_only_a_bounded_number_of_images_is_held(tmp_path, is_on_cpu):
     model, alive, most = replace(ByColour()(), is_on_cpu=is_on_cpu), [], 0
 
     def watched(stream):
-        for sighting in stream:
-            alive.append(weakref.ref(sighting))
-            yield sighting
+        for observation in stream:
+            alive.append(weakref.ref(observation))
+            yield observation
 
     files = iter([(put(tmp_path / f"{number}.jpg", content).name, Detected()) for number in range(600)])
-    with open_ledger(None) as ledger:
-        for done, _ in enumerate(decided(watched(classified(files, tmp_path, model, ledger, Pace())), model, 60)):
+    with open_cache(None) as cache:
+        for done, _ in enumerate(decided(watched(classified(files, tmp_path, model, cache, Throughput())), model, 60)):
             most = max(most, 600 - files.__length_hint__() - done, sum(ref() is not None for ref in alive))
     assert done == 599 and most < 250
 

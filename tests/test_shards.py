@@ -6,22 +6,22 @@ import struct
 import pytest
 import webdataset
 
-from data_prep import shard_tasks, sharding
-from data_prep.corpus import Workspace, load_corpus
-from data_prep.errors import UserError
-from data_prep.listing import CorpusPlan
-from data_prep.shards import Shards
-from data_prep.sources import Source
-from data_prep.splits import SplitPlan, split_records
-from data_prep.tables import read_table
+from data_prep.common.errors import UserError
+from data_prep.corpus.listing import CorpusPlan
+from data_prep.corpus.loading import Workspace, load_corpus
+from data_prep.corpus.splits import SplitPlan, split_records
+from data_prep.io.tables import read_table
+from data_prep.shards import tasks, writing
+from data_prep.shards.reading import Shards
+from data_prep.sources.source import Source
 from tests.builders import blotches, coco, jpeg, put
-from trainer.training.lessons import teaching_samples
+from trainer.data.samples import training_samples
 
 
 def prepare(labels, folder, workers=2, scheduler=None, **source):
     loaded = load_corpus(CorpusPlan([Source(labels, **source)]), Workspace(folder.parent / "cache"))
     split = split_records(loaded.records, SplitPlan())
-    sharding.write_shards(loaded, split, folder, workers, scheduler, images_per_shard=40)
+    writing.write_shards(loaded, split, folder, workers, scheduler, images_per_shard=40)
     return Shards(folder)
 
 
@@ -124,7 +124,7 @@ def test_frames_that_may_lack_their_animal_do_not_teach(tmp_path):
     ]
     detections = put(tmp_path / "md.json", {"images": [{"file": "undetected.jpg", "detections": []}]})
     shards = prepare(with_three_sites(tmp_path, *frames), tmp_path / "data", detections=detections)
-    taught = teaching_samples(shards, "all").query("file != 'x.jpg'")
+    taught = training_samples(shards, "all").query("file != 'x.jpg'")
     assert sorted(zip(taught["file"], taught["label"], strict=True)) == [
         ("pair.jpg", "fox"),
         ("pair.jpg", "jay"),
@@ -134,7 +134,7 @@ def test_frames_that_may_lack_their_animal_do_not_teach(tmp_path):
 
 
 def test_interrupted_preparation_keeps_finished_shards_and_no_partial_one(corpus, tmp_path, monkeypatch):
-    made, make_samples = [], shard_tasks.make_samples
+    made, make_samples = [], tasks.make_samples
 
     def failing_once(record, background):
         made.append(record)
@@ -142,7 +142,7 @@ def test_interrupted_preparation_keeps_finished_shards_and_no_partial_one(corpus
             raise KeyboardInterrupt
         return make_samples(record, background)
 
-    monkeypatch.setattr(shard_tasks, "make_samples", failing_once)
+    monkeypatch.setattr(tasks, "make_samples", failing_once)
     with pytest.raises(KeyboardInterrupt):
         prepare(corpus / "labels.json", tmp_path / "data", workers=1)
     assert "train-000001.tar" not in contents(tmp_path / "data") and "manifest.json" not in contents(tmp_path / "data")

@@ -4,11 +4,12 @@ import os
 import pytest
 
 import fieldtune
-from data_prep.errors import UserError
-from data_prep.pairing import match_paths
-from data_prep.records import Box, Record, ranked
-from data_prep.sources import Source, read_labels
+from data_prep.common.errors import UserError
+from data_prep.io.pairing import match_paths
+from data_prep.schema.records import Box, Record, ranked
 from data_prep.sources.boxes import read_detections, with_detections
+from data_prep.sources.readers import read_labels
+from data_prep.sources.source import Source
 from tests.builders import blotches, coco, put
 from tests.conftest import new_process
 

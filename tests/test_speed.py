@@ -8,11 +8,11 @@ import pytest
 import torch
 
 import fieldtune
-from data_prep.pace import Pace
+from data_prep.common.throughput import Throughput
 from tests import builders
-from trainer.machine import Machine
+from trainer.config.recipe_files import load_recipe
 from trainer.models.loading import load_pretrained
-from trainer.recipe_files import load_recipe
+from trainer.runtime.machine import Machine
 from trainer.training.speed import report_speed
 
 GPU = Machine(torch.device("cuda"), True, 1, 32)
@@ -89,9 +89,9 @@ def test_a_run_reports_its_speed(quick_run):
 )
 def test_a_run_that_waits_for_its_loader_says_what_to_change(recipe, monkeypatch, caplog, waited, workers, advice):
     monkeypatch.setattr("trainer.training.speed.usable_cores", lambda: 8)
-    pace = Pace()
-    pace.add(waited)
-    pace.add(100 - waited, images=500)
-    speed = report_speed(pace, replace(GPU, loader_workers=workers), load_recipe(recipe)[0])
+    throughput = Throughput()
+    throughput.add(waited)
+    throughput.add(100 - waited, images=500)
+    speed = report_speed(throughput, replace(GPU, loader_workers=workers), load_recipe(recipe)[0])
     assert speed == {"images_per_second": 5, "waiting_share": waited / 100}
     assert advice in caplog.text if advice else "limit" not in caplog.text

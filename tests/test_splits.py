@@ -6,15 +6,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from data_prep.errors import UserError
-from data_prep.records import Record
-from data_prep.sources import Source
-from data_prep.splits import SplitPlan, split_records
+from data_prep.common.errors import UserError
+from data_prep.corpus.splits import SplitPlan, split_records
+from data_prep.schema.records import Record
+from data_prep.sources.source import Source
 from tests.builders import blotches, jpeg, loaded, put
 
 
-def frames(*sightings):
-    return [Record(f"{n}.jpg", Path(), site=site, labels=(label,)) for n, (site, label) in enumerate(sightings)]
+def frames(*observations):
+    return [Record(f"{n}.jpg", Path(), site=site, labels=(label,)) for n, (site, label) in enumerate(observations)]
 
 
 def even_corpus(sites):
@@ -29,8 +29,8 @@ def splits_of(records, split, group):
 
 
 @given(st.lists(st.tuples(st.sampled_from("pqrstuvw"), st.sampled_from("abcd"))), st.integers(0, 99))
-def test_no_site_is_in_two_splits_and_every_class_is_trained_or_named(sightings, seed):
-    records = frames(("p", "a"), ("q", "a"), ("r", "a"), *sightings)
+def test_no_site_is_in_two_splits_and_every_class_is_trained_or_named(observations, seed):
+    records = frames(("p", "a"), ("q", "a"), ("r", "a"), *observations)
     split = split_records(records, SplitPlan(seed))
     assert splits_of(records, split, lambda record: record.site) == {site: {s} for site, s in split.of_site.items()}
     assert set(split.of_record) == {"train", "val", "test"}

@@ -9,8 +9,8 @@ import pytest
 import torch
 
 import fieldtune
-from data_prep.images import open_image
-from data_prep.shards import Shards
+from data_prep.imaging.images import open_image
+from data_prep.shards.reading import Shards
 
 
 @pytest.fixture(params=sorted(Path(__file__).with_name("stored").glob("run-*.zip")), ids=lambda path: path.stem)

@@ -9,12 +9,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data_prep.errors import UserError
-from data_prep.labels import label_key
-from data_prep.sources import Source, read_labels
+from data_prep.common.errors import UserError
+from data_prep.corpus.splits import SplitPlan, split_records
+from data_prep.schema.labels import label_key
+from data_prep.schema.times import iso_times
 from data_prep.sources.boxes import with_detections
-from data_prep.splits import SplitPlan, split_records
-from data_prep.times import iso_times
+from data_prep.sources.readers import read_labels
+from data_prep.sources.source import Source
 from tests.builders import blotches, coco, loaded, put, table
 
 

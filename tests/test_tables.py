@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data_prep.errors import UserError
-from data_prep.tables import read_table, write_table
-from data_prep.taxonomy import taxonomic_name
-from data_prep.taxonomy_files import read_taxonomy
+from data_prep.common.errors import UserError
+from data_prep.io.tables import read_table, write_table
+from data_prep.schema.taxonomy import taxonomic_name
+from data_prep.sources.taxonomy_files import read_taxonomy
 from tests.builders import put
 
 

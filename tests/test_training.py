@@ -18,24 +18,24 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import fieldtune
-from data_prep.images import Preprocessing
-from data_prep.shards import Shards
+from data_prep.imaging.images import Preprocessing
+from data_prep.shards.reading import Shards
 from tests.builders import clean_photo, put
-from trainer.defaults import with_defaults
-from trainer.machine import Machine
+from trainer.config.recipe import MachineSection, TrainSection
+from trainer.config.recipe_files import load_recipe
+from trainer.data.datasets import PixelDataset, loader
+from trainer.data.sampler import SampleOrder
 from trainer.models.classifier import Classifier, Encoder, Head
 from trainer.models.open_clip_backbone import OpenClipBackbone
 from trainer.models.tuning import Tuning
-from trainer.recipe import MachineSection, TrainSection
-from trainer.recipe_files import load_recipe
 from trainer.reporting.tracking import Tracker
-from trainer.team import Team
+from trainer.runs.defaults import with_defaults
+from trainer.runtime.machine import Machine
+from trainer.runtime.process_group import ProcessGroup
+from trainer.training.callbacks import TrainingLogger, ValidationSet
 from trainer.training.checkpoints import save_checkpoint
-from trainer.training.feeds import PixelFeed, loader
-from trainer.training.loop import Course, fit
+from trainer.training.loop import TrainingPlan, fit
 from trainer.training.module import balanced_softmax_loss, lr_factor
-from trainer.training.order import SampleOrder
-from trainer.training.supervisor import Journal, Quiz
 
 CPU = Machine.detect(MachineSection(accelerator="cpu", precision="fp32"))
 
@@ -231,8 +231,8 @@ def test_augmentations_all_differ_and_repeat_under_the_same_seed(finished_run, s
     items = [(position, epoch) for epoch in range(2) for position in range(8)]
 
     def views(seed, workers):
-        feed = PixelFeed(shards, copies, Preprocessing(32, (), ()), TrainSection(seed=seed))
-        batches = loader(feed, items, 4, replace(CPU, loader_workers=workers))
+        dataset = PixelDataset(shards, copies, Preprocessing(32, (), ()), TrainSection(seed=seed))
+        batches = loader(dataset, items, 4, replace(CPU, loader_workers=workers))
         if workers:
             batches.multiprocessing_context = multiprocessing.get_context(start_method)
         return torch.cat(list(batches))
@@ -283,11 +283,11 @@ def test_one_real_step_of_the_bioclip_recipe_on_a_random_vit_l14(finished_run, t
     Tuning(model, recipe.model, seed=0)
     shards = Shards(finished_run / "data")
     rows = shards.samples("train")
-    feed = PixelFeed(shards, rows, preprocessing, recipe.train)
+    dataset = PixelDataset(shards, rows, preprocessing, recipe.train)
     checkpoints = (tmp_path / "last.ckpt", tmp_path / "older.ckpt")
-    quiz = Quiz(PixelFeed(shards, rows[:1], preprocessing, recipe.train), rows[:1])
-    journal = Journal(save=lambda checkpoint: save_checkpoint(checkpoint, *checkpoints))
-    (point,) = fit(model, Course.of(feed, rows, recipe.train, quiz), CPU, Team(), None, journal)
+    validation = ValidationSet(PixelDataset(shards, rows[:1], preprocessing, recipe.train), rows[:1])
+    logger = TrainingLogger(save=lambda checkpoint: save_checkpoint(checkpoint, *checkpoints))
+    (point,) = fit(model, TrainingPlan.of(dataset, rows, recipe.train, validation), CPU, ProcessGroup(), None, logger)
     assert math.isfinite(point["train/loss"])
     fused = [up for name, up in trained_weights(tmp_path).items() if name.endswith("in_proj_weight.0.up")]
     assert [tuple(up.shape) for up in fused] == [(3 * 1024, 8)] * 24

@@ -1,4 +1,7 @@
-"""From shards to a model, its scores and its report. The public API is the `fieldtune` module."""
+"""Turns shards into a model, its scores and its report. The public API is the `fieldtune` module.
+
+Its folders are layers, from `config` to `cli`. CONTRIBUTING.md gives their order, and pyproject.toml enforces it.
+"""
 
 import os
 

@@ -7,25 +7,25 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from data_prep.errors import UserError
-from data_prep.records import BURST_GAP_SECONDS
-from trainer.builtin import builtin_recipes
-from trainer.launch import led_by_rank_zero
+from data_prep.common.errors import UserError
+from data_prep.schema.records import BURST_GAP_SECONDS
+from trainer.config.builtin import builtin_recipes
+from trainer.runtime.rank_zero import on_rank_zero
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from trainer.cross_validation import CrossValidation
-    from trainer.pipeline import Pipeline
-    from trainer.recipe import Recipe
-    from trainer.run_folder import RunFolder
+    from trainer.config.recipe import Recipe
+    from trainer.runs.run_folder import RunFolder
+    from trainer.stages.cross_validation import CrossValidation
+    from trainer.stages.pipeline import Pipeline
 
 Location = str | Path
 COMPARISON = "checkpoints/comparison"
 Overrides = Mapping[str, Any] | None
 
 
-@led_by_rank_zero
+@on_rank_zero
 def run(recipe: Location, *, overrides: Overrides = None, out: Location | None = None) -> dict[str, Any]:
     """Prepare, train, evaluate and report, skipping what is up to date. Returns what results.json holds.
 
@@ -38,14 +38,14 @@ def run(recipe: Location, *, overrides: Overrides = None, out: Location | None =
         return results
 
 
-@led_by_rank_zero
+@on_rank_zero
 def prepare(recipe: Location, *, overrides: Overrides = None, out: Location | None = None) -> Location:
     """Split the data and write its shards. Returns their folder."""
     with open_pipeline(recipe, overrides, out) as pipeline:
         return pipeline.prepare().folder
 
 
-@led_by_rank_zero
+@on_rank_zero
 def train(recipe: Location, *, overrides: Overrides = None, out: Location | None = None) -> Location:
     """Train, or resume, preparing the data first if need be. Returns the shipped model's folder."""
     with open_pipeline(recipe, overrides, out) as pipeline:
@@ -53,7 +53,7 @@ def train(recipe: Location, *, overrides: Overrides = None, out: Location | None
         return pipeline.run.location_of(pipeline.run.model)
 
 
-@led_by_rank_zero
+@on_rank_zero
 def evaluate(recipe: Location, *, overrides: Overrides = None, out: Location | None = None) -> dict[str, Any]:
     """Score a trained run on its test split, and write its report. Returns what results.json holds."""
     with open_pipeline(recipe, overrides, out) as pipeline:
@@ -62,22 +62,22 @@ def evaluate(recipe: Location, *, overrides: Overrides = None, out: Location | N
         return results
 
 
-@led_by_rank_zero
+@on_rank_zero
 def ablate(
     recipe: Location, *, overrides: Overrides = None, out: Location | None = None, skip: Sequence[str] = ()
 ) -> dict[str, Any]:
     """Add each ingredient to the baseline in turn, under `ablation/` in the run's folder. Returns ablation.json."""
     loaded, folder = locate_run(recipe, overrides, out)
-    from trainer import ablation
+    from trainer.commands import ablate as command
 
-    return ablation.ablate(loaded, folder, skip)
+    return command.ablate(loaded, folder, skip)
 
 
-@led_by_rank_zero
+@on_rank_zero
 def preview(recipe: Location, *, overrides: Overrides = None, out: Location | None = None) -> dict[str, Any]:
     """Fit the camera model, and draw preview.png in the run's folder. Returns what preview.json holds."""
     loaded, folder = locate_run(recipe, overrides, out)
-    from trainer.preview import write_preview
+    from trainer.commands.preview import write_preview
 
     return write_preview(loaded, folder)
 
@@ -100,9 +100,9 @@ def predict(
     """Classify every image under a folder with a run or a bundle. Returns one row per image, and writes each `out`."""
     import pandas as pd
 
-    from trainer.deploy import predict as predicting
-    from trainer.offline.job import Job
-    from trainer.offline.rows import row_of
+    from trainer.commands import predict as command
+    from trainer.inference.job import Job
+    from trainer.inference.rows import row_of
 
     job = Job(
         Path(images),
@@ -116,13 +116,13 @@ def predict(
         utc_offset=utc_offset,
     )
     rows: list[dict[str, Any]] = []
-    predicting.predict(model, job, precision, weights, lambda own: lambda seen: rows.append(row_of(seen, own.classes)))
+    command.predict(model, job, precision, weights, lambda own: lambda seen: rows.append(row_of(seen, own.classes)))
     return pd.DataFrame(rows).astype({"confidence": float, "decision_confidence": float})
 
 
 def export(run: Location, *, out: Location, precision: float | None = None) -> dict[str, Any]:
     """Write a finished run's model as an offline bundle, in the folder `out`. Returns what bundle.json holds."""
-    from trainer.deploy.export import export_run
+    from trainer.export.bundling import export_run
 
     return export_run(run, out, precision)
 
@@ -136,7 +136,7 @@ def score(
     taxonomy: Location | None = None,
 ) -> dict[str, Any]:
     """Score any model's predictions table, in the form of results.json. With `taxonomy`, at each rank too."""
-    from data_prep.taxonomy_files import read_taxonomy
+    from data_prep.sources.taxonomy_files import read_taxonomy
     from trainer.evaluation.analysis import analyse
     from trainer.evaluation.tables import read_predictions
 
@@ -149,13 +149,13 @@ def score(
 
 def compare(runs: Sequence[Location], *, overrides: Overrides = None, out: Location | None = None) -> dict[str, Any]:
     """Pair finished runs with the first, in a folder (checkpoints/comparison) and in W&B. Returns comparison.json."""
-    from trainer import comparing
-    from trainer.recipe_files import local_path
+    from trainer.commands import compare as command
+    from trainer.config.recipe_files import local_path
 
-    return comparing.compare(runs, local_path(out or COMPARISON, Path.cwd()), dict(overrides or {}))
+    return command.compare(runs, local_path(out or COMPARISON, Path.cwd()), dict(overrides or {}))
 
 
-@led_by_rank_zero
+@on_rank_zero
 def probe(
     recipe: Location,
     backbones: Sequence[str] = (),
@@ -171,29 +171,29 @@ def probe(
     names = [
         locate_run(recipe, {**(overrides or {}), "model.backbone": name}, out)[0].model.backbone for name in backbones
     ]
-    from trainer import probing
+    from trainer.commands import probe as command
 
-    return probing.probe(loaded, folder, list(dict.fromkeys(names)) or [loaded.model.backbone], seeds)
+    return command.probe(loaded, folder, list(dict.fromkeys(names)) or [loaded.model.backbone], seeds)
 
 
 def inspect(labels: Location, *, overrides: Overrides = None) -> dict[str, Any]:
     """Describe a labels file or folder, or all the sources of a recipe. The images need not be there."""
-    from trainer.recipe_files import is_recipe, load_recipe, recipe_for
+    from trainer.config.recipe_files import is_recipe, load_recipe, recipe_for
 
     return _summary(load_recipe(labels, overrides)[0] if is_recipe(labels) else recipe_for(labels, overrides))
 
 
 def init(labels: Location, *, overrides: Overrides = None, out: Location | None = None) -> str:
     """Returns a commented recipe for a labels file or folder, and writes it to `out`, which must not exist."""
-    from data_prep.storage import write_text
-    from trainer.recipe_files import RECIPE_FILE, local_path, recipe_for
-    from trainer.starter import starter_recipe
+    from data_prep.io.storage import write_text
+    from trainer.commands.init import initial_recipe
+    from trainer.config.recipe_files import RECIPE_FILE, local_path, recipe_for
 
     target = local_path(out or RECIPE_FILE, Path.cwd())
     if out is not None and target.exists():
         raise UserError(f"{target} exists already, and is left as it is. Choose another name with --out.")
     recipe = recipe_for(labels, overrides)
-    text = starter_recipe(recipe, _summary(recipe), target)
+    text = initial_recipe(recipe, _summary(recipe), target)
     if out is not None:
         write_text(target, text)
     return text
@@ -205,8 +205,8 @@ def recipes() -> dict[str, str]:
 
 
 def locate_run(recipe: Location, overrides: Overrides, out: Location | None) -> tuple["Recipe", "RunFolder"]:
-    from trainer.recipe_files import load_recipe, locate
-    from trainer.run_folder import RunFolder
+    from trainer.config.recipe_files import load_recipe, locate
+    from trainer.runs.run_folder import RunFolder
 
     loaded, own_folder = load_recipe(recipe, overrides)
     return loaded, RunFolder(locate(out or own_folder or Path("checkpoints", loaded.name)))
@@ -216,18 +216,18 @@ def open_pipeline(
     recipe: Location, overrides: Overrides, out: Location | None
 ) -> AbstractContextManager["Pipeline | CrossValidation"]:
     located = locate_run(recipe, overrides, out)
-    from trainer.run_folder import STUDENT
+    from trainer.runs.run_folder import STUDENT
 
     if located[0].is_a_runs_student and Path(located[1].location).name == STUDENT:
         raise UserError("This student is run along with its teacher. Give the folder above it, and any distill keys.")
-    from trainer.cross_validation import open_stages
+    from trainer.stages.cross_validation import open_stages
 
     return open_stages(*located)
 
 
 def _summary(recipe: "Recipe") -> dict[str, Any]:
-    from data_prep.inspection import inspect_corpus
-    from trainer.preparation import corpus_plan
+    from data_prep.corpus.inspection import inspect_corpus
+    from trainer.stages.preparation import corpus_plan
 
     with tempfile.TemporaryDirectory() as scratch:
         plan = corpus_plan(recipe, Path(scratch, "synthetic"))

@@ -16,11 +16,11 @@ from benchmarks.measuring import cost_of, on_cores
 from benchmarks.speed.by_hand import train_by_hand
 from benchmarks.speed.peer import Zamba
 from benchmarks.speed.setting import SHARED_BACKBONE, Figure, Labelled, NotMeasuredError, Setting
-from data_prep.records import Record, ranked
+from data_prep.schema.records import Record, ranked
 from trainer.api import locate_run
 from trainer.evaluation.bootstrap import Interval
-from trainer.preparation import plan_data
 from trainer.reporting.text import with_bounds
+from trainer.stages.preparation import plan_data
 
 _KEYS = ["data.clean=", f"model.backbone=timm:{SHARED_BACKBONE}", "machine.accelerator=cpu"]
 _RECIPES = {"a probe": ["model.tune=probe"], "the defaults": []}

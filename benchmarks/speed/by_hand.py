@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 from benchmarks.speed.setting import SHARED_BACKBONE, Labelled
-from data_prep.images import VIEW_MARGIN, view_region
+from data_prep.imaging.images import VIEW_MARGIN, view_region
 
 _EPOCHS, _BATCH, _LR = 10, 16, 5e-4
 

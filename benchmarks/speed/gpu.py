@@ -18,7 +18,7 @@ from torch.utils.data import DataLoader, RandomSampler
 import fieldtune
 from benchmarks.speed.by_hand import OriginalFrames
 from benchmarks.speed.setting import Corpus, Figure, NotMeasuredError, Setting, camera_corpus
-from trainer.machine import Machine
+from trainer.runtime.machine import Machine
 
 _TINY = {
     "embed_dim": 16,

@@ -13,11 +13,11 @@ from benchmarks.measuring import best_seconds, on_cores
 from benchmarks.speed.by_hand import OriginalFrames
 from benchmarks.speed.peer import Zamba
 from benchmarks.speed.setting import Corpus, Figure, Setting, camera_corpus
-from data_prep.images import Preprocessing, open_crop, open_image
-from data_prep.shards import Shards
-from trainer.machine import Machine
-from trainer.recipe import TrainSection
-from trainer.training.feeds import PixelFeed, loader
+from data_prep.imaging.images import Preprocessing, open_crop, open_image
+from data_prep.shards.reading import Shards
+from trainer.config.recipe import TrainSection
+from trainer.data.datasets import PixelDataset, loader
+from trainer.runtime.machine import Machine
 
 _FRAMES, _SIDE, _BATCH = 450, 224, 16
 
@@ -30,8 +30,8 @@ def _timed(corpus: Corpus) -> dict[str, float]:
     items = [(int(position), 0) for position in np.random.default_rng(0).permutation(len(rows))]
 
     def ours(domain: str) -> Callable[[], object]:
-        feed = PixelFeed(shards, rows.assign(domain=domain), view, TrainSection())
-        return lambda: deque(loader(feed, items, _BATCH, Machine(torch.device("cpu"), False, 0, _BATCH)), 0)
+        dataset = PixelDataset(shards, rows.assign(domain=domain), view, TrainSection())
+        return lambda: deque(loader(dataset, items, _BATCH, Machine(torch.device("cpu"), False, 0, _BATCH)), 0)
 
     works = {
         "ours": ours("field"),

@@ -10,7 +10,7 @@ from PIL import Image
 
 from benchmarks.measuring import Cost, cost_of
 from benchmarks.speed.setting import SHARED_BACKBONE, Labelled, NotMeasuredError, Setting
-from data_prep.images import to_pixels
+from data_prep.imaging.images import to_pixels
 
 _QUIET = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true", "MLFLOW_ALLOW_FILE_STORE": "true"}
 

@@ -9,14 +9,14 @@ import torch
 
 from benchmarks.measuring import best_seconds
 from benchmarks.speed.setting import SHARED_BACKBONE, Corpus, Figure, Setting, camera_corpus
+from data_prep.io.storage import remove
 from data_prep.sources.boxes import read_detections
-from data_prep.storage import remove
-from trainer.deploy.predict import torch_predictor
+from trainer.commands.predict import torch_predictor
+from trainer.inference.decisions import LABEL, Option, Rules
+from trainer.inference.job import Job, run_job
 from trainer.models.classifier import Classifier, Encoder, Head
 from trainer.models.loading import load_pretrained
 from trainer.models.saved import SavedModel, save_model
-from trainer.offline.decisions import LABEL, Option, Rules
-from trainer.offline.job import Job, carry_out
 
 _FRAMES = {"transformers:facebook/dinov2-small": 160, f"timm:{SHARED_BACKBONE}": 320}
 
@@ -43,9 +43,9 @@ def _timed(backbone: str, corpus: Corpus) -> dict[str, float]:
             model.logits(views)
 
     def whole() -> None:
-        assert job.ledger
-        remove(job.ledger)
-        carry_out(job, lambda: model, read_detections, lambda _, files: files)
+        assert job.progress_file
+        remove(job.progress_file)
+        run_job(job, lambda: model, read_detections, lambda _, files: files)
 
     return {
         name: 1e3 * seconds / len(corpus.boxes)

@@ -15,9 +15,9 @@ from PIL import Image, ImageOps
 import fieldtune
 from benchmarks.measuring import best_seconds, on_cores
 from benchmarks.speed.setting import Corpus, Figure, Setting, camera_corpus
-from data_prep import images
-from data_prep.images import LARGEST_INPUT, VIEW_MARGIN, Preprocessing, square_around
-from data_prep.records import Rect
+from data_prep.imaging import images
+from data_prep.imaging.images import LARGEST_INPUT, VIEW_MARGIN, Preprocessing, square_around
+from data_prep.schema.records import Rect
 
 _FRAMES, _COMPARED = 300, 45
 

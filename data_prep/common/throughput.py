@@ -11,7 +11,7 @@ _LEAST_SECONDS = 10
 
 
 @dataclass
-class Pace:
+class Throughput:
     images: int = 0
     seconds: float = 0.0
     """In all, the waiting included."""

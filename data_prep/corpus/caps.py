@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
-from data_prep.records import Record
+from data_prep.schema.records import Record
 
 Grouping = Callable[[Record], Hashable]
 

@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from data_prep.errors import UserError, did_you_mean, name_some
-from data_prep.labels import VEHICLE, common_spellings, is_animal, is_person, is_vehicle, label_key, parse_label
-from data_prep.progress import log
-from data_prep.records import PERSON_REASON, Record
-from data_prep.taxonomy import Taxon, common_ancestor, contains, lowest_rank, scientific_name
+from data_prep.common.errors import UserError, did_you_mean, name_some
+from data_prep.common.progress import log
+from data_prep.schema.labels import VEHICLE, common_spellings, is_animal, is_person, is_vehicle, label_key, parse_label
+from data_prep.schema.records import PERSON_REASON, Record
+from data_prep.schema.taxonomy import Taxon, common_ancestor, contains, lowest_rank, scientific_name
 
 Lookup = Callable[[Mapping[str, Taxon]], dict[str, Taxon]]
 """Given what is known of each label's taxon, which may be nothing, says what the recipe's taxonomy makes of it."""

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
-from data_prep.digests import Digest
-from data_prep.records import PERSON_REASON, Record, frame_labels
+from data_prep.imaging.digests import Digest
+from data_prep.schema.records import PERSON_REASON, Record, frame_labels
 
 
 def without_copies(records: list[Record], digest: Callable[[Sequence[Record]], Mapping[str, Digest]]) -> list[Record]:

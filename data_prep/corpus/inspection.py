@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from data_prep.caps import capped
-from data_prep.labels import common_spellings
-from data_prep.listing import CorpusPlan, list_corpus, read_sources
-from data_prep.records import Record, count_reasons
-from data_prep.user_files import is_file
+from data_prep.corpus.caps import capped
+from data_prep.corpus.listing import CorpusPlan, list_corpus, read_sources
+from data_prep.io.user_files import is_file
+from data_prep.schema.labels import common_spellings
+from data_prep.schema.records import Record, count_reasons
 
 
 def inspect_corpus(plan: CorpusPlan, cache: Path, min_images: int, min_sites: int) -> dict[str, Any]:

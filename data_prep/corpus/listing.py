@@ -8,17 +8,18 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from data_prep.caps import Caps
-from data_prep.classes import LabelRules, to_classes
-from data_prep.gbif import match_names
-from data_prep.labels import is_animal, label_key
-from data_prep.records import Domain, Record
-from data_prep.sites import SiteNames
-from data_prep.sources import Listing, Source, read_labels
+from data_prep.corpus.caps import Caps
+from data_prep.corpus.classes import LabelRules, to_classes
+from data_prep.corpus.sites import SiteNames
+from data_prep.schema.labels import is_animal, label_key
+from data_prep.schema.records import Domain, Record
+from data_prep.schema.taxonomy import Taxon, lowest_rank, scientific_name
+from data_prep.schema.times import with_bursts
 from data_prep.sources.boxes import with_detections
-from data_prep.taxonomy import Taxon, lowest_rank, scientific_name
-from data_prep.taxonomy_files import read_taxonomy
-from data_prep.times import with_bursts
+from data_prep.sources.gbif import match_names
+from data_prep.sources.readers import read_labels
+from data_prep.sources.source import Listing, Source
+from data_prep.sources.taxonomy_files import read_taxonomy
 
 
 @dataclass(frozen=True)

@@ -5,20 +5,20 @@ from collections import Counter
 from dataclasses import dataclass, fields
 from pathlib import Path
 
-from data_prep.caps import capped
-from data_prep.copies import without_copies
-from data_prep.detecting import OpenDetector, detect
-from data_prep.detections import joined
-from data_prep.digests import Digest, Digests
-from data_prep.downloads import download
-from data_prep.duplicates import group_duplicates
-from data_prep.errors import SourceAbsentError, UserError
-from data_prep.ledger import open_ledger
-from data_prep.listing import CorpusPlan, list_corpus, read_sources
-from data_prep.progress import log, progress
-from data_prep.records import PERSON_REASON, Record, Skipped
-from data_prep.taxonomy import Taxon
-from data_prep.times import has_clock, with_bursts
+from data_prep.common.errors import SourceAbsentError, UserError
+from data_prep.common.progress import log, progress
+from data_prep.corpus.caps import capped
+from data_prep.corpus.copies import without_copies
+from data_prep.corpus.downloads import download
+from data_prep.corpus.listing import CorpusPlan, list_corpus, read_sources
+from data_prep.detection.detecting import OpenDetector, detect
+from data_prep.detection.detections import joined
+from data_prep.imaging.digests import Digest, Digests
+from data_prep.imaging.duplicates import group_duplicates
+from data_prep.io.disk_cache import open_cache
+from data_prep.schema.records import PERSON_REASON, Record, Skipped
+from data_prep.schema.taxonomy import Taxon
+from data_prep.schema.times import has_clock, with_bursts
 
 _PLACES = ("root", "url", "alias")
 
@@ -91,8 +91,8 @@ def _downloaded(records: list[Record], workspace: Workspace) -> list[Record]:
     if not (workspace.may_start_downloading or folder.exists()):
         raise SourceAbsentError(f"The images have not been downloaded to {folder}.")
     if workspace.fetch:
-        ledger = workspace.cache / "failed-downloads.json"
-        failed = download(urls, folder, workspace.connections, ledger, workspace.retry_downloads)
+        cache = workspace.cache / "failed-downloads.json"
+        failed = download(urls, folder, workspace.connections, cache, workspace.retry_downloads)
     return [
         record._replace(root=folder).skipped(failed.get(record.url)) if record.url else record for record in records
     ]
@@ -115,11 +115,11 @@ def _with_detectors_boxes(
         raise SourceAbsentError(f"The detector's boxes are not in {path}. To detect again, delete the run's shards.")
     assert workspace.open_detector, "whoever names a detector brings the means to run it"
     detectors = {name: workspace.open_detector(name) for name in {str(source.detector) for source in sources.values()}}
-    with open_ledger(path, waits=True) as ledger:
+    with open_cache(path, waits=True) as cache:
         for place in progress("Detecting", due):
             record, source = records[place], sources[records[place].source]
             detector, version = detectors[str(source.detector)], found[record.name].content
-            detected = detect(detector, record.path, version, source.detection_threshold, ledger)
+            detected = detect(detector, record.path, version, source.detection_threshold, cache)
             records[place] = joined(record, detected).skipped(PERSON_REASON if detected.shows_person else None)
     return records
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from data_prep.errors import name_some
-from data_prep.labels import label_key
-from data_prep.progress import log
-from data_prep.records import Record
+from data_prep.common.errors import name_some
+from data_prep.common.progress import log
+from data_prep.schema.labels import label_key
+from data_prep.schema.records import Record
 
 
 class SiteNames:

@@ -14,10 +14,10 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from data_prep.errors import UserError, name_some
-from data_prep.records import Record
-from data_prep.storage import fingerprint
-from data_prep.tables import read_table
+from data_prep.common.errors import UserError, name_some
+from data_prep.io.storage import fingerprint
+from data_prep.io.tables import read_table
+from data_prep.schema.records import Record
 
 SPLITS = ("train", "val", "test")
 _COST_OF_ABSENCE = np.array([100.0, 1.0, 10.0])
@@ -108,11 +108,11 @@ def _split_sites(frames: Sequence[Record], plan: SplitPlan) -> dict[str, str]:
             "column in the source's `columns`, take the site from the path with its `site_pattern` (such as "
             "'*/{site}/*'), or accept an optimistic score with --set data.split.by=random."
         )
-    leader = {site: plan.ties.get(site, site) for site in sorted({str(frame.site) for frame in frames})}
-    sites = sorted(set(leader.values()))
+    tied_to = {site: plan.ties.get(site, site) for site in sorted({str(frame.site) for frame in frames})}
+    sites = sorted(set(tied_to.values()))
     official = set() if plan.folds else {(str(frame.site), frame.split) for frame in frames if frame.split}
-    fixed = _fixed_sites(list(leader), sorted(official), plan)
-    counts = _count_by_site(frames, sites, leader)
+    fixed = _fixed_sites(list(tied_to), sorted(official), plan)
+    counts = _count_by_site(frames, sites, tied_to)
     rng = np.random.default_rng(plan.seed)
     if plan.folds:
         equal = np.ones(plan.folds)
@@ -131,7 +131,7 @@ def _split_sites(frames: Sequence[Record], plan: SplitPlan) -> dict[str, str]:
             "--set data.split.by=random."
         )
     dealt = dict(zip(sites, best, strict=True))
-    return dict(sorted((dict(plan.earlier) | {site: SPLITS[dealt[leader[site]]] for site in leader}).items()))
+    return dict(sorted((dict(plan.earlier) | {site: SPLITS[dealt[tied_to[site]]] for site in tied_to}).items()))
 
 
 def _fixed_sites(sites: Sequence[str], official: Sequence[tuple[str, str]], plan: SplitPlan) -> dict[str, str]:
@@ -153,15 +153,15 @@ def _fixed_sites(sites: Sequence[str], official: Sequence[tuple[str, str]], plan
     return fixed
 
 
-def _count_by_site(frames: Sequence[Record], sites: Sequence[str], leader: Mapping[str, str]) -> NDArray[np.float64]:
+def _count_by_site(frames: Sequence[Record], sites: Sequence[str], tied_to: Mapping[str, str]) -> NDArray[np.float64]:
     """Sites by classes, and a last column for all frames."""
-    seen = Counter((leader[str(frame.site)], frame.labels[0]) for frame in frames if len(frame.labels) == 1)
+    seen = Counter((tied_to[str(frame.site)], frame.labels[0]) for frame in frames if len(frame.labels) == 1)
     row = {site: number for number, site in enumerate(sites)}
     column = {label: number for number, label in enumerate(sorted({label for _, label in seen}))}
     counts = np.zeros((len(sites), len(column) + 1))
     for (site, label), images in seen.items():
         counts[row[site], column[label]] = images
-    for site, images in Counter(leader[str(frame.site)] for frame in frames).items():
+    for site, images in Counter(tied_to[str(frame.site)] for frame in frames).items():
         counts[row[site], -1] = images
     return counts
 

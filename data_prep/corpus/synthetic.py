@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
-from data_prep.progress import progress
-from data_prep.storage import atomic, write_json
+from data_prep.common.progress import progress
+from data_prep.io.storage import atomic, write_json
 
 
 @dataclass(frozen=True)

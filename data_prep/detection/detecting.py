@@ -6,10 +6,10 @@ from typing import Any, Protocol
 
 from PIL import Image
 
-from data_prep.detections import CATEGORIES, Detected, detected_in
-from data_prep.images import UnreadableImageError, open_image
-from data_prep.ledger import Ledger
-from data_prep.storage import fingerprint
+from data_prep.detection.detections import CATEGORIES, Detected, detected_in
+from data_prep.imaging.images import UnreadableImageError, open_image
+from data_prep.io.disk_cache import DiskCache
+from data_prep.io.storage import fingerprint
 
 LEAST_CONFIDENCE = 0.01
 """Weaker boxes are not kept. Any threshold above this needs no second pass."""
@@ -29,13 +29,13 @@ class Detector(Protocol):
 OpenDetector = Callable[[str], Detector]
 
 
-def detect(detector: Detector, path: Path, version: str, threshold: float | None, ledger: Ledger) -> Detected:
+def detect(detector: Detector, path: Path, version: str, threshold: float | None, cache: DiskCache) -> Detected:
     """`version` tells this image from any other. One that cannot be read is reported by whoever reads it next."""
     key = fingerprint(detector.identity, version)
-    if (found := ledger.get(key)) is None:
+    if (found := cache.get(key)) is None:
         try:
             found = detector.detect(open_image(path))
         except UnreadableImageError:
             return Detected()
-        ledger.put(key, found)
+        cache.put(key, found)
     return detected_in({"detections": found}, CATEGORIES, detector.usual_threshold if threshold is None else threshold)

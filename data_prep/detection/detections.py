@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from data_prep.errors import UserError
-from data_prep.labels import BLANK, PERSON, VEHICLE, is_person, is_vehicle, parse_label
-from data_prep.pairing import below_the_shared_folder, match_paths
-from data_prep.progress import log
-from data_prep.records import Box, Record, clipped, download_name
-from data_prep.user_files import portable
+from data_prep.common.errors import UserError
+from data_prep.common.progress import log
+from data_prep.io.pairing import below_the_shared_folder, match_paths
+from data_prep.io.user_files import portable
+from data_prep.schema.labels import BLANK, PERSON, VEHICLE, is_person, is_vehicle, parse_label
+from data_prep.schema.records import Box, Record, clipped, download_name
 
 CATEGORIES = {"1": "animal", "2": PERSON, "3": VEHICLE}
 _THRESHOLD = 0.2

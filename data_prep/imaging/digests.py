@@ -10,14 +10,14 @@ from typing import NamedTuple
 import pandas as pd
 import pyarrow
 
-from data_prep.duplicates import perceptual_hashes
-from data_prep.exif import exif_time
-from data_prep.images import UnreadableImageError, open_header, open_image, read_bytes
-from data_prep.progress import progress
-from data_prep.records import Record
-from data_prep.storage import atomic
-from data_prep.times import any_time
-from data_prep.user_files import stamp
+from data_prep.common.progress import progress
+from data_prep.imaging.duplicates import perceptual_hashes
+from data_prep.imaging.exif import exif_time
+from data_prep.imaging.images import UnreadableImageError, open_header, open_image, read_bytes
+from data_prep.io.storage import atomic
+from data_prep.io.user_files import stamp
+from data_prep.schema.records import Record
+from data_prep.schema.times import any_time
 
 _CHUNK = 256
 _SECONDS_BETWEEN_SAVES = 120

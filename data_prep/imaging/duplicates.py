@@ -8,7 +8,7 @@ from PIL import Image
 from scipy import fft
 from scipy.cluster.hierarchy import DisjointSet
 
-from data_prep.records import Record
+from data_prep.schema.records import Record
 
 _MOST_BITS_APART = 10
 """Of 64. Unrelated photos are about 32 apart, and a false match costs only a slightly coarser split."""

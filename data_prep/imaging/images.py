@@ -15,10 +15,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps
 
-from data_prep.errors import UserError
-from data_prep.jpeg import whole_jpeg
-from data_prep.records import Rect
-from data_prep.user_files import is_folder, open_binary, walk
+from data_prep.common.errors import UserError
+from data_prep.imaging.jpeg import whole_jpeg
+from data_prep.io.user_files import is_folder, open_binary, walk
+from data_prep.schema.records import Rect
 
 Pixels = NDArray[np.uint8]
 """Height by width by RGB."""
@@ -203,10 +203,12 @@ def model_view(crop: Crop, preprocessing: Preprocessing) -> Pixels:
     """What the model is shown. It subtracts the mean and divides by the deviation itself, on its device."""
     frame, side = open_crop(crop, preprocessing), preprocessing.size
     region, method = view_region(frame.size, crop.rect, preprocessing.margin), preprocessing.interpolation.upper()
-    return exposed(np.array(frame.image.resize((side, side), Image.Resampling[method], box=region)), preprocessing)
+    return contrast_stretched(
+        np.array(frame.image.resize((side, side), Image.Resampling[method], box=region)), preprocessing
+    )
 
 
-def exposed(pixels: Pixels, preprocessing: Preprocessing) -> Pixels:
+def contrast_stretched(pixels: Pixels, preprocessing: Preprocessing) -> Pixels:
     """The last step. One gain for all channels keeps hues; a limit on it keeps a flat crop from turning to noise."""
     if not preprocessing.stretch:
         return pixels

@@ -6,8 +6,8 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from data_prep.images import Frame, to_pixels
-from data_prep.records import Rect
+from data_prep.imaging.images import Frame, to_pixels
+from data_prep.schema.records import Rect
 
 COLUMNS = ("size_px", "sharpness", "exposure", "contrast", "truncated")
 _SIDE = 128

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from data_prep.errors import UserError
-from data_prep.progress import log
-from data_prep.storage import atomic
+from data_prep.common.errors import UserError
+from data_prep.common.progress import log
+from data_prep.io.storage import atomic
 
 BUCKET_URL = r"^[A-Za-z][A-Za-z0-9+]+://."
 PATIENCE_SECONDS = 60.0

@@ -8,15 +8,15 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from data_prep.errors import UserError
-from data_prep.progress import log
+from data_prep.common.errors import UserError
+from data_prep.common.progress import log
 
 _SECONDS_BETWEEN_COMMITS = 2
 _LONGEST_WAIT = 60
 """Enough for another run of a sweep to look its images up."""
 
 
-class Ledger:
+class DiskCache:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database, self._committed_at = database, time.monotonic()
 
@@ -32,12 +32,12 @@ class Ledger:
 
 
 @contextmanager
-def open_ledger(path: Path | None, waits: bool = False) -> Iterator[Ledger]:
+def open_cache(path: Path | None, waits: bool = False) -> Iterator[DiskCache]:
     """As its only user. Without a path it is a temporary one."""
     try:
         with closing(_connect(path, _LONGEST_WAIT if waits else 0.5)) as database:
             try:
-                yield Ledger(database)
+                yield DiskCache(database)
             finally:
                 database.commit()
     except sqlite3.Error as error:

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from data_prep.buckets import Bucket, Entry
-from data_prep.lease import Lease
-from data_prep.storage import atomic
+from data_prep.io.buckets import Bucket, Entry
+from data_prep.io.lease import Lease
+from data_prep.io.storage import atomic
 
 Location = Path | str
 """A path, or a bucket's URL."""

@@ -11,9 +11,9 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from data_prep.buckets import Bucket, BucketError
-from data_prep.errors import UserError
-from data_prep.progress import log
+from data_prep.common.errors import UserError
+from data_prep.common.progress import log
+from data_prep.io.buckets import Bucket, BucketError
 
 RENEW_SECONDS = 4.0
 STALE_SECONDS = 20.0

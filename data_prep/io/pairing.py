@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from data_prep.progress import log
+from data_prep.common.progress import log
 
 
 def match_paths(ours: Sequence[str], theirs: Iterable[str], folder: str = "") -> dict[str, str]:

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from data_prep.errors import UserError
-from data_prep.user_files import read_json
+from data_prep.common.errors import UserError
+from data_prep.io.user_files import read_json
 
 
 def fingerprint(*parts: Any) -> str:

@@ -14,10 +14,10 @@ from typing import Any
 
 import pandas as pd
 
-from data_prep.errors import UserError, name_some
-from data_prep.formulas import FORMULA, NUMBER, unescaped
-from data_prep.storage import atomic
-from data_prep.user_files import check_zip, open_labels, open_text
+from data_prep.common.errors import UserError, name_some
+from data_prep.io.formulas import FORMULA, NUMBER, unescaped
+from data_prep.io.storage import atomic
+from data_prep.io.user_files import check_zip, open_labels, open_text
 
 TABLE_SUFFIXES = frozenset({".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm"})
 Row = dict[str, str]

@@ -18,7 +18,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any
 
-from data_prep.errors import UserError
+from data_prep.common.errors import UserError
 
 MOST_LABEL_BYTES = 16 * 10**9
 MOST_FOLDER_DEPTH = 64

@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 
 import requests
 
-from data_prep.errors import UserError
-from data_prep.labels import tidy
+from data_prep.common.errors import UserError
+from data_prep.schema.labels import tidy
 
 ATTEMPTS = 5
 FIRST_BACKOFF_SECONDS = 0.5

@@ -5,6 +5,10 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 BLANK = "blank"
 PERSON = "person"
@@ -62,3 +66,8 @@ def common_spellings(labels: Iterable[str]) -> dict[str, str]:
     for label in sorted(counts, key=lambda label: (-counts[label], label)):
         chosen.setdefault(label_key(label), label)
     return {label: chosen[label_key(label)] for label in counts}
+
+
+def has_one_label(cells: "pd.Series") -> "pd.Series":
+    """Return whether each cell of a label column holds exactly one label."""
+    return (cells != "") & ~cells.str.contains(SEPARATOR, regex=False)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from data_prep.labels import BLANK
+from data_prep.schema.labels import BLANK
 
 BURST_GAP_SECONDS = 60
 PERSON_REASON = "shows a person"

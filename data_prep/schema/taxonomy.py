@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from data_prep.labels import BLANK, label_key, tidy
+from data_prep.schema.labels import BLANK, label_key, tidy
 
 RANKS = ("kingdom", "phylum", "class", "order", "family", "genus", "species")
 Taxon = dict[str, str]

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from dateutil import parser
 
-from data_prep.errors import UserError
-from data_prep.progress import log
-from data_prep.records import BURST_GAP_SECONDS, Record
+from data_prep.common.errors import UserError
+from data_prep.common.progress import log
+from data_prep.schema.records import BURST_GAP_SECONDS, Record
 
 _DATE_AND_CLOCK = re.compile(r"(\d{4}:\d\d:\d\d|.*?)(?:[ T_,]+(\d{1,2}:\d\d.*))?")
 _YEAR_LAST = re.compile(r"(\d{1,2})([-/.]) ?(\d{1,2})[-/.] ?(\d\d|\d{4})")

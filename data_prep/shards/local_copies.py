@@ -15,8 +15,8 @@ from typing import TypeVar
 
 from filelock import FileLock
 
-from data_prep.buckets import Bucket, BucketError, Entry, local_cache
-from data_prep.storage import fingerprint, remove_partials
+from data_prep.io.buckets import Bucket, BucketError, Entry, local_cache
+from data_prep.io.storage import fingerprint, remove_partials
 
 LOOK_AHEAD = 4096
 _READS_WORTH_A_COPY = 8

@@ -8,12 +8,12 @@ from typing import Any
 
 import pandas as pd
 
-from data_prep.buckets import Bucket
-from data_prep.errors import UserError
-from data_prep.folders import LocalFolder, Location, open_folder
-from data_prep.images import Crop
-from data_prep.shard_cache import CacheLimits, Item, ShardCache
-from data_prep.storage import check_format_version
+from data_prep.common.errors import UserError
+from data_prep.imaging.images import Crop
+from data_prep.io.buckets import Bucket
+from data_prep.io.folders import LocalFolder, Location, open_folder
+from data_prep.io.storage import check_format_version
+from data_prep.shards.local_copies import CacheLimits, Item, ShardCache
 
 FORMAT_VERSION = 1
 MANIFEST, INDEX, SPLIT, SKIPPED = "manifest.json", "index.parquet", "split.csv", "skipped.csv"

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from data_prep import legibility
-from data_prep.images import cut_crop, open_frame, read_bytes
-from data_prep.labels import SEPARATOR
-from data_prep.records import Box, Record, ranked
-from data_prep.storage import fingerprint
+from data_prep.imaging import legibility
+from data_prep.imaging.images import cut_crop, open_frame, read_bytes
+from data_prep.io.storage import fingerprint
+from data_prep.schema.labels import SEPARATOR
+from data_prep.schema.records import Box, Record, ranked
 
 
 @dataclass(frozen=True)

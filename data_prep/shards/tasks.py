@@ -11,13 +11,13 @@ from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from typing import Any
 
-from data_prep.errors import UserError
-from data_prep.folders import Folder
-from data_prep.images import UnreadableImageError
-from data_prep.progress import log
-from data_prep.records import Record, Skipped
-from data_prep.samples import Sample, make_samples
-from data_prep.shards import FORMAT_VERSION
+from data_prep.common.errors import UserError
+from data_prep.common.progress import log
+from data_prep.imaging.images import UnreadableImageError
+from data_prep.io.folders import Folder
+from data_prep.schema.records import Record, Skipped
+from data_prep.shards.reading import FORMAT_VERSION
+from data_prep.shards.samples import Sample, make_samples
 
 _WRITERS = 4
 Advance = Callable[[int], object]

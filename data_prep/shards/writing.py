@@ -10,17 +10,17 @@ from typing import Any
 
 import pandas as pd
 
-from data_prep.corpus import Corpus
-from data_prep.errors import UserError
-from data_prep.folders import Folder, Location, only_writer, open_folder
-from data_prep.labels import BLANK
-from data_prep.progress import progress
-from data_prep.records import Record, Skipped, count_reasons
-from data_prep.shard_tasks import ShardTask, write_on_cluster, write_on_threads
-from data_prep.shards import FORMAT_VERSION, INDEX, MANIFEST, SKIPPED, SPLIT, Shards
-from data_prep.splits import SPLITS, Split
-from data_prep.storage import fingerprint, write_json
-from data_prep.tables import write_table
+from data_prep.common.errors import UserError
+from data_prep.common.progress import progress
+from data_prep.corpus.loading import Corpus
+from data_prep.corpus.splits import SPLITS, Split
+from data_prep.io.folders import Folder, Location, only_writer, open_folder
+from data_prep.io.storage import fingerprint, write_json
+from data_prep.io.tables import write_table
+from data_prep.schema.labels import BLANK
+from data_prep.schema.records import Record, Skipped, count_reasons
+from data_prep.shards.reading import FORMAT_VERSION, INDEX, MANIFEST, SKIPPED, SPLIT, Shards
+from data_prep.shards.tasks import ShardTask, write_on_cluster, write_on_threads
 
 IMAGES_PER_SHARD = 500
 BACKGROUNDS_PER_SITE = 3

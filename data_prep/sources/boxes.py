@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from data_prep.detections import Detected, detections_by_file, joined, parse_detections
-from data_prep.records import Record
+from data_prep.detection.detections import Detected, detections_by_file, joined, parse_detections
+from data_prep.io.user_files import read_json
+from data_prep.schema.records import Record
 from data_prep.sources.coco import compact, parse_coco
 from data_prep.sources.formats import unwrapped
 from data_prep.sources.source import Source
-from data_prep.user_files import read_json
 
 
 def with_detections(records: Sequence[Record], path: Path, threshold: float | None = None) -> list[Record]:

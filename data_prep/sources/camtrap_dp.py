@@ -6,18 +6,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from data_prep.errors import UserError
-from data_prep.labels import BLANK, PERSON, VEHICLE, is_person, parse_label
-from data_prep.progress import log
-from data_prep.records import Box, Record, frame_labels
+from data_prep.common.errors import UserError
+from data_prep.common.progress import log
+from data_prep.io.tables import Row, Table, is_true, to_number
+from data_prep.io.user_files import is_file, is_folder, portable, read_json
+from data_prep.io.web import is_url
+from data_prep.schema.labels import BLANK, PERSON, VEHICLE, is_person, parse_label
+from data_prep.schema.records import Box, Record, frame_labels
+from data_prep.schema.taxonomy import Taxon, make_taxon
+from data_prep.schema.times import has_zone, instant, iso_times
 from data_prep.sources.cells import media_reason, rect_in
 from data_prep.sources.locating import located
 from data_prep.sources.source import Listing, Source
-from data_prep.tables import Row, Table, is_true, to_number
-from data_prep.taxonomy import Taxon, make_taxon
-from data_prep.times import has_zone, instant, iso_times
-from data_prep.user_files import is_file, is_folder, portable, read_json
-from data_prep.web import is_url
 
 _BOX = ("bboxX", "bboxY", "bboxWidth", "bboxHeight")
 _MEDIA = ("sequenceID", "timestamp", "filePublic", "fileName", "fileMediatype")

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from data_prep.records import Rect, clipped
-from data_prep.tables import Row, to_number
+from data_prep.io.tables import Row, to_number
+from data_prep.schema.records import Rect, clipped
 
 _ROUNDING = 0.5
 

@@ -6,16 +6,16 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from data_prep.errors import UserError
-from data_prep.images import UnreadableImageError, open_image
-from data_prep.labels import BLANK, parse_label
-from data_prep.records import Box, Record, Rect, clipped, frame_labels
+from data_prep.common.errors import UserError
+from data_prep.imaging.images import UnreadableImageError, open_image
+from data_prep.io.user_files import portable, read_json
+from data_prep.io.web import is_url
+from data_prep.schema.labels import BLANK, parse_label
+from data_prep.schema.records import Box, Record, Rect, clipped, frame_labels
+from data_prep.schema.taxonomy import Taxon, make_taxon
+from data_prep.schema.times import iso_times
 from data_prep.sources.locating import located
 from data_prep.sources.source import Listing, Source
-from data_prep.taxonomy import Taxon, make_taxon
-from data_prep.times import iso_times
-from data_prep.user_files import portable, read_json
-from data_prep.web import is_url
 
 Entry = dict[str, Any]
 _Kind = TypeVar("_Kind")

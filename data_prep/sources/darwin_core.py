@@ -4,17 +4,17 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from data_prep.errors import UserError
-from data_prep.labels import parse_label
-from data_prep.records import Record, frame_labels
+from data_prep.common.errors import UserError
+from data_prep.io.tables import TABLE_SUFFIXES, Row, Table, column_key
+from data_prep.io.user_files import children, is_folder, portable
+from data_prep.io.web import is_url
+from data_prep.schema.labels import parse_label
+from data_prep.schema.records import Record, frame_labels
+from data_prep.schema.taxonomy import RANKS, Taxon, make_taxon, scientific_name
+from data_prep.schema.times import iso_times
 from data_prep.sources.cells import media_reason
 from data_prep.sources.locating import located
 from data_prep.sources.source import Listing, Source
-from data_prep.tables import TABLE_SUFFIXES, Row, Table, column_key
-from data_prep.taxonomy import RANKS, Taxon, make_taxon, scientific_name
-from data_prep.times import iso_times
-from data_prep.user_files import children, is_folder, portable
-from data_prep.web import is_url
 
 OCCURRENCES = re.compile(r"(dwc_)?occurrences?\.\w+", re.IGNORECASE)
 _MEDIA = re.compile(r"(dwc_)?(multimedia|audubon|audiovisual|media|images?)\.\w+", re.IGNORECASE)

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from data_prep.tables import Row, is_true
-from data_prep.taxonomy import RANKS
+from data_prep.io.tables import Row, is_true
+from data_prep.schema.taxonomy import RANKS
 
 BOX_ROLES = ("x", "y", "width", "height")
 _SPECIES = ("species", "label", "common_name", "species_name", "scientific_name", "category", "class_name", "animal")

@@ -2,10 +2,10 @@
 
 import re
 
-from data_prep.errors import UserError
-from data_prep.images import IMAGE_SUFFIXES, VIDEO_SUFFIXES, find_images
-from data_prep.labels import parse_label
-from data_prep.records import Record, frame_labels
+from data_prep.common.errors import UserError
+from data_prep.imaging.images import IMAGE_SUFFIXES, VIDEO_SUFFIXES, find_images
+from data_prep.schema.labels import parse_label
+from data_prep.schema.records import Record, frame_labels
 from data_prep.sources.source import Listing, Source
 
 

@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 
-from data_prep.errors import UserError
-from data_prep.images import IMAGE_SUFFIXES
-from data_prep.progress import log
+from data_prep.common.errors import UserError
+from data_prep.common.progress import log
+from data_prep.imaging.images import IMAGE_SUFFIXES
+from data_prep.io.tables import TABLE_SUFFIXES, Table
+from data_prep.io.user_files import children, is_file, is_folder
 from data_prep.sources.darwin_core import OCCURRENCES
 from data_prep.sources.dialects import DIALECTS
 from data_prep.sources.source import Source
 from data_prep.sources.table import open_table
-from data_prep.tables import TABLE_SUFFIXES, Table
-from data_prep.user_files import children, is_file, is_folder
 
 _SIGNATURES = {
     "wildlife-insights": [("deployment_id", "wi_taxon_id"), ("deployment_id", "is_blank", "common_name")],

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import urlencode
 
-from data_prep.errors import UserError
-from data_prep.progress import progress
-from data_prep.storage import write_json
-from data_prep.taxonomy import Taxon, make_taxon
-from data_prep.user_files import read_json
-from data_prep.web import FetchError, Web
+from data_prep.common.errors import UserError
+from data_prep.common.progress import progress
+from data_prep.io.storage import write_json
+from data_prep.io.user_files import read_json
+from data_prep.io.web import FetchError, Web
+from data_prep.schema.taxonomy import Taxon, make_taxon
 
 API = "https://api.gbif.org/v1"
 

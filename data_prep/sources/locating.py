@@ -7,9 +7,9 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
-from data_prep.records import Record
+from data_prep.io.user_files import is_file, is_folder
+from data_prep.schema.records import Record
 from data_prep.sources.source import Source
-from data_prep.user_files import is_file, is_folder
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 _FILES_TRIED = 60

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from data_prep.errors import UserError, did_you_mean
-from data_prep.images import VIDEO_SUFFIXES, suffix_of
-from data_prep.labels import common_spellings, is_person
-from data_prep.records import Record, frame_labels
+from data_prep.common.errors import UserError, did_you_mean
+from data_prep.imaging.images import VIDEO_SUFFIXES, suffix_of
+from data_prep.io.user_files import is_file, is_folder
+from data_prep.schema.labels import common_spellings, is_person
+from data_prep.schema.records import Record, frame_labels
 from data_prep.sources.camtrap_dp import read_camtrap_dp
 from data_prep.sources.coco import read_coco
 from data_prep.sources.darwin_core import read_darwin_core
@@ -17,9 +18,6 @@ from data_prep.sources.formats import detect_format, unwrapped
 from data_prep.sources.source import Listing, Source
 from data_prep.sources.table import read_rows
 from data_prep.sources.wildlife_insights import read_wildlife_insights
-from data_prep.user_files import is_file, is_folder
-
-__all__ = ["Listing", "Source", "read_labels"]
 
 READERS: dict[str, Callable[[Source], Listing]] = {
     "coco": read_coco,

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from data_prep.records import Record
-from data_prep.taxonomy import Taxon
+from data_prep.schema.records import Record
+from data_prep.schema.taxonomy import Taxon
 
 
 @dataclass(frozen=True)

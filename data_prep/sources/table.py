@@ -8,19 +8,19 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
-from data_prep.errors import UserError
-from data_prep.labels import parse_label
-from data_prep.progress import log
-from data_prep.records import Box, Record, frame_labels
+from data_prep.common.errors import UserError
+from data_prep.common.progress import log
+from data_prep.io.tables import Row, Table, column_key
+from data_prep.io.user_files import is_file, is_folder, portable
+from data_prep.io.web import is_url
+from data_prep.schema.labels import parse_label
+from data_prep.schema.records import Box, Record, frame_labels
+from data_prep.schema.taxonomy import Taxon, make_taxon
+from data_prep.schema.times import iso_times
 from data_prep.sources.cells import rect_in
 from data_prep.sources.dialects import BOX_ROLES, CAMTRAPR, INATURALIST, KNOWN_COLUMNS, ROLES, TIMELAPSE, WILDS, Dialect
 from data_prep.sources.locating import located
 from data_prep.sources.source import Listing, Source
-from data_prep.tables import Row, Table, column_key
-from data_prep.taxonomy import Taxon, make_taxon
-from data_prep.times import iso_times
-from data_prep.user_files import is_file, is_folder, portable
-from data_prep.web import is_url
 
 _SPLITS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test", "": None}
 _AT_TRAINING_SITES = ("id_val", "id_test")

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from data_prep.errors import UserError
-from data_prep.labels import label_key
-from data_prep.tables import Table, write_table
-from data_prep.taxonomy import RANKS, Taxon, lowest_rank, make_taxon, scientific_name
-from data_prep.user_files import open_labels, read_text
+from data_prep.common.errors import UserError
+from data_prep.io.tables import Table, write_table
+from data_prep.io.user_files import open_labels, read_text
+from data_prep.schema.labels import label_key
+from data_prep.schema.taxonomy import RANKS, Taxon, lowest_rank, make_taxon, scientific_name
 
 _SPECIESNET_LINE = re.compile(r"[0-9a-f]{8}-[0-9a-f-]{27};")
 

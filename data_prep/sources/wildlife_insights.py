@@ -5,16 +5,16 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from data_prep.errors import UserError, name_some
-from data_prep.labels import BLANK, label_key, parse_label
-from data_prep.progress import log
-from data_prep.records import Box, Record, clipped, frame_labels
+from data_prep.common.errors import UserError, name_some
+from data_prep.common.progress import log
+from data_prep.io.tables import Row, Table, is_true
+from data_prep.io.user_files import children, is_file, is_folder, portable
+from data_prep.schema.labels import BLANK, label_key, parse_label
+from data_prep.schema.records import Box, Record, clipped, frame_labels
+from data_prep.schema.taxonomy import RANKS, Taxon, make_taxon, scientific_name
+from data_prep.schema.times import iso_times
 from data_prep.sources.locating import located
 from data_prep.sources.source import Listing, Source
-from data_prep.tables import Row, Table, is_true
-from data_prep.taxonomy import RANKS, Taxon, make_taxon, scientific_name
-from data_prep.times import iso_times
-from data_prep.user_files import children, is_file, is_folder, portable
 
 _IDENTIFICATION = ("is_blank", "identified_by", *RANKS[2:], "common_name", "license")
 _IMAGE = ("project_id", "location", "filename", "image_id", "sequence_id", "timestamp", "bounding_boxes")

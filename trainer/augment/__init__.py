@@ -1,1 +1,4 @@
-"""Augmentation that makes training images look like trap frames."""
+"""Models a trap camera, so that training images can be made to look like its frames.
+
+It may import `data_prep` and the layers from `config` to `models`, but never imports torch.
+"""

@@ -9,7 +9,7 @@ import numpy as np
 from albumentations.augmentations.crops.transforms import BaseCrop
 from PIL import Image
 
-from data_prep.images import Pixels, Region, Size
+from data_prep.imaging.images import Pixels, Region, Size
 from trainer.augment import physics
 
 

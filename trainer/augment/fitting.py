@@ -12,8 +12,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from sklearn.ensemble import ExtraTreesRegressor
 
-from data_prep.images import Pixels
-from data_prep.progress import progress
+from data_prep.common.progress import progress
+from data_prep.imaging.images import Pixels
 from trainer.augment.camera import Shot, draw_shot, photograph
 from trainer.augment.statistics import image_statistics
 

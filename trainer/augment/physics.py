@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from data_prep.images import Pixels
+from data_prep.imaging.images import Pixels
 
 Light = NDArray[np.float32]
 

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from scipy.spatial.distance import cdist, pdist
 from scipy.stats import wasserstein_distance
 
-from data_prep.images import Pixels
+from data_prep.imaging.images import Pixels
 from trainer.augment.physics import to_light
 
 _FLOOR = 0.05

@@ -9,12 +9,12 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from data_prep.images import (
+from data_prep.imaging.images import (
     Crop,
     Pixels,
     Preprocessing,
     Region,
-    exposed,
+    contrast_stretched,
     model_view,
     open_crop,
     to_pixels,
@@ -47,7 +47,7 @@ class Augmenter:
         # Field frames have been through a trap camera already.
         if is_clean and self._style == "field":
             pixels = transformed(self._camera, pixels, rng)
-        return np.ascontiguousarray(exposed(pixels, self._preprocessing))
+        return np.ascontiguousarray(contrast_stretched(pixels, self._preprocessing))
 
 
 def _resized(image: Image.Image, region: Region, preprocessing: Preprocessing) -> Pixels:

@@ -1,1 +1,4 @@
-"""The `fieldtune` command."""
+"""Parses and runs the `fieldtune` command.
+
+It may import `trainer.api` and every layer below it.
+"""

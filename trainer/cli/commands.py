@@ -5,36 +5,36 @@ import shlex
 from argparse import Namespace
 from typing import Any
 
-from data_prep.errors import UserError, did_you_mean
+from data_prep.common.errors import UserError, did_you_mean
 from trainer import api
-from trainer.launch import led_by_rank_zero
-from trainer.offline.options import job_keywords
+from trainer.inference.options import job_keywords
 from trainer.reporting.bundle_text import describe_bundle
 from trainer.reporting.comparison_text import describe_comparison, describe_ranking
 from trainer.reporting.corpus_text import describe_corpus
 from trainer.reporting.text import describe_ablation, describe_camera, describe_results, describe_student
+from trainer.runtime.rank_zero import on_rank_zero
 
 
-@led_by_rank_zero
+@on_rank_zero
 def run(options: Namespace) -> None:
     """prepare, train, evaluate and report; resumes, and skips what is up to date"""
     if options.dry_run:
         recipe, folder = api.locate_run(*_recipe(options))
-        from trainer.forecast import forecast
+        from trainer.commands.dry_run import dry_run
 
-        print(forecast(recipe, folder))
+        print(dry_run(recipe, folder))
     else:
         _through_to_report(options, train_first=True)
 
 
-@led_by_rank_zero
+@on_rank_zero
 def prepare(options: Namespace) -> None:
     """split the data by site and write WebDataset shards"""
     with api.open_pipeline(*_recipe(options)) as pipeline:
         print(f"Shards: {pipeline.prepare().folder}")
 
 
-@led_by_rank_zero
+@on_rank_zero
 def train(options: Namespace) -> None:
     """train or resume, and choose the model that ships"""
     with api.open_pipeline(*_recipe(options)) as pipeline:
@@ -42,13 +42,13 @@ def train(options: Namespace) -> None:
     print(f"Model: {pipeline.run.location_of(pipeline.run.model)}")
 
 
-@led_by_rank_zero
+@on_rank_zero
 def evaluate(options: Namespace) -> None:
     """score a trained run at its test sites, and write the report"""
     _through_to_report(options, train_first=False)
 
 
-@led_by_rank_zero
+@on_rank_zero
 def preview(options: Namespace) -> None:
     """draw clean photos through the fitted camera, beside real crops"""
     recipe, overrides, out = _recipe(options)
@@ -56,7 +56,7 @@ def preview(options: Namespace) -> None:
     print(f"\nContact sheet: {api.locate_run(recipe, overrides, out)[1].location}/preview.png")
 
 
-@led_by_rank_zero
+@on_rank_zero
 def ablate(options: Namespace) -> None:
     """add each ingredient to the baseline in turn, and score every step"""
     recipe, overrides, out = _recipe(options)
@@ -66,11 +66,11 @@ def ablate(options: Namespace) -> None:
 
 def predict(options: Namespace) -> None:
     """name the animal in each image of a folder"""
-    from trainer.deploy import predict as predicting
-    from trainer.offline.job import Job
+    from trainer.commands import predict as command
+    from trainer.inference.job import Job
 
     job = Job(**job_keywords(options), detector=options.detector)
-    print(predicting.predict(options.model, job, options.precision, options.weights))
+    print(command.predict(options.model, job, options.precision, options.weights))
 
 
 def export(options: Namespace) -> None:
@@ -98,7 +98,7 @@ def compare(options: Namespace) -> None:
     print(json.dumps(comparison, indent=2) if options.json else describe_comparison(comparison) + page)
 
 
-@led_by_rank_zero
+@on_rank_zero
 def probe(options: Namespace) -> None:
     """compare frozen backbones, zero-shot and on few labels"""
     recipe, overrides, out = _recipe(options)
@@ -106,11 +106,11 @@ def probe(options: Namespace) -> None:
     print(f"\nReport: {api.locate_run(recipe, overrides, out)[1].location}/probe.html")
 
 
-@led_by_rank_zero
+@on_rank_zero
 def trial(options: Namespace) -> None:
     """train one trial of a W&B sweep, without a look at the test sites"""
-    from data_prep.folders import open_folder
-    from data_prep.storage import fingerprint
+    from data_prep.io.folders import open_folder
+    from data_prep.io.storage import fingerprint
     from trainer.reporting.tracking import sweep_run_id
 
     options.set += options.keys
@@ -170,6 +170,6 @@ def _recipe(options: Namespace) -> tuple[str, dict[str, Any], str | None]:
 
 
 def _overrides(options: Namespace) -> dict[str, Any]:
-    from trainer.recipe_files import parse_assignments
+    from trainer.config.recipe_files import parse_assignments
 
     return parse_assignments(options.set)

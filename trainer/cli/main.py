@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 
 from trainer.api import COMPARISON
 from trainer.cli import commands
-from trainer.cli.status import STOPPED, exit_status
-from trainer.offline.options import add_job_arguments
+from trainer.inference.options import add_job_arguments
+from trainer.runtime.exit_status import STOPPED, exit_status
 
 
 def entry() -> None:

@@ -4,19 +4,19 @@ import uuid
 from collections.abc import Sequence
 from typing import Any
 
-from data_prep.errors import UserError, did_you_mean
-from data_prep.folders import open_folder
-from data_prep.progress import log
-from data_prep.storage import read_versioned_json, remove, write_json
-from trainer.cross_validation import open_stages
+from data_prep.common.errors import UserError, did_you_mean
+from data_prep.common.progress import log
+from data_prep.io.folders import open_folder
+from data_prep.io.storage import read_versioned_json, remove, write_json
+from trainer.config.recipe import Recipe
 from trainer.evaluation import scores
 from trainer.evaluation.scores import score_tables
 from trainer.evaluation.tables import read_predictions
-from trainer.recipe import Recipe
 from trainer.reporting.report import write_page
 from trainer.reporting.text import shipped_candidates
 from trainer.reporting.tracking import Tracker
-from trainer.run_folder import RunFolder
+from trainer.runs.run_folder import RunFolder
+from trainer.stages.cross_validation import open_stages
 
 FORMAT_VERSION = 1
 STEPS = {

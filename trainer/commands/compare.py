@@ -10,16 +10,16 @@ from typing import Any
 
 import pandas as pd
 
-from data_prep.buckets import fetched
-from data_prep.errors import UserError
-from data_prep.storage import read_versioned_json, write_json
+from data_prep.common.errors import UserError
+from data_prep.io.buckets import fetched
+from data_prep.io.storage import read_versioned_json, write_json
+from trainer.config.recipe import Recipe
+from trainer.config.recipe_files import RECIPE_FILE, locate, read_stored, validate
 from trainer.evaluation import scores
 from trainer.evaluation.bootstrap import interval
 from trainer.evaluation.comparison import against
 from trainer.evaluation.scored_set import ScoredSet
 from trainer.evaluation.tables import read_predictions
-from trainer.recipe import Recipe
-from trainer.recipe_files import RECIPE_FILE, locate, read_stored, validate
 from trainer.reporting import plots
 from trainer.reporting.report import write_page
 from trainer.reporting.tracking import Tracker

@@ -8,28 +8,28 @@ from pathlib import Path
 
 import torch
 
-from data_prep.downloads import download
-from data_prep.images import UnreadableImageError
-from data_prep.records import Record
-from data_prep.samples import make_samples
-from data_prep.splits import SPLITS
-from trainer.defaults import resolve
-from trainer.machine import Machine
+from data_prep.corpus.downloads import download
+from data_prep.corpus.splits import SPLITS
+from data_prep.imaging.images import UnreadableImageError
+from data_prep.schema.records import Record
+from data_prep.shards.samples import make_samples
+from trainer.config.recipe import Recipe
 from trainer.models.classifier import Classifier, Encoder, Head
 from trainer.models.loading import load_pretrained
 from trainer.models.tuning import Tuning, frozen_blocks
-from trainer.preparation import DataPlan, plan_data, preparation_workers, warn_of_uncovered
-from trainer.recipe import Recipe
-from trainer.run_folder import RunFolder
+from trainer.runs.defaults import resolve
+from trainer.runs.run_folder import RunFolder
+from trainer.runtime.machine import Machine
+from trainer.stages.preparation import DataPlan, plan_data, preparation_workers, warn_of_uncovered
+from trainer.stages.training import BLENDS
 from trainer.training.module import total_steps
-from trainer.training.stage import BLENDS
 
 _RECORDS_TRIED = 24
 _TAR_OVERHEAD = 2560
 """Bytes per sample: two headers, the metadata and padding."""
 
 
-def forecast(recipe: Recipe, run: RunFolder) -> str:
+def dry_run(recipe: Recipe, run: RunFolder) -> str:
     runs = 1
     if recipe.data.split.folds and not recipe.data.split.fold:
         runs, recipe = recipe.data.split.folds, recipe.with_keys({"data.split.fold": 1})

@@ -7,16 +7,16 @@ from typing import Any
 
 import yaml
 
-from data_prep.errors import name_some
-from data_prep.labels import tidy
-from data_prep.progress import log
-from trainer.recipe import Recipe
+from data_prep.common.errors import name_some
+from data_prep.common.progress import log
+from data_prep.schema.labels import tidy
+from trainer.config.recipe import Recipe
 
 _FEW_SITES = 15
 _MANY_IMAGES = 100_000
 
 
-def starter_recipe(recipe: Recipe, summary: Mapping[str, Any], target: Path) -> str:
+def initial_recipe(recipe: Recipe, summary: Mapping[str, Any], target: Path) -> str:
     """The keys that `recipe` sets, with advice to suit `summary`. Paths start from the folder of `target`."""
     given = _relative(recipe.model_dump(exclude_unset=True), target.parent)
     data, sites = given.pop("data"), summary["sites"]

@@ -5,20 +5,20 @@ from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from data_prep.buckets import fetched, is_bucket
-from data_prep.errors import UserError
-from data_prep.images import Pixels
-from data_prep.progress import progress
+from data_prep.common.errors import UserError
+from data_prep.common.progress import progress
+from data_prep.imaging.images import Pixels
+from data_prep.io.buckets import fetched, is_bucket
+from data_prep.io.storage import file_digest, fingerprint
 from data_prep.sources.boxes import read_detections
-from data_prep.storage import file_digest, fingerprint
-from trainer.detectors import open_detector
-from trainer.models.files import DESCRIPTION, EVIDENCE, WEIGHTS, model_folder
-from trainer.offline.bundle import is_bundle, load_bundle
-from trainer.offline.decisions import Scores
-from trainer.offline.job import Job, carry_out
-from trainer.offline.predictor import Predictor
-from trainer.offline.rows import Write
-from trainer.recipe import check_precision
+from trainer.config.recipe import check_precision
+from trainer.inference.bundle import is_bundle, load_bundle
+from trainer.inference.decisions import Scores
+from trainer.inference.job import Job, run_job
+from trainer.inference.predictor import Predictor
+from trainer.inference.rows import Write
+from trainer.models.description import DESCRIPTION, EVIDENCE, WEIGHTS, model_folder
+from trainer.models.detectors import open_detector
 
 
 def predict(
@@ -44,14 +44,14 @@ def predict(
             return predictor if precision is None else _refitted(predictor, folder / EVIDENCE, precision)
 
     detector = open_detector(job.detector) if job.detector else None
-    return carry_out(job, load, read_detections, progress, detector, also)
+    return run_job(job, load, read_detections, progress, detector, also)
 
 
 def torch_predictor(folder: Path, given: str) -> Predictor:
     import torch
 
-    from trainer.machine import Machine
     from trainer.models.saved import load_model
+    from trainer.runtime.machine import Machine
 
     saved, machine = load_model(folder), Machine.detect()
     classifier, preprocessing = saved.classifier.to(machine.device), saved.classifier.encoder.preprocessing

@@ -8,22 +8,22 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw, ImageFont
 
-from data_prep.images import Pixels, model_view
-from data_prep.progress import progress
-from data_prep.shards import Shards
-from data_prep.storage import atomic, write_json
+from data_prep.common.progress import progress
+from data_prep.imaging.images import Pixels, model_view
+from data_prep.io.storage import atomic, write_json
+from data_prep.shards.reading import Shards
 from trainer.augment.camera import TrapCamera
 from trainer.augment.statistics import feature_distance, image_statistics, statistics_distance
 from trainer.augment.views import Augmenter, transformed
-from trainer.inputs import with_inputs_at_hand
-from trainer.machine import Machine
+from trainer.config.recipe import Recipe
+from trainer.data.cameras import describe_shots, fit_cameras
+from trainer.data.samples import unlabelled_field_samples
 from trainer.models.classifier import Encoder
 from trainer.models.loading import load_pretrained
-from trainer.preparation import shards_beside
-from trainer.recipe import Recipe
-from trainer.run_folder import RunFolder
-from trainer.training.cameras import describe_shots, fit_cameras
-from trainer.training.lessons import unlabelled_field_samples
+from trainer.runs.inputs import with_inputs_at_hand
+from trainer.runs.run_folder import RunFolder
+from trainer.runtime.machine import Machine
+from trainer.stages.preparation import shards_beside
 
 _MEASURED = 64
 _COLUMNS, _TILE, _CAPTION = 9, 160, 26

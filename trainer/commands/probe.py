@@ -14,31 +14,32 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
-from data_prep.errors import UserError
-from data_prep.progress import log, progress
-from data_prep.shards import Shards
-from data_prep.storage import write_json
-from data_prep.taxonomy import Taxon
-from trainer.deploy.inference import features_of
+from data_prep.common.errors import UserError
+from data_prep.common.progress import log, progress
+from data_prep.io.storage import write_json
+from data_prep.schema.labels import has_one_label
+from data_prep.schema.taxonomy import Taxon
+from data_prep.shards.reading import Shards
+from trainer.config.recipe import Recipe
+from trainer.data.forward import features_of
+from trainer.data.samples import at_most, may_lack_its_animal
 from trainer.evaluation.ranking import ALL_LABELS, rank_backbones
-from trainer.evaluation.tables import answers, has_one_label, image_rows, independent_units
-from trainer.machine import Machine
+from trainer.evaluation.tables import answers, image_rows, independent_units
 from trainer.models.classifier import Encoder
 from trainer.models.heads import probe_head, zero_shot_head
 from trainer.models.loading import load_pretrained
 from trainer.models.pretraining import pretraining_data
-from trainer.preparation import shards_beside
-from trainer.recipe import Recipe
 from trainer.reporting.report import write_page
 from trainer.reporting.tracking import Tracker
-from trainer.run_folder import RunFolder
-from trainer.training.lessons import at_most, may_lack_its_animal
+from trainer.runs.run_folder import RunFolder
+from trainer.runtime.machine import Machine
+from trainer.stages.preparation import shards_beside
 
 FORMAT_VERSION = 1
 SHOTS = (1, 5, 10)
 _FOLDS = 5
 _MOST_OF_A_CLASS = 500
-Lesson = tuple[NDArray[np.intp], NDArray[np.intp]]
+Fold = tuple[NDArray[np.intp], NDArray[np.intp]]
 """The positions of the samples to learn from, and of those to answer."""
 
 
@@ -49,10 +50,10 @@ def probe(recipe: Recipe, run: RunFolder, backbones: Sequence[str], seeds: int) 
             rows[has_one_label(rows["image_label"])].sort_values("key"), _MOST_OF_A_CLASS, ["domain", "image_label"]
         )
         rows = rows.sort_index().reset_index(drop=True)
-        lessons = _lessons(rows, seeds)
+        regimes = _folds(rows, seeds)
         facts, right = {}, {}
         for name in backbones:
-            facts[name], right[name] = _try(name, recipe, run, shards, rows, lessons, taxa)
+            facts[name], right[name] = _try(name, recipe, run, shards, rows, regimes, taxa)
         table = image_rows(rows, pd.DataFrame({"prediction": rows["image_label"]}), in_order=True)
         ranking = rank_backbones(table, right, taxa, **recipe.evaluate.floor())
         for name in backbones:
@@ -66,27 +67,27 @@ def probe(recipe: Recipe, run: RunFolder, backbones: Sequence[str], seeds: int) 
     return ranking
 
 
-def _lessons(rows: pd.DataFrame, seeds: int) -> dict[str, list[list[Lesson]]]:
+def _folds(rows: pd.DataFrame, seeds: int) -> dict[str, list[list[Fold]]]:
     """For each regime and seed, its folds. Shots are field crops, and the fewer are among the more."""
     is_field, labels = (rows["domain"] == "field").to_numpy(), rows["image_label"].to_numpy()
-    teaches = is_field & ~may_lack_its_animal(rows).to_numpy()
+    is_trainable = is_field & ~may_lack_its_animal(rows).to_numpy()
     unit = pd.factorize(independent_units(rows), sort=True)[0]
-    if len(set(unit[is_field])) < 3 or len(set(labels[teaches])) < 2:
+    if len(set(unit[is_field])) < 3 or len(set(labels[is_trainable])) < 2:
         raise UserError(
             "`probe` needs two classes, and 3 sites besides the test sites. Add data, or lower data.split.test."
         )
-    regimes: dict[str, list[list[Lesson]]] = {}
+    regimes: dict[str, list[list[Fold]]] = {}
     for seed in range(seeds):
         rng, fold = np.random.default_rng(seed), np.zeros(unit.max() + 1, dtype=int)
         for units in (np.unique(unit[is_field]), np.unique(unit[~is_field])):
             fold[rng.permutation(units)] = np.arange(len(units)) % _FOLDS
-        order, folds = rng.permutation(len(rows)), dict[str, list[Lesson]]()
+        order, folds = rng.permutation(len(rows)), dict[str, list[Fold]]()
         for held in (fold[unit] == number for number in np.unique(fold)):
-            frames, photos = (order[(chosen & ~held)[order]] for chosen in (teaches, ~is_field))
+            frames, photos = (order[(chosen & ~held)[order]] for chosen in (is_trainable, ~is_field))
             turn = pd.Series(labels[frames]).groupby(labels[frames]).cumcount().to_numpy()
-            taught = {"clean photos": photos} if len(set(labels[~is_field])) > 1 else {}
-            taught |= {f"{count}-shot": frames[turn < count] for count in SHOTS} | {ALL_LABELS: frames}
-            for name, positions in taught.items():
+            training = {"clean photos": photos} if len(set(labels[~is_field])) > 1 else {}
+            training |= {f"{count}-shot": frames[turn < count] for count in SHOTS} | {ALL_LABELS: frames}
+            for name, positions in training.items():
                 folds.setdefault(name, []).append((positions, np.flatnonzero(held & is_field)))
         for name, own in folds.items():
             regimes.setdefault(name, []).append(own)
@@ -99,7 +100,7 @@ def _try(
     run: RunFolder,
     shards: Shards,
     rows: pd.DataFrame,
-    lessons: Mapping[str, list[list[Lesson]]],
+    regimes: Mapping[str, list[list[Fold]]],
     taxa: Mapping[str, Taxon],
 ) -> tuple[dict[str, Any], dict[str, NDArray[np.bool_]]]:
     """What the backbone costs; and for each regime, seeds by samples, whether it was right."""
@@ -117,12 +118,12 @@ def _try(
     if pretrained.text:
         head = zero_shot_head(pretrained.text, sorted(set(labels)), taxa, machine.device)
         right["zero-shot"] = is_right(head, np.arange(len(rows)))[None]
-    for regime, by_seed in progress("Fitting probes", lessons.items(), unit="regime"):
+    for regime, by_seed in progress("Fitting probes", regimes.items(), unit="regime"):
         right[regime] = np.zeros((len(by_seed), len(rows)), dtype=bool)
         for seed, folds in enumerate(by_seed):
-            for taught, asked in folds:
-                if len(asked) and len(set(labels[taught])) > 1:
-                    right[regime][seed, asked] = is_right(probe_head(features[taught], labels[taught]), asked)
+            for training, asked in folds:
+                if len(asked) and len(set(labels[training])) > 1:
+                    right[regime][seed, asked] = is_right(probe_head(features[training], labels[training]), asked)
     facts = {
         "parameters": sum(parameter.numel() for parameter in encoder.parameters()),
         "input_px": pretrained.preprocessing.size,

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from data_prep.errors import UserError, did_you_mean
+from data_prep.common.errors import UserError, did_you_mean
 
 
 def builtin_recipes() -> dict[str, Path]:

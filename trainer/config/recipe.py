@@ -18,9 +18,10 @@ from pydantic import (
     model_validator,
 )
 
-from data_prep.buckets import BUCKET_URL
-from data_prep.errors import UserError, did_you_mean
-from data_prep.labels import label_key
+from data_prep.common.errors import UserError, did_you_mean
+from data_prep.io.buckets import BUCKET_URL, local_cache
+from data_prep.schema.labels import label_key
+from data_prep.shards.local_copies import CacheLimits
 from data_prep.sources.dialects import BOX_ROLES, ROLES
 
 BACKBONE_FAMILIES = ("open_clip", "timm", "transformers")
@@ -28,7 +29,7 @@ PRECISION = 0.95
 BUILTIN = "builtin:"
 """Starts the name of a taxonomy that ships with fieldtune."""
 SYNTHETIC_SOURCES = {"synthetic:field": "field/labels.json", "synthetic:clean": "clean"}
-"""Source paths that stand for the demo's corpus, and where in it they lead."""
+"""Source paths that stand for the demo's corpus, and where in it they on_this_rank."""
 
 Share = Annotated[float, Field(gt=0, lt=1)]
 InputSize = Annotated[int, Field(ge=16, le=1024)]
@@ -238,7 +239,7 @@ class DecideSection(Section):
     species: Names = ()
 
 
-class RivalSection(Section):
+class ExternalSection(Section):
     name: Annotated[str, Field(pattern=r"^\w[\w .+-]{0,60}$")]
     file: Path | None = None
     backbone: Backbone | None = None
@@ -267,12 +268,12 @@ class RivalSection(Section):
 class EvaluateSection(Section):
     min_images: PositiveInt = 10
     min_sites: PositiveInt = 3
-    others: tuple[RivalSection, ...] = ()
+    others: tuple[ExternalSection, ...] = ()
     checklist: Annotated[Literal["gbif"] | Address | Path, Field(union_mode="left_to_right")] | None = None
 
     @model_validator(mode="after")
     def _names_differ(self) -> Self:
-        names = ["tuned", "baseline", *(rival.name.casefold() for rival in self.others)]
+        names = ["tuned", "baseline", *(external.name.casefold() for external in self.others)]
         if len(set(names)) < len(names):
             raise ValueError("each of `others` needs a name of its own, and not `tuned` or `baseline`. Rename one")
         return self
@@ -281,10 +282,10 @@ class EvaluateSection(Section):
         return {"min_images": self.min_images, "min_sites": self.min_sites}
 
     def open_tables(self) -> list[str]:
-        return [name for rival in self.others for name, question in rival.tables().items() if question == "open"]
+        return [name for external in self.others for name, question in external.tables().items() if question == "open"]
 
     def other_tables(self) -> list[str]:
-        return [name for rival in self.others for name in rival.tables()]
+        return [name for external in self.others for name in external.tables()]
 
 
 class WandbSection(Section):
@@ -312,6 +313,10 @@ class MachineSection(Section):
     cache_gb: Annotated[float, Field(ge=0)] = 20
     downloads: Path | None = None
     connections: Annotated[int, Field(ge=1, le=256)] = 8
+
+    def shard_cache(self) -> CacheLimits:
+        """Return where copies of a bucket's shards are kept, and how much room they get."""
+        return CacheLimits((self.cache or local_cache()) / "shards", int(self.cache_gb * 1e9))
 
 
 class Recipe(Section):

@@ -9,14 +9,14 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from data_prep.buckets import fetched, is_bucket
-from data_prep.errors import UserError, did_you_mean
-from data_prep.folders import Location
-from data_prep.storage import check_format_version
-from data_prep.user_files import read_text
-from data_prep.web import is_url
-from trainer.builtin import builtin_recipes
-from trainer.recipe import BUILTIN, SYNTHETIC_SOURCES, Recipe, SourceSection
+from data_prep.common.errors import UserError, did_you_mean
+from data_prep.io.buckets import fetched, is_bucket
+from data_prep.io.folders import Location
+from data_prep.io.storage import check_format_version
+from data_prep.io.user_files import read_text
+from data_prep.io.web import is_url
+from trainer.config.builtin import builtin_recipes
+from trainer.config.recipe import BUILTIN, SYNTHETIC_SOURCES, Recipe, SourceSection
 
 RECIPE_FILE = "recipe.yaml"
 FORMAT_VERSION = 1

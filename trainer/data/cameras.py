@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from data_prep.images import Preprocessing, model_view, open_image, view_region
-from data_prep.shards import Shards
+from data_prep.imaging.images import Preprocessing, model_view, open_image, view_region
+from data_prep.shards.reading import Shards
 from trainer.augment.camera import Shot
 from trainer.augment.fitting import RealCrop, fit_shots
-from trainer.training.lessons import at_most, unlabelled_field_samples
+from trainer.data.samples import at_most, unlabelled_field_samples
 
 FORMAT_VERSION = 1
 _CROPS = 200

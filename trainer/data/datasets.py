@@ -19,19 +19,19 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from data_prep.errors import UserError
-from data_prep.images import Preprocessing, model_view
-from data_prep.pace import Pace
-from data_prep.progress import progress
-from data_prep.shards import Shards
-from data_prep.storage import atomic, fingerprint
+from data_prep.common.errors import UserError
+from data_prep.common.progress import progress
+from data_prep.common.throughput import Throughput
+from data_prep.imaging.images import Preprocessing, model_view
+from data_prep.io.storage import atomic, fingerprint
+from data_prep.shards.reading import Shards
 from trainer.augment.camera import Shot
 from trainer.augment.views import Augmenter
-from trainer.machine import Machine
+from trainer.config.recipe import TrainSection
 from trainer.models.classifier import Encoder
 from trainer.models.feature_cache import encoder_digest, remembered_features
-from trainer.recipe import TrainSection
-from trainer.stopping import STOP_SIGNALS
+from trainer.runtime.machine import Machine
+from trainer.runtime.stopping import STOP_SIGNALS
 
 _GRACE_SECONDS = 30
 PLAIN = -1
@@ -40,7 +40,7 @@ Item = tuple[int, int]
 """A sample's position, and a view of it."""
 
 
-class Feed(Dataset[Tensor]):
+class ViewDataset(Dataset[Tensor]):
     from_block: int | None = None
     """The block at which its tensors enter the backbone. None for pixels."""
     is_remote = False
@@ -61,7 +61,7 @@ class Feed(Dataset[Tensor]):
         return [(position, PLAIN) for position in range(len(self))]
 
 
-class PixelFeed(Feed):
+class PixelDataset(ViewDataset):
     def __init__(
         self,
         shards: Shards,
@@ -102,10 +102,10 @@ class PixelFeed(Feed):
         return torch.from_numpy(self._augmenter.view(crop, self._is_clean[position], seed))
 
 
-class CachedFeed(Feed):
+class ActivationDataset(ViewDataset):
     """One file per view, named by its content, so that runs can share a cache and a killed one loses none."""
 
-    def __init__(self, folder: Path, pixels: PixelFeed, from_block: int, settings: TrainSection) -> None:
+    def __init__(self, folder: Path, pixels: PixelDataset, from_block: int, settings: TrainSection) -> None:
         super().__init__(len(pixels))
         self.from_block = from_block
         self.views = [PLAIN, *range(0 if settings.augment == "none" else settings.views or 0)]
@@ -123,7 +123,7 @@ class CachedFeed(Feed):
         return torch.from_numpy(np.load(self.path(item))).float()
 
 
-class Feeder:
+class DataModule:
     """Makes feeds for one encoder's frozen weights, filling the cache as they need it."""
 
     def __init__(
@@ -134,18 +134,18 @@ class Feeder:
         settings: TrainSection,
         machine: Machine,
         cache: Path,
-        pace: Pace | None = None,
+        throughput: Throughput | None = None,
     ) -> None:
         self._encoder, self._shards, self._settings, self._machine = encoder, shards, settings, machine
         self._from_block = frozen_blocks if settings.views else None
         self._folder = cache / fingerprint(encoder_digest(encoder), self._from_block)
-        self._pace = pace or Pace()
+        self._throughput = throughput or Throughput()
 
-    def feed(self, rows: pd.DataFrame, augmented: bool = False, shots: Sequence[Shot] = ()) -> Feed:
-        pixels = PixelFeed(self._shards, rows, self._encoder.preprocessing, self._settings, shots)
+    def dataset(self, rows: pd.DataFrame, augmented: bool = False, shots: Sequence[Shot] = ()) -> ViewDataset:
+        pixels = PixelDataset(self._shards, rows, self._encoder.preprocessing, self._settings, shots)
         if self._from_block is None:
             return pixels
-        cached = CachedFeed(self._folder, pixels, self._from_block, self._settings)
+        cached = ActivationDataset(self._folder, pixels, self._from_block, self._settings)
         items = [(position, view) for view in (cached.views if augmented else [PLAIN]) for position in range(len(rows))]
         # Rounding depends on a view's batch, so a resumed run makes the same batches, and only skips whole ones.
         batches = (
@@ -161,13 +161,17 @@ class Feeder:
         return remembered_features(
             self._folder / "features",
             rows,
-            lambda new: embed(self._encoder, self.feed(new), self._machine, "Reading features", pace=self._pace),
+            lambda new: embed(
+                self._encoder, self.dataset(new), self._machine, "Reading features", throughput=self._throughput
+            ),
         )
 
     @torch.no_grad()
-    def _fill(self, cached: CachedFeed, pixels: PixelFeed, items: Sequence[Item], block: int) -> None:
+    def _fill(self, cached: ActivationDataset, pixels: PixelDataset, items: Sequence[Item], block: int) -> None:
         waiting = iter(items)
-        for number, batch in enumerate(_batches(pixels, items, self._machine, "Caching frozen layers", self._pace)):
+        for number, batch in enumerate(
+            _batches(pixels, items, self._machine, "Caching frozen layers", self._throughput)
+        ):
             with self._machine.autocast():
                 hidden = self._encoder.hidden_before(batch, block)
             if number == 0:
@@ -189,16 +193,16 @@ class Feeder:
 @torch.no_grad()
 def embed(
     encoder: Encoder,
-    feed: Feed,
+    dataset: ViewDataset,
     machine: Machine,
     description: str | None,
     items: Sequence[Item] = (),
-    pace: Pace | None = None,
+    throughput: Throughput | None = None,
 ) -> Tensor:
     """The features of these items, or of every sample's plain view."""
     with machine.autocast():
-        batches = _batches(feed, items or feed.plain_items(), machine, description, pace or Pace())
-        return torch.cat([encoder(batch, feed.from_block).cpu() for batch in batches])
+        batches = _batches(dataset, items or dataset.plain_items(), machine, description, throughput or Throughput())
+        return torch.cat([encoder(batch, dataset.from_block).cpu() for batch in batches])
 
 
 class _Loader(DataLoader):
@@ -239,18 +243,18 @@ def _clean_start() -> BaseContext:
 
 
 def _batches(
-    feed: Feed, items: Sequence[Item], machine: Machine, description: str | None, pace: Pace
+    dataset: ViewDataset, items: Sequence[Item], machine: Machine, description: str | None, throughput: Throughput
 ) -> Iterator[Tensor]:
     if not items:
         return
     with progress(description, total=len(items)) as bar:
-        batches = iter(loader(feed, feed.prefetching(items), machine.micro_batch, machine, feed.is_remote))
+        batches = iter(loader(dataset, dataset.prefetching(items), machine.micro_batch, machine, dataset.is_remote))
         while True:
-            with pace.timing():
+            with throughput.timing():
                 batch = next(batches, None)
             if batch is None:
                 return
-            with pace.timing(len(batch)):
+            with throughput.timing(len(batch)):
                 yield batch.to(machine.device, non_blocking=True)
             bar.update(len(batch))
 

@@ -11,14 +11,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from data_prep.cores import usable_cores
-from data_prep.images import Crop, Pixels, model_view
-from data_prep.progress import progress
-from data_prep.shards import Shards
-from trainer.machine import Machine
+from data_prep.common.cores import usable_cores
+from data_prep.common.progress import progress
+from data_prep.imaging.images import Crop, Pixels, model_view
+from data_prep.shards.reading import Shards
 from trainer.models.classifier import Encoder
 from trainer.models.feature_cache import encoder_digest, remembered_features
 from trainer.models.saved import load_model
+from trainer.runtime.machine import Machine
 
 
 def encode(encoder: Encoder, crops: Iterable[Crop], machine: Machine) -> Iterator[Tensor]:

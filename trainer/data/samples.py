@@ -2,13 +2,12 @@
 
 import pandas as pd
 
-from data_prep.errors import UserError, name_some
-from data_prep.labels import BLANK
-from data_prep.shards import Shards
-from trainer.evaluation.tables import has_one_label
+from data_prep.common.errors import UserError, name_some
+from data_prep.schema.labels import BLANK, has_one_label
+from data_prep.shards.reading import Shards
 
 
-def teaching_samples(shards: Shards, labels: str, boxless: str = "skip") -> pd.DataFrame:
+def training_samples(shards: Shards, labels: str, boxless: str = "skip") -> pd.DataFrame:
     rows = shards.samples("train")
     if labels == "clean":
         rows = rows[rows["domain"] == "clean"]
@@ -24,15 +23,15 @@ def teaching_samples(shards: Shards, labels: str, boxless: str = "skip") -> pd.D
     return rows
 
 
-def with_unlabelled_frames(teaching: pd.DataFrame, shards: Shards) -> pd.DataFrame:
+def with_unlabelled_frames(labelled: pd.DataFrame, shards: Shards) -> pd.DataFrame:
     """A student also learns from each other field sample at a training site, by its teacher's answer alone."""
     rows = shards.samples("train")
-    is_labelled = rows.index.isin(teaching.index)
+    is_labelled = rows.index.isin(labelled.index)
     is_classified = (rows["domain"] == "field") & (rows["detector_answer"] == "")
     return rows.assign(label=rows["label"].where(is_labelled, ""))[is_labelled | is_classified]
 
 
-def judging_samples(shards: Shards, labels: str) -> pd.DataFrame:
+def validation_samples(shards: Shards, labels: str) -> pd.DataFrame:
     """One sample for each validation image that has one label."""
     domain = "clean" if labels == "clean" else "field"
     rows = shards.samples("val")

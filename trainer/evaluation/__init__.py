@@ -1,1 +1,4 @@
-"""Predictions tables in, numbers out. Never imports torch."""
+"""Computes scores, intervals and thresholds from predictions tables.
+
+It may import `data_prep` and the layers from `config` to `data`, but never imports torch.
+"""

@@ -5,13 +5,13 @@ from typing import Any
 
 import pandas as pd
 
-from data_prep.labels import BLANK, PERSON, VEHICLE
-from data_prep.taxonomy import Taxon
+from data_prep.schema.labels import BLANK, PERSON, VEHICLE
+from data_prep.schema.taxonomy import Taxon
 from trainer.evaluation.breakdown import Groups, break_down
 from trainer.evaluation.calibration import calibration
+from trainer.evaluation.caveats import caveats_about
 from trainer.evaluation.census import Census
 from trainer.evaluation.comparison import against
-from trainer.evaluation.doubts import doubts_about
 from trainer.evaluation.scored_set import ScoredSet
 from trainer.evaluation.scores import score_models
 from trainer.evaluation.trust import trust
@@ -40,7 +40,7 @@ def analyse(
     results["census"] = {name: census.against(_identified(table, known)) for name, table in test.everything.items()}
     results["caveats"] += census.caveats
     for name, answers in test.answers.items():
-        results["caveats"] += doubts_about(name, test, answers, known)
+        results["caveats"] += caveats_about(name, test, answers, known)
     results["against_tuned"] = {
         name: against(test, answers, tuned) | {"answers": _kinds(test, answers)}
         for name, answers in test.answers.items()

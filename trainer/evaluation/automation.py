@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from data_prep.labels import SEPARATOR, label_key
-from data_prep.taxonomy import Taxon
+from data_prep.schema.labels import SEPARATOR, label_key
+from data_prep.schema.taxonomy import Taxon
 from trainer.evaluation.bootstrap import Bootstrap, Interval, share_interval
 from trainer.evaluation.calibration import reliability
 from trainer.evaluation.tables import answers, flags, numbers
 from trainer.evaluation.thresholds import bursts_of, with_box_counts
-from trainer.offline.decisions import (
+from trainer.inference.decisions import (
     DETECTOR,
     REVIEW,
     ROLLED_UP,
@@ -22,7 +22,7 @@ from trainer.offline.decisions import (
     averaged_over_bursts,
     detectors_decision,
 )
-from trainer.offline.predictor import blank_among
+from trainer.inference.predictor import blank_among
 
 
 def decisions_table(

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from data_prep.labels import label_key
-from data_prep.taxonomy import RANKS, Taxon
+from data_prep.schema.labels import label_key
+from data_prep.schema.taxonomy import RANKS, Taxon
 from trainer.evaluation.bootstrap import Draws, Tally, interval, share_interval
 from trainer.evaluation.findings import Findings, Units
 from trainer.evaluation.legibility import legibility_groups, legible_frames

@@ -4,14 +4,14 @@ from collections.abc import Collection
 
 import pandas as pd
 
-from data_prep.errors import name_some
+from data_prep.common.errors import name_some
 from trainer.evaluation.scored_set import ScoredSet
 from trainer.evaluation.tables import numbers
 
 _WORTH_A_WORD = 0.2
 
 
-def doubts_about(name: str, test: ScoredSet, answers: pd.DataFrame, classes: Collection[str]) -> list[str]:
+def caveats_about(name: str, test: ScoredSet, answers: pd.DataFrame, classes: Collection[str]) -> list[str]:
     notes, frames = [], answers[test.rows["field"]]
     if "confidence" in answers and (numbers(answers["confidence"]) > 1).any():
         notes.append(f"The confidences of {name} go above 1, so it has no calibration. Give them from 0 to 1.")

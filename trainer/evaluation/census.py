@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from data_prep.labels import SEPARATOR, is_animal
-from data_prep.times import parse_times
+from data_prep.schema.labels import SEPARATOR, is_animal
+from data_prep.schema.times import parse_times
 
 INDEPENDENT_MINUTES = 30
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from data_prep.errors import UserError
-from data_prep.labels import label_key
-from data_prep.taxonomy import Taxon
+from data_prep.common.errors import UserError
+from data_prep.schema.labels import label_key
+from data_prep.schema.taxonomy import Taxon
 from trainer.evaluation.bootstrap import Draws, interval, share_interval
 from trainer.evaluation.breakdown import Groups
 from trainer.evaluation.scored_set import ScoredSet

@@ -4,10 +4,10 @@ import hashlib
 
 import pandas as pd
 
-from data_prep.errors import UserError
-from data_prep.labels import is_animal
+from data_prep.common.errors import UserError
+from data_prep.schema.labels import has_one_label, is_animal
 from trainer.evaluation.bootstrap import Bootstrap
-from trainer.evaluation.tables import has_one_label, independent_units, paired
+from trainer.evaluation.tables import independent_units, paired
 
 
 class ScoredSet:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from data_prep.errors import name_some
-from data_prep.labels import BLANK, SEPARATOR, is_animal
+from data_prep.common.errors import name_some
+from data_prep.schema.labels import BLANK, SEPARATOR, is_animal
 from trainer.evaluation.bootstrap import Draws, Interval, Tally, interval, share_interval
 from trainer.evaluation.scored_set import ScoredSet
 

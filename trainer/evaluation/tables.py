@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from data_prep import legibility
-from data_prep.errors import UserError
-from data_prep.labels import SEPARATOR, VEHICLE, common_spellings, is_vehicle, parse_label
-from data_prep.records import frame_labels
-from data_prep.tables import NOTHING, is_true, read_table
+from data_prep.common.errors import UserError
+from data_prep.imaging import legibility
+from data_prep.io.tables import NOTHING, is_true, read_table
+from data_prep.schema.labels import SEPARATOR, VEHICLE, common_spellings, is_vehicle, parse_label
+from data_prep.schema.records import frame_labels
 
 REQUIRED = ("file", "domain", "site", "label", "prediction")
 _CARRIED = ("sequence", "observation", "time", "night", "boxed", "box_origin", *legibility.COLUMNS)
@@ -42,10 +42,6 @@ def image_rows(samples: pd.DataFrame, answered: pd.DataFrame, in_order: bool = F
     about = samples[["source", "file", "domain", "site"]].assign(label=samples["image_label"])
     table = pd.concat([about, answered, samples[list(_CARRIED)]], axis=1)[samples["box_number"] == 0]
     return (table if in_order else table.sort_values(["source", "file"])).reset_index(drop=True)
-
-
-def has_one_label(labels: pd.Series) -> pd.Series:
-    return (labels != "") & ~labels.str.contains(SEPARATOR, regex=False)
 
 
 def read_predictions(path: Path) -> pd.DataFrame:

@@ -16,13 +16,15 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
-from data_prep.errors import UserError
-from data_prep.labels import label_key
-from data_prep.storage import atomic, check_format_version, fingerprint
-from data_prep.taxonomy import Taxon
-from trainer.evaluation.tables import has_one_label
-from trainer.offline.decisions import LABEL, ROLLED_UP, Option, Rules, Scores, averaged_over_bursts, burst_numbers
-from trainer.offline.predictor import blank_among
+from data_prep.common.errors import UserError
+from data_prep.io.storage import atomic, check_format_version, fingerprint
+from data_prep.schema.labels import has_one_label, label_key
+from data_prep.schema.taxonomy import Taxon
+from data_prep.shards.reading import Shards
+from trainer.config.recipe import PRECISION, Recipe
+from trainer.inference.decisions import LABEL, ROLLED_UP, Option, Rules, Scores, averaged_over_bursts, burst_numbers
+from trainer.inference.predictor import blank_among
+from trainer.inference.species import absent_classes
 
 FORMAT_VERSION = 1
 LEAST_ANSWERS = 5
@@ -56,6 +58,17 @@ class Evidence:
                 return cls(stored["logits"], stored["labels"], stored["bursts"])
         except (EOFError, KeyError, ValueError, zipfile.BadZipFile) as error:
             raise UserError(f"{path} is damaged. Copy it again, or delete it and evaluate the run.") from error
+
+
+def calibration_samples(recipe: Recipe, shards: Shards) -> pd.DataFrame:
+    """There are none without field labels. Thresholds from clean photos would pass nearly every mistake."""
+    rows = evidence_rows(shards.samples("val"))
+    return rows if recipe.train.labels == "all" else rows.head(0)
+
+
+def rules_for(recipe: Recipe, evidence: Evidence, classes: Sequence[str], taxa: Mapping[str, Taxon]) -> Rules:
+    rules, present = fit_rules(evidence, classes, taxa, recipe.decide.precision or PRECISION), recipe.decide.species
+    return rules.without(absent_classes(present, classes, taxa)) if present else rules
 
 
 def with_box_counts(samples: pd.DataFrame) -> pd.DataFrame:

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from data_prep.labels import is_animal
+from data_prep.schema.labels import is_animal
 from trainer.evaluation.bootstrap import share_interval
 from trainer.evaluation.scored_set import ScoredSet
 

@@ -1,1 +1,4 @@
-"""A saved model at work."""
+"""Writes a model as ONNX, as an offline bundle and for AddaxAI.
+
+It may import `data_prep` and the layers from `config` to `reporting`.
+"""

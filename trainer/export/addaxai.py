@@ -12,11 +12,11 @@ from typing import Any
 
 import torch
 
-from data_prep.formulas import escaped
-from data_prep.labels import label_key
-from data_prep.storage import write_json
-from data_prep.taxonomy import RANKS
-from trainer.deploy.runtime import PIXELS, copy_modules
+from data_prep.io.formulas import escaped
+from data_prep.io.storage import write_json
+from data_prep.schema.labels import label_key
+from data_prep.schema.taxonomy import RANKS
+from trainer.export.runtime import PIXELS, copy_modules
 from trainer.models.saved import SavedModel
 
 FORMAT_VERSION = 1

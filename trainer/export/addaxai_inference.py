@@ -33,8 +33,8 @@ class ModelInference:
             self.load_model()
 
     def get_crop(self, image: Image.Image, bbox: tuple[float, float, float, float]) -> Image.Image | None:
-        from data_prep.images import Frame, Preprocessing, cut_crop, model_view
-        from data_prep.records import clipped
+        from data_prep.imaging.images import Frame, Preprocessing, cut_crop, model_view
+        from data_prep.schema.records import clipped
 
         if (rect := clipped(*bbox)) is None:
             return None

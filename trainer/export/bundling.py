@@ -12,28 +12,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from data_prep.errors import UserError
-from data_prep.folders import Location
-from data_prep.images import Pixels, model_view
-from data_prep.labels import label_key
-from data_prep.progress import log, progress
-from data_prep.shards import Shards
-from data_prep.storage import file_digest, read_versioned_json, remove, remove_partials, write_json, write_text
-from data_prep.tables import write_table
-from trainer.deploy.calibrating import calibrating_rows, rules_for
-from trainer.deploy.runtime import write_runner
+from data_prep.common.errors import UserError
+from data_prep.common.progress import log, progress
+from data_prep.imaging.images import Pixels, model_view
+from data_prep.io.folders import Location
+from data_prep.io.storage import file_digest, read_versioned_json, remove, remove_partials, write_json, write_text
+from data_prep.io.tables import write_table
+from data_prep.schema.labels import label_key
+from data_prep.shards.reading import Shards
+from trainer.config.recipe import Recipe, check_precision
+from trainer.config.recipe_files import load_recipe, local_path, locate
+from trainer.data.samples import training_samples, validation_samples
 from trainer.evaluation import scores
 from trainer.evaluation.automation import automation, decisions_table
 from trainer.evaluation.selection import balanced_accuracy
 from trainer.evaluation.tables import predictions_table, read_predictions
-from trainer.evaluation.thresholds import Evidence
-from trainer.offline.bundle import DESCRIPTION, FORMAT_VERSION, is_bundle, onnx_logits
-from trainer.offline.decisions import Rules, Scores, softmax
-from trainer.recipe import Recipe, check_precision
-from trainer.recipe_files import load_recipe, local_path, locate
+from trainer.evaluation.thresholds import Evidence, calibration_samples, rules_for
+from trainer.export.runtime import write_runner
+from trainer.inference.bundle import DESCRIPTION, FORMAT_VERSION, is_bundle, onnx_logits
+from trainer.inference.decisions import Rules, Scores, softmax
 from trainer.reporting.model_card import model_card
-from trainer.run_folder import STUDENT, Provenance, RunFolder
-from trainer.training.lessons import judging_samples, teaching_samples
+from trainer.runs.run_folder import STUDENT, Provenance, RunFolder
 
 MOST_INT8_COST = 0.01
 _LEAST_AGREEMENT = 0.995
@@ -62,14 +61,14 @@ class _Export:
             self._saved.classifier.head.classes,
             self._saved.classifier.encoder.preprocessing,
         )
-        self._validation = calibrating_rows(recipe, self._shards)
+        self._validation = calibration_samples(recipe, self._shards)
         self._can_calibrate = not self._validation.empty
         if not self._can_calibrate:
-            self._validation = judging_samples(self._shards, recipe.train.labels)
+            self._validation = validation_samples(self._shards, recipe.train.labels)
 
     def write(self) -> dict[str, Any]:
-        from trainer.deploy.addaxai import write_addaxai
-        from trainer.deploy.onnx_files import write_fp32
+        from trainer.export.addaxai import write_addaxai
+        from trainer.export.onnx_files import write_fp32
 
         saved, folder = self._saved, self._folder
         log.info("Writing ONNX.")
@@ -101,7 +100,7 @@ class _Export:
 
     def _choose_int8(self, fp32_accuracy: float) -> tuple[dict[str, float | None], dict[str, Any] | None]:
         """What each method cost on the validation images, and the first that costs little enough."""
-        from trainer.deploy.onnx_files import int8_methods
+        from trainer.export.onnx_files import int8_methods
 
         costs: dict[str, float | None] = {}
         for method, write in int8_methods(self._folder / _FP32, self._training_views).items():
@@ -155,7 +154,7 @@ class _Export:
         return np.concatenate([logits(model_view(crop, self._preprocessing)[None]) for crop in crops])
 
     def _training_views(self) -> list[Pixels]:
-        rows = teaching_samples(self._shards, self._recipe.train.labels).head(_RANGE_SAMPLES)
+        rows = training_samples(self._shards, self._recipe.train.labels).head(_RANGE_SAMPLES)
         return [model_view(crop, self._preprocessing) for crop in self._shards.crops(rows)]
 
 

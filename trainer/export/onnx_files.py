@@ -13,8 +13,8 @@ import onnx
 import torch
 from onnxruntime import quantization
 
-from data_prep.errors import UserError
-from data_prep.images import Pixels
+from data_prep.common.errors import UserError
+from data_prep.imaging.images import Pixels
 from trainer.models.classifier import Classifier
 
 _OPSET = 18

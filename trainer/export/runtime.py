@@ -3,37 +3,35 @@
 import shutil
 from importlib.resources import files
 from pathlib import Path
+from pkgutil import iter_modules
 
-PIXELS: dict[str, tuple[str, ...]] = {
-    "data_prep": ("__init__", "errors", "images", "jpeg", "labels", "records", "user_files")
+from trainer import inference
+
+PIXELS = {
+    "data_prep.common": ["errors"],
+    "data_prep.schema": ["labels", "records"],
+    "data_prep.io": ["user_files"],
+    "data_prep.imaging": ["images", "jpeg"],
 }
+"""The modules that turn a file into a model's input, by package."""
 RUNNER = {
-    "data_prep": (
-        *PIXELS["data_prep"],
-        *("cores", "detecting", "detections", "exif", "formulas", "ledger", "pace", "pairing", "progress"),
-        *("storage", "taxonomy"),
-    ),
-    "trainer": ("__init__", "stopping"),
-    "trainer.cli": ("__init__", "status"),
-    "trainer.offline": (
-        *(
-            "__init__",
-            "bundle",
-            "camtrap_dp",
-            "decisions",
-            "job",
-            "megadetector_json",
-            "options",
-            "outputs",
-            "predictor",
-        ),
-        *("rows", "runner", "season", "species"),
-    ),
+    "data_prep.common": ["cores", "errors", "progress", "throughput"],
+    "data_prep.schema": ["labels", "records", "taxonomy"],
+    "data_prep.io": ["disk_cache", "formulas", "pairing", "storage", "user_files"],
+    "data_prep.imaging": ["exif", "images", "jpeg"],
+    "data_prep.detection": ["detecting", "detections"],
+    "trainer.runtime": ["exit_status", "stopping"],
+    "trainer.inference": [module.name for module in iter_modules(inference.__path__)],
 }
+"""The modules that a bundle's run.py imports, by package."""
+
 _RUN = '''"""python run.py IMAGES --detections megadetector.json --out answers.csv"""
 
 import sys
 from pathlib import Path
+from pkgutil import iter_modules
+
+from trainer import inference
 
 if __name__ == "__main__":
     if sys.version_info < (3, 11):
@@ -41,7 +39,7 @@ if __name__ == "__main__":
     here = Path(__file__).resolve().parent
     sys.path.insert(0, str(here / "runtime"))
     try:
-        from trainer.offline.runner import main
+        from trainer.inference.runner import main
     except ModuleNotFoundError as error:
         sys.exit(f"{error}. Run `pip install -r requirements.txt`, and keep runtime/ beside run.py.")
     sys.exit(main(here))
@@ -54,9 +52,10 @@ def write_runner(bundle: Path) -> None:
     (bundle / "requirements.txt").write_text("numpy>=1.26\nonnxruntime>=1.23\npillow>=10\n")
 
 
-def copy_modules(modules: dict[str, tuple[str, ...]], target: Path) -> None:
+def copy_modules(modules: dict[str, list[str]], target: Path) -> None:
+    """Copy these modules under `target`, with the `__init__.py` of every package above them."""
     for package, names in modules.items():
-        folder = target.joinpath(*package.split("."))
-        folder.mkdir(parents=True, exist_ok=True)
-        for name in names:
-            shutil.copyfile(str(files(package) / f"{name}.py"), folder / f"{name}.py")
+        top, folder = package.split(".")
+        (target / top / folder).mkdir(parents=True, exist_ok=True)
+        for file in ("__init__.py", *(f"{folder}/{name}.py" for name in ("__init__", *names))):
+            shutil.copyfile(str(files(top) / file), target / top / file)

@@ -1,1 +1,4 @@
-"""Other models' answers on a run's test set, as predictions tables: from a file, a VLM or a zero-shot backbone."""
+"""Reads other models' answers, from a file or a vision-language model.
+
+It may import `data_prep` and the layers from `config` to `training`, but never imports torch.
+"""

@@ -5,13 +5,13 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from data_prep import gbif
-from data_prep.labels import label_key
-from data_prep.progress import log, progress
-from data_prep.tables import Table
-from data_prep.taxonomy import RANKS, Taxon, make_taxon, scientific_name
-from data_prep.taxonomy_files import read_taxonomy
-from data_prep.user_files import is_folder, walk
+from data_prep.common.progress import log, progress
+from data_prep.io.tables import Table
+from data_prep.io.user_files import is_folder, walk
+from data_prep.schema.labels import label_key
+from data_prep.schema.taxonomy import RANKS, Taxon, make_taxon, scientific_name
+from data_prep.sources import gbif
+from data_prep.sources.taxonomy_files import read_taxonomy
 
 LEAST_NAMES_IN_A_BACKBONE = 10**6
 """GBIF's has millions. A file with fewer is an extract, whatever its columns."""

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from data_prep.detections import usual_threshold
-from data_prep.errors import UserError
-from data_prep.labels import BLANK, is_animal, parse_label
-from data_prep.pairing import pair_paths
-from data_prep.taxonomy import RANKS, Taxon, make_taxon
-from data_prep.user_files import portable, read_json
+from data_prep.common.errors import UserError
+from data_prep.detection.detections import usual_threshold
+from data_prep.io.pairing import pair_paths
+from data_prep.io.user_files import portable, read_json
+from data_prep.schema.labels import BLANK, is_animal, parse_label
+from data_prep.schema.taxonomy import RANKS, Taxon, make_taxon
 from trainer.evaluation.breakdown import to_lineage
-from trainer.rivals.vocabulary import Vocabulary
+from trainer.external.vocabulary import Vocabulary
 
 
 class _Said(NamedTuple):

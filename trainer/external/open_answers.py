@@ -3,11 +3,11 @@
 import re
 from collections.abc import Callable, Collection, Sequence
 
-from data_prep.labels import BLANK, SEPARATOR, label_key, parse_label
-from data_prep.taxonomy import Taxon, make_taxon, scientific_name
+from data_prep.schema.labels import BLANK, SEPARATOR, label_key, parse_label
+from data_prep.schema.taxonomy import Taxon, make_taxon, scientific_name
 from trainer.evaluation.breakdown import to_lineage
-from trainer.rivals.checklist import Checked
-from trainer.rivals.vocabulary import Vocabulary
+from trainer.external.checklist import Checked
+from trainer.external.vocabulary import Vocabulary
 
 _BINOMIAL = re.compile(r"\b([A-Z][a-z]{2,})[*_]* [*_]*([a-z]{3,})\b")
 _LATIN_GENUS = re.compile(r".*(us|a|um|is|es|on|ys|ops|x|o|ur|er|as)")

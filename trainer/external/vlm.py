@@ -11,13 +11,13 @@ from pathlib import Path
 
 from PIL import Image
 
-from data_prep.errors import UserError
-from data_prep.images import LARGEST_INPUT, VIEW_MARGIN, Crop, open_image, view_region
-from data_prep.progress import progress
-from data_prep.shards import Crops
-from data_prep.storage import fingerprint
-from data_prep.web import FetchError, Web
-from trainer.recipe import RivalSection
+from data_prep.common.errors import UserError
+from data_prep.common.progress import progress
+from data_prep.imaging.images import LARGEST_INPUT, VIEW_MARGIN, Crop, open_image, view_region
+from data_prep.io.storage import fingerprint
+from data_prep.io.web import FetchError, Web
+from data_prep.shards.reading import Crops
+from trainer.config.recipe import ExternalSection
 
 OPEN_PROMPT = (
     "Which animal species is in this picture? Reply with its scientific name only, as genus and species. "
@@ -31,18 +31,23 @@ def closed_prompt(classes: Sequence[str]) -> str:
 
 
 def ask(
-    rival: RivalSection, prompt: str, crops: Crops, digests: Sequence[str], folder: Path, keep: Callable[[Path], None]
+    model: ExternalSection,
+    prompt: str,
+    crops: Crops,
+    digests: Sequence[str],
+    folder: Path,
+    keep: Callable[[Path], None],
 ) -> list[str]:
     """An answer for each crop. `keep` is told of the file of answers from time to time."""
-    file = folder / f"{fingerprint(rival.name, rival.vlm, prompt, rival.max_tokens)}.jsonl"
+    file = folder / f"{fingerprint(model.name, model.vlm, prompt, model.max_tokens)}.jsonl"
     known = _read(file)
     due = list({digest: place for place, digest in enumerate(digests) if digest not in known}.items())
-    web = Web(silence_seconds=rival.timeout)
+    web = Web(silence_seconds=model.timeout)
     folder.mkdir(parents=True, exist_ok=True)
-    pool = ThreadPoolExecutor(rival.connections)
+    pool = ThreadPoolExecutor(model.connections)
     try:
-        with progress(f"Asking {rival.name}", total=len(digests), done=len(digests) - len(due)) as bar:
-            answers = pool.map(lambda item: _ask_once(web, rival, prompt, crops[item[1]]), due)
+        with progress(f"Asking {model.name}", total=len(digests), done=len(digests) - len(due)) as bar:
+            answers = pool.map(lambda item: _ask_once(web, model, prompt, crops[item[1]]), due)
             for number, ((digest, _), answer) in enumerate(zip(due, answers, strict=True), start=1):
                 known[digest] = answer
                 with file.open("a", encoding="utf-8") as saved:
@@ -66,22 +71,22 @@ def _read(file: Path) -> dict[str, str]:
     return known
 
 
-def _ask_once(web: Web, rival: RivalSection, prompt: str, crop: Crop) -> str:
+def _ask_once(web: Web, model: ExternalSection, prompt: str, crop: Crop) -> str:
     picture = {"type": "image_url", "image_url": {"url": f"data:image/jpeg;base64,{_encoded(crop)}"}}
     request = {
-        "model": rival.vlm,
+        "model": model.vlm,
         "messages": [{"role": "user", "content": [picture, {"type": "text", "text": prompt}]}],
         "temperature": 0,
-        "max_tokens": rival.max_tokens,
+        "max_tokens": model.max_tokens,
         "stream": False,
     }
     headers = {}
-    if rival.api_key_variable:
-        if not (key := os.environ.get(rival.api_key_variable)):
-            raise UserError(f"The variable {rival.api_key_variable} is not set. Put the key for {rival.name} in it.")
+    if model.api_key_variable:
+        if not (key := os.environ.get(model.api_key_variable)):
+            raise UserError(f"The variable {model.api_key_variable} is not set. Put the key for {model.name} in it.")
         headers["Authorization"] = f"Bearer {key.strip()}"
     try:
-        reply = json.loads(web.post(f"{str(rival.url).rstrip('/')}/chat/completions", request, headers, 10**7))
+        reply = json.loads(web.post(f"{str(model.url).rstrip('/')}/chat/completions", request, headers, 10**7))
         text = reply["choices"][0]["message"].get("content") or ""
         text = text if isinstance(text, str) else " ".join(part.get("text", "") for part in text)
         return (
@@ -90,7 +95,7 @@ def _ask_once(web: Web, rival: RivalSection, prompt: str, crop: Crop) -> str:
     except (FetchError, AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
         # A server's failure is not the model's wrong answer, so it is never scored as one.
         raise UserError(
-            f"{rival.url} gave no answer for the model '{rival.vlm}' ({error}). Check that it is running, that the "
+            f"{model.url} gave no answer for the model '{model.vlm}' ({error}). Check that it is running, that the "
             "address ends in /v1, and that `timeout` is long enough. Then run it again: answers so far are kept."
         ) from error
 

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from data_prep.errors import UserError, did_you_mean
-from data_prep.labels import BLANK, VEHICLE, is_vehicle, label_key, parse_label
-from data_prep.taxonomy import RANKS, Taxon, contains, lowest_rank, scientific_name
+from data_prep.common.errors import UserError, did_you_mean
+from data_prep.schema.labels import BLANK, VEHICLE, is_vehicle, label_key, parse_label
+from data_prep.schema.taxonomy import RANKS, Taxon, contains, lowest_rank, scientific_name
 
 _NOT_A_KIND_OF = re.compile(
     r"(^|[^\w\s-]|\b(an?|the|is|are|of|one|two|some|several|probably|likely|young|adult|male|female|wild))\s*$"

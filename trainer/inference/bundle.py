@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from data_prep.errors import UserError
-from data_prep.images import Pixels, Preprocessing
-from data_prep.labels import label_key
-from data_prep.storage import file_digest, fingerprint, read_versioned_json
-from trainer.offline.decisions import Rules, Scores
-from trainer.offline.predictor import Predictor
+from data_prep.common.errors import UserError
+from data_prep.imaging.images import Pixels, Preprocessing
+from data_prep.io.storage import file_digest, fingerprint, read_versioned_json
+from data_prep.schema.labels import label_key
+from trainer.inference.decisions import Rules, Scores
+from trainer.inference.predictor import Predictor
 
 FORMAT_VERSION = 1
 DESCRIPTION = "bundle.json"

@@ -1,4 +1,4 @@
-"""Sightings as the observations and media tables of Camtrap DP 1.0."""
+"""Observations as the observations and media tables of Camtrap DP 1.0."""
 
 import csv
 import mimetypes
@@ -10,18 +10,18 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from data_prep.errors import UserError
-from data_prep.labels import BLANK, is_person, is_vehicle, label_key
-from data_prep.pairing import match_paths
-from data_prep.progress import log
-from data_prep.records import Box
-from data_prep.storage import fingerprint
-from data_prep.taxonomy import scientific_name
-from data_prep.user_files import is_file, open_text, portable
-from trainer.offline.decisions import DETECTOR, LABEL, REVIEW, Decision
-from trainer.offline.predictor import Predictor
-from trainer.offline.rows import Write, table_writer
-from trainer.offline.season import Sighting
+from data_prep.common.errors import UserError
+from data_prep.common.progress import log
+from data_prep.io.pairing import match_paths
+from data_prep.io.storage import fingerprint
+from data_prep.io.user_files import is_file, open_text, portable
+from data_prep.schema.labels import BLANK, is_person, is_vehicle, label_key
+from data_prep.schema.records import Box
+from data_prep.schema.taxonomy import scientific_name
+from trainer.inference.decisions import DETECTOR, LABEL, REVIEW, Decision
+from trainer.inference.predictor import Predictor
+from trainer.inference.rows import Write, table_writer
+from trainer.inference.stream import Observation
 
 OBSERVATIONS, MEDIA = "observations.csv", "media.csv"
 _BOX = ("bboxX", "bboxY", "bboxWidth", "bboxHeight")
@@ -60,24 +60,24 @@ def camtrap_dp_writer(
     now = datetime.now(UTC).isoformat(timespec="seconds")
     untimed = unzoned = 0
 
-    def medium_of(sighting: Sighting) -> dict[str, Any]:
+    def medium_of(observation: Observation) -> dict[str, Any]:
         nonlocal untimed, unzoned
-        untimed, unzoned = untimed + (not sighting.time), unzoned + (bool(sighting.time) and utc_offset is None)
-        if sighting.time:
-            taken = datetime.fromisoformat(sighting.time).replace(tzinfo=zone)
+        untimed, unzoned = untimed + (not observation.time), unzoned + (bool(observation.time) and utc_offset is None)
+        if observation.time:
+            taken = datetime.fromisoformat(observation.time).replace(tzinfo=zone)
         else:
-            taken = datetime.fromtimestamp(_saved_at(images / sighting.file), zone)
-        folder, _, name = sighting.file.rpartition("/")
+            taken = datetime.fromtimestamp(_saved_at(images / observation.file), zone)
+        folder, _, name = observation.file.rpartition("/")
         return {
-            "mediaID": fingerprint(sighting.file),
+            "mediaID": fingerprint(observation.file),
             # A camera starts a new folder under DCIM every few thousand frames.
             "deploymentID": re.sub(r"(?i)(^|/)DCIM(/.*)?$", "", folder) or images.resolve().name or "deployment",
             "timestamp": taken.isoformat(timespec="seconds"),
-            "filePath": _file_path(sighting.file),
+            "filePath": _file_path(observation.file),
             "filePublic": "false",
             "fileName": name,
             "fileMediatype": mimetypes.guess_type(name)[0] or f"image/{name.rpartition('.')[2].lower()}",
-            "mediaComments": "" if sighting.time else "The time is the file's, since the image holds none.",
+            "mediaComments": "" if observation.time else "The time is the file's, since the image holds none.",
         }
 
     with (
@@ -85,12 +85,12 @@ def camtrap_dp_writer(
         table_writer(target / OBSERVATIONS, _OBSERVATION_COLUMNS) as add_observation,
     ):
 
-        def write(sighting: Sighting) -> None:
-            add_medium(medium := listed.get(sighting.file) or medium_of(sighting))
+        def write(observation: Observation) -> None:
+            add_medium(medium := listed.get(observation.file) or medium_of(observation))
             shared = {
                 "deploymentID": medium["deploymentID"],
                 "mediaID": medium["mediaID"],
-                "eventID": fingerprint(sighting.burst),
+                "eventID": fingerprint(observation.burst),
                 "eventStart": medium["timestamp"],
                 "eventEnd": medium["timestamp"],
                 "observationLevel": "media",
@@ -98,7 +98,7 @@ def camtrap_dp_writer(
                 "classifiedBy": _SIGNATURE + model.name,
                 "classificationTimestamp": now,
             }
-            for number, own in enumerate(_observations(sighting, model), start=1):
+            for number, own in enumerate(_observations(observation, model), start=1):
                 add_observation(shared | own | {"observationID": f"{medium['mediaID']}-fieldtune-{number}"})
 
         yield write
@@ -108,12 +108,12 @@ def camtrap_dp_writer(
         log.warning("%d images hold no time, so Camtrap DP has their files' times; mediaComments says which.", untimed)
 
 
-def _observations(sighting: Sighting, model: Predictor) -> list[dict[str, Any]]:
-    if sighting.error:
-        return [{"observationType": "unclassified", "observationComments": sighting.error}]
-    others = [(Decision(str(box.label), DETECTOR, box.confidence), box) for box in sighting.detected.others]
-    boxes: list[Box | None] = [*sighting.boxes] or [None]
-    own = [] if others and sighting.detected.answer else list(zip(sighting.decisions, boxes, strict=True))
+def _observations(observation: Observation, model: Predictor) -> list[dict[str, Any]]:
+    if observation.error:
+        return [{"observationType": "unclassified", "observationComments": observation.error}]
+    others = [(Decision(str(box.label), DETECTOR, box.confidence), box) for box in observation.detected.others]
+    boxes: list[Box | None] = [*observation.boxes] or [None]
+    own = [] if others and observation.detected.answer else list(zip(observation.decisions, boxes, strict=True))
     return [_observation(decision, box, model) for decision, box in [*own, *others]]
 
 

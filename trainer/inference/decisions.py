@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from data_prep.labels import BLANK
+from data_prep.schema.labels import BLANK
 
 Scores = NDArray[np.floating]
 """Animals by classes."""

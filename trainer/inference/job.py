@@ -6,22 +6,22 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from data_prep.detecting import Detector, detect
-from data_prep.detections import Detected, detections_by_file
-from data_prep.errors import UserError
-from data_prep.images import IMAGE_SUFFIXES, VIDEO_SUFFIXES, find_images, suffix_of
-from data_prep.ledger import Ledger, open_ledger
-from data_prep.pace import Pace
-from data_prep.progress import log
-from data_prep.records import BURST_GAP_SECONDS, Record
-from trainer.offline import camtrap_dp
-from trainer.offline.decisions import REVIEW, ROLLED_UP
-from trainer.offline.megadetector_json import megadetector_writer
-from trainer.offline.outputs import Outputs
-from trainer.offline.predictor import Predictor
-from trainer.offline.rows import Write, csv_writer
-from trainer.offline.season import classified, decided, version_of
-from trainer.offline.species import absent_classes, read_species
+from data_prep.common.errors import UserError
+from data_prep.common.progress import log
+from data_prep.common.throughput import Throughput
+from data_prep.detection.detecting import Detector, detect
+from data_prep.detection.detections import Detected, detections_by_file
+from data_prep.imaging.images import IMAGE_SUFFIXES, VIDEO_SUFFIXES, find_images, suffix_of
+from data_prep.io.disk_cache import DiskCache, open_cache
+from data_prep.schema.records import BURST_GAP_SECONDS, Record
+from trainer.inference import camtrap_dp
+from trainer.inference.decisions import REVIEW, ROLLED_UP
+from trainer.inference.megadetector_json import megadetector_writer
+from trainer.inference.outputs import Outputs
+from trainer.inference.predictor import Predictor
+from trainer.inference.rows import Write, csv_writer
+from trainer.inference.species import absent_classes, read_species
+from trainer.inference.stream import classified, decided, version_of
 
 ReadDetections = Callable[[Path, float | None], Mapping[str, Detected]]
 Progress = Callable[[str, Sequence[str]], Iterable[str]]
@@ -68,12 +68,12 @@ class Job:
         return [*self.outs, *tables]
 
     @property
-    def ledger(self) -> Path | None:
+    def progress_file(self) -> Path | None:
         """answers.csv and answers.json share one."""
         return self.outs[0].with_suffix(".progress.sqlite") if self.outs else None
 
 
-def carry_out(
+def run_job(
     job: Job,
     load: Callable[[], Predictor],
     read_detections: ReadDetections,
@@ -87,31 +87,31 @@ def carry_out(
         listed = read_detections(job.detections, job.detection_threshold)
         from_file = detections_by_file([Record(file, job.images) for file in files], listed, job.detections)
         del listed
-    model, pace, counts = _for_the_region(load(), job), Pace(), Counter[str]()
+    model, throughput, counts = _for_the_region(load(), job), Throughput(), Counter[str]()
     _warn_of_what_is_lacking(model, job)
-    with open_ledger(job.ledger) as ledger:
-        outputs = Outputs(job.targets, job.images, files, ledger)
+    with open_cache(job.progress_file) as cache:
+        outputs = Outputs(job.targets, job.images, files, cache)
         outputs.make_way()
         if detector:  # a pass of its own, so that each model has the machine to itself
             for file in progress("Detecting", files):
-                _detect(job, detector, file, ledger)
+                _detect(job, detector, file, cache)
 
         def found() -> Iterator[tuple[str, Detected]]:
             for file in progress("Classifying", files):
-                yield file, _detect(job, detector, file, ledger) if detector else from_file.get(file, Detected())
+                yield file, _detect(job, detector, file, cache) if detector else from_file.get(file, Detected())
 
         with ExitStack() as stack:
             writers = _open_writers(job, model, files, stack) + ([also(model)] if also else [])
-            stream = stack.enter_context(closing(classified(found(), job.images, model, ledger, pace)))
-            for sighting in decided(stream, model, job.burst_seconds):
+            stream = stack.enter_context(closing(classified(found(), job.images, model, cache, throughput)))
+            for observation in decided(stream, model, job.burst_seconds):
                 for write in writers:
-                    write(sighting)
-                counts[REVIEW if sighting.needs_review else sighting.decisions[0].level] += 1
-                counts.update(unread=bool(sighting.error), animals=len(sighting.logits))
+                    write(observation)
+                counts[REVIEW if observation.needs_review else observation.decisions[0].level] += 1
+                counts.update(unread=bool(observation.error), animals=len(observation.logits))
         outputs.note()
     if counts["unread"]:
         log.warning("%d of %d images could not be read; the `error` column says why.", counts["unread"], len(files))
-    return _summary(job, len(files), counts, pace)
+    return _summary(job, len(files), counts, throughput)
 
 
 def _find_frames(images: Path) -> list[str]:
@@ -124,8 +124,8 @@ def _find_frames(images: Path) -> list[str]:
     return files
 
 
-def _detect(job: Job, detector: Detector, file: str, ledger: Ledger) -> Detected:
-    return detect(detector, job.images / file, version_of(job.images, file), job.detection_threshold, ledger)
+def _detect(job: Job, detector: Detector, file: str, cache: DiskCache) -> Detected:
+    return detect(detector, job.images / file, version_of(job.images, file), job.detection_threshold, cache)
 
 
 def _for_the_region(model: Predictor, job: Job) -> Predictor:
@@ -160,17 +160,17 @@ def _open_writers(job: Job, model: Predictor, files: Sequence[str], stack: ExitS
     return [stack.enter_context(writer) for writer in writers]
 
 
-def _summary(job: Job, images: int, counts: Counter[str], pace: Pace) -> str:
+def _summary(job: Job, images: int, counts: Counter[str], throughput: Throughput) -> str:
     rolled_up, targets = sum(counts[rank] for rank in ROLLED_UP), [*job.outs, *filter(None, [job.camtrap_dp])]
     lines = [
         f"Wrote {images} rows to {', '.join(map(str, targets))}",
         f"Decided: {images - counts[REVIEW]} ({rolled_up} rolled up to a genus, family or order). "
         f"To review: {counts[REVIEW]}.",
     ]
-    if reused := counts["animals"] - pace.images:
-        lines.append(f"{reused} of {counts['animals']} classifications were taken from {job.ledger}.")
-    if pace.images:
-        lines.append(f"Speed: {pace}.")
-    if pace.is_held_back:
+    if reused := counts["animals"] - throughput.images:
+        lines.append(f"{reused} of {counts['animals']} classifications were taken from {job.progress_file}.")
+    if throughput.images:
+        lines.append(f"Speed: {throughput}.")
+    if throughput.is_held_back:
         lines.append("Reading is the limit. Copy the images to a faster disk, or use a machine with more cores.")
     return "\n".join(lines)

@@ -1,4 +1,4 @@
-"""Sightings in MegaDetector's batch format, version 1.4, which Timelapse and AddaxAI read."""
+"""Observations in MegaDetector's batch format, version 1.4, which Timelapse and AddaxAI read."""
 
 import json
 from collections.abc import Iterator
@@ -7,14 +7,14 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from data_prep.detections import CATEGORIES
-from data_prep.labels import BLANK
-from data_prep.records import Box
-from data_prep.storage import atomic
-from trainer.offline.decisions import LABEL, REVIEW, Decision, Scores
-from trainer.offline.predictor import Predictor
-from trainer.offline.rows import Write
-from trainer.offline.season import Sighting
+from data_prep.detection.detections import CATEGORIES
+from data_prep.io.storage import atomic
+from data_prep.schema.labels import BLANK
+from data_prep.schema.records import Box
+from trainer.inference.decisions import LABEL, REVIEW, Decision, Scores
+from trainer.inference.predictor import Predictor
+from trainer.inference.rows import Write
+from trainer.inference.stream import Observation
 
 _CATEGORY_OF = {name: number for number, name in CATEGORIES.items()}
 _WHOLE_FRAME = Box((0.0, 0.0, 1.0, 1.0))
@@ -38,17 +38,19 @@ def megadetector_writer(target: Path, model: Predictor, detector: str | None) ->
             for place, (name, share) in enumerate(ranked)
         ]
 
-    def entry(sighting: Sighting) -> dict[str, Any]:
-        if sighting.error:
-            return {"file": sighting.file, "failure": sighting.error, "detections": None}
-        detections = [_detection(box) for box in sighting.detected.others]
-        animals = zip(sighting.boxes or [_WHOLE_FRAME], sighting.decisions, sighting.probabilities, strict=False)
+    def entry(observation: Observation) -> dict[str, Any]:
+        if observation.error:
+            return {"file": observation.file, "failure": observation.error, "detections": None}
+        detections = [_detection(box) for box in observation.detected.others]
+        animals = zip(
+            observation.boxes or [_WHOLE_FRAME], observation.decisions, observation.probabilities, strict=False
+        )
         for box, decision, probabilities in animals:
-            if sighting.boxes or decision[:2] != (BLANK, LABEL):
+            if observation.boxes or decision[:2] != (BLANK, LABEL):
                 detections.append(_detection(box) | {"classifications": classifications(decision, probabilities)})
-        if sighting.detected.answer and sighting.needs_review:
+        if observation.detected.answer and observation.needs_review:
             detections.append(_detection(_WHOLE_FRAME) | {"classifications": [[number_of[REVIEW], 1.0]]})
-        return {"file": sighting.file, "detections": sorted(detections, key=lambda found: -found["conf"])}
+        return {"file": observation.file, "detections": sorted(detections, key=lambda found: -found["conf"])}
 
     heading = {
         "info": {
@@ -64,9 +66,9 @@ def megadetector_writer(target: Path, model: Predictor, detector: str | None) ->
         file.write(json.dumps(heading, indent=1).removesuffix("\n}") + ',\n "images": [')
         separator = "\n  "
 
-        def write(sighting: Sighting) -> None:
+        def write(observation: Observation) -> None:
             nonlocal separator
-            file.write(separator + json.dumps(entry(sighting)))
+            file.write(separator + json.dumps(entry(observation)))
             separator = ",\n  "
 
         yield write

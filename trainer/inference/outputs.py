@@ -6,17 +6,17 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from data_prep.ledger import Ledger
-from data_prep.progress import log
-from data_prep.storage import atomic, file_digest, remove
-from trainer.offline.season import version_of
+from data_prep.common.progress import log
+from data_prep.io.disk_cache import DiskCache
+from data_prep.io.storage import atomic, file_digest, remove
+from trainer.inference.stream import version_of
 
 _SAMPLED = 100
 
 
 class Outputs:
-    def __init__(self, targets: Sequence[Path], images: Path, files: Sequence[str], ledger: Ledger) -> None:
-        self._targets, self._images, self._ledger = targets, images, ledger
+    def __init__(self, targets: Sequence[Path], images: Path, files: Sequence[str], cache: DiskCache) -> None:
+        self._targets, self._images, self._cache = targets, images, cache
         self._sample = {file: version_of(images, file) for file in files[:: -(-len(files) // _SAMPLED)]}
 
     def make_way(self) -> None:
@@ -26,7 +26,7 @@ class Outputs:
                 remove(partial)
             if not target.is_file() or not target.stat().st_size:
                 continue
-            digest, sample = self._ledger.get(f"output {target.name}") or (None, {})
+            digest, sample = self._cache.get(f"output {target.name}") or (None, {})
             if digest != file_digest(target) or any(version_of(self._images, f) != then for f, then in sample.items()):
                 copies = (target.with_suffix(f".earlier-{number}{target.suffix}") for number in itertools.count(1))
                 with atomic(copy := next(path for path in copies if not path.exists())) as partial:
@@ -36,4 +36,4 @@ class Outputs:
 
     def note(self) -> None:
         for target in filter(Path.is_file, self._targets):
-            self._ledger.put(f"output {target.name}", [file_digest(target), self._sample])
+            self._cache.put(f"output {target.name}", [file_digest(target), self._sample])

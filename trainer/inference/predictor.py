@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from data_prep.images import Pixels, Preprocessing
-from data_prep.labels import BLANK
-from data_prep.taxonomy import Taxon
-from trainer.offline.decisions import Rules, Scores
+from data_prep.imaging.images import Pixels, Preprocessing
+from data_prep.schema.labels import BLANK
+from data_prep.schema.taxonomy import Taxon
+from trainer.inference.decisions import Rules, Scores
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Sightings as CSV, with one row for each image."""
+"""Observations as CSV, with one row for each image."""
 
 import csv
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from data_prep.formulas import escaped
-from data_prep.labels import SEPARATOR
-from data_prep.storage import atomic
-from trainer.offline.decisions import softmax
-from trainer.offline.season import Sighting
+from data_prep.io.formulas import escaped
+from data_prep.io.storage import atomic
+from data_prep.schema.labels import SEPARATOR
+from trainer.inference.decisions import softmax
+from trainer.inference.stream import Observation
 
-Write = Callable[[Sighting], object]
+Write = Callable[[Observation], object]
 COLUMNS = (
     *("file", "prediction", "confidence", "boxed", "error"),
     *("decision", "decision_level", "decision_confidence", "needs_review", "boxes", "all_decisions", "time", "burst"),
@@ -20,17 +20,21 @@ COLUMNS = (
 )
 
 
-def row_of(sighting: Sighting, classes: Sequence[str]) -> dict[str, Any]:
+def row_of(observation: Observation, classes: Sequence[str]) -> dict[str, Any]:
     """`prediction` is the frame's own top class, before any burst, threshold or list of species."""
-    detected, first = sighting.detected, sighting.decisions[0]
-    prediction, confidence = ("", None) if sighting.error else (detected.answer, detected.confidence)
-    if len(sighting.logits):
-        own = softmax(sighting.logits[:1])[0]
+    detected, first = observation.detected, observation.decisions[0]
+    prediction, confidence = ("", None) if observation.error else (detected.answer, detected.confidence)
+    if len(observation.logits):
+        own = softmax(observation.logits[:1])[0]
         prediction, confidence = classes[own.argmax()], float(own.max())
     cells = (
-        *(_as_text(sighting.file), prediction, confidence, bool(detected.boxes), sighting.error),
-        *(*first, sighting.needs_review, len(detected.boxes)),
-        *(SEPARATOR.join(decision.name for decision in sighting.decisions), sighting.time, _as_text(sighting.burst)),
+        *(_as_text(observation.file), prediction, confidence, bool(detected.boxes), observation.error),
+        *(*first, observation.needs_review, len(detected.boxes)),
+        *(
+            SEPARATOR.join(decision.name for decision in observation.decisions),
+            observation.time,
+            _as_text(observation.burst),
+        ),
         detected.shows_person,
     )
     return dict(zip(COLUMNS, cells, strict=True))
@@ -44,7 +48,7 @@ def _as_text(file: str) -> str:
 @contextmanager
 def csv_writer(target: Path, classes: Sequence[str]) -> Iterator[Write]:
     with table_writer(target, COLUMNS) as write:
-        yield lambda sighting: write(row_of(sighting, classes))
+        yield lambda observation: write(row_of(observation, classes))
 
 
 @contextmanager

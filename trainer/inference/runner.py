@@ -5,13 +5,13 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from data_prep.detections import parse_detections
-from data_prep.progress import log
-from data_prep.user_files import read_json
-from trainer.cli.status import exit_status
-from trainer.offline.bundle import load_bundle
-from trainer.offline.job import Job, carry_out
-from trainer.offline.options import add_job_arguments, job_keywords
+from data_prep.common.progress import log
+from data_prep.detection.detections import parse_detections
+from data_prep.io.user_files import read_json
+from trainer.inference.bundle import load_bundle
+from trainer.inference.job import Job, run_job
+from trainer.inference.options import add_job_arguments, job_keywords
+from trainer.runtime.exit_status import exit_status
 
 _SECONDS_BETWEEN_REPORTS = 15
 
@@ -22,7 +22,7 @@ def main(bundle: Path) -> int:
     options = parser.parse_args()
 
     def run() -> None:
-        summary = carry_out(
+        summary = run_job(
             Job(**job_keywords(options)),
             lambda: load_bundle(bundle, options.weights),
             lambda path, threshold: parse_detections(read_json(path), path, threshold),

@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from data_prep.errors import UserError, name_some
-from data_prep.labels import is_animal, label_key
-from data_prep.progress import log
-from data_prep.taxonomy import Taxon, lowest_rank, scientific_name
-from data_prep.user_files import read_text
+from data_prep.common.errors import UserError, name_some
+from data_prep.common.progress import log
+from data_prep.io.user_files import read_text
+from data_prep.schema.labels import is_animal, label_key
+from data_prep.schema.taxonomy import Taxon, lowest_rank, scientific_name
 
 _MOST_LIST_BYTES = 10**8
 _DENIALS = frozenset({"no", "false", "absent"})

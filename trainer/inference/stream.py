@@ -10,10 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from data_prep.cores import usable_cores
-from data_prep.detections import Detected
-from data_prep.exif import exif_time
-from data_prep.images import (
+from data_prep.common.cores import usable_cores
+from data_prep.common.throughput import Throughput
+from data_prep.detection.detections import Detected
+from data_prep.imaging.exif import exif_time
+from data_prep.imaging.images import (
     VIEW_VERSION,
     Pixels,
     Preprocessing,
@@ -24,13 +25,19 @@ from data_prep.images import (
     open_header,
     read_bytes,
 )
-from data_prep.ledger import Ledger
-from data_prep.pace import Pace
-from data_prep.records import Box, Rect, ranked
-from data_prep.storage import fingerprint
-from data_prep.user_files import stamp
-from trainer.offline.decisions import REVIEW, Decision, Scores, averaged_over_bursts, burst_numbers, detectors_decision
-from trainer.offline.predictor import Predictor, blank_among
+from data_prep.io.disk_cache import DiskCache
+from data_prep.io.storage import fingerprint
+from data_prep.io.user_files import stamp
+from data_prep.schema.records import Box, Rect, ranked
+from trainer.inference.decisions import (
+    REVIEW,
+    Decision,
+    Scores,
+    averaged_over_bursts,
+    burst_numbers,
+    detectors_decision,
+)
+from trainer.inference.predictor import Predictor, blank_among
 
 _CHUNK, _READERS = 32, 4
 _LONGEST_BURST = 100
@@ -38,7 +45,7 @@ _LONGEST_BURST = 100
 
 
 @dataclass
-class Sighting:
+class Observation:
     """One image. Its animals are its boxes, likeliest first, or the whole frame; none if the detector answered."""
 
     file: str
@@ -73,39 +80,39 @@ def version_of(folder: Path, file: str) -> str:
 
 
 def classified(
-    found: Iterable[tuple[str, Detected]], folder: Path, model: Predictor, ledger: Ledger, pace: Pace
-) -> Generator[Sighting, None, None]:
-    """Each file with its logits, in order. What the ledger holds is not read again.
+    found: Iterable[tuple[str, Detected]], folder: Path, model: Predictor, cache: DiskCache, throughput: Throughput
+) -> Generator[Observation, None, None]:
+    """Each file with its logits, in order. What the cache holds is not read again.
 
     The next chunk is read while the model works on this one. It is decoded then too, unless the model is on the CPU,
     where its threads would lose more by waiting for each other than the overlap gains.
     """
     upcoming, disk, decoders = iter(found), ThreadPoolExecutor(_READERS), ThreadPoolExecutor(usable_cores())
 
-    def begin_chunk() -> tuple[list[Sighting], dict[str, Sighting], Iterable[list[Pixels]]]:
-        chunk, new = [Sighting(*item) for item in islice(upcoming, max(_CHUNK, 2 * model.batch_size))], {}
-        for sighting in chunk:
-            key = fingerprint(model.identity, VIEW_VERSION, version_of(folder, sighting.file), sighting.rects)
-            if known := ledger.get(key):
-                sighting.time, sighting.logits = known[0], np.array(known[1], dtype=np.float32)
+    def begin_chunk() -> tuple[list[Observation], dict[str, Observation], Iterable[list[Pixels]]]:
+        chunk, new = [Observation(*item) for item in islice(upcoming, max(_CHUNK, 2 * model.batch_size))], {}
+        for observation in chunk:
+            key = fingerprint(model.identity, VIEW_VERSION, version_of(folder, observation.file), observation.rects)
+            if known := cache.get(key):
+                observation.time, observation.logits = known[0], np.array(known[1], dtype=np.float32)
             else:
-                new[key] = sighting
-        files = [disk.submit(read_bytes, folder / sighting.file) for sighting in new.values()]
+                new[key] = observation
+        files = [disk.submit(read_bytes, folder / observation.file) for observation in new.values()]
         decode = partial(decoders.map, _views, new.values(), files, repeat(model.preprocessing))
         return chunk, new, _when_asked(decode) if model.is_on_cpu else decode()
 
     try:
         chunk, new, decoding = begin_chunk()
         while chunk:
-            with pace.timing():
+            with throughput.timing():
                 views = list(decoding)
             following = begin_chunk()
-            logits = _logits([view for own in views for view in own], model, pace)
-            for (key, sighting), own in zip(new.items(), views, strict=True):
+            logits = _logits([view for own in views for view in own], model, throughput)
+            for (key, observation), own in zip(new.items(), views, strict=True):
                 if own:
-                    sighting.logits = np.stack(list(islice(logits, len(own))))
-                if not sighting.error:  # a card that was pulled out may be put back
-                    ledger.put(key, [sighting.time, sighting.logits.tolist()])
+                    observation.logits = np.stack(list(islice(logits, len(own))))
+                if not observation.error:  # a card that was pulled out may be put back
+                    cache.put(key, [observation.time, observation.logits.tolist()])
             yield from chunk
             chunk, new, decoding = following
     finally:
@@ -113,14 +120,14 @@ def classified(
             pool.shutdown(cancel_futures=True)
 
 
-def decided(sightings: Iterable[Sighting], model: Predictor, burst_seconds: float) -> Iterator[Sighting]:
+def decided(observations: Iterable[Observation], model: Predictor, burst_seconds: float) -> Iterator[Observation]:
     """A burst is neighbours in one folder that were taken at most `burst_seconds` apart."""
-    burst: list[Sighting] = []
-    for sighting in sightings:
-        if burst and (len(burst) == _LONGEST_BURST or not _follows(burst, sighting, burst_seconds)):
+    burst: list[Observation] = []
+    for observation in observations:
+        if burst and (len(burst) == _LONGEST_BURST or not _follows(burst, observation, burst_seconds)):
             yield from _decide(burst, model)
             burst = []
-        burst.append(sighting)
+        burst.append(observation)
     yield from _decide(burst, model)
 
 
@@ -128,53 +135,53 @@ def _when_asked(start: Callable[[], Iterable[list[Pixels]]]) -> Iterator[list[Pi
     yield from start()
 
 
-def _logits(views: list[Pixels], model: Predictor, pace: Pace) -> Iterator[Scores]:
+def _logits(views: list[Pixels], model: Predictor, throughput: Throughput) -> Iterator[Scores]:
     for start in range(0, len(views), model.batch_size):
         batch = np.stack(views[start : start + model.batch_size])
-        with pace.timing(len(batch)):
+        with throughput.timing(len(batch)):
             rows = model.logits(batch)
         yield from rows
 
 
-def _views(sighting: Sighting, file: Future[bytes], preprocessing: Preprocessing) -> list[Pixels]:
+def _views(observation: Observation, file: Future[bytes], preprocessing: Preprocessing) -> list[Pixels]:
     try:
         content = file.result()
-        frame = open_frame(content, sighting.rects)
-        sighting.time = exif_time(open_header(content)) or ""
-        return [model_view(cut_crop(frame, rect), preprocessing) for rect in sighting.rects]
+        frame = open_frame(content, observation.rects)
+        observation.time = exif_time(open_header(content)) or ""
+        return [model_view(cut_crop(frame, rect), preprocessing) for rect in observation.rects]
     except UnreadableImageError as error:
-        sighting.error = str(error)
+        observation.error = str(error)
         return []
 
 
-def _follows(burst: list[Sighting], sighting: Sighting, seconds: float) -> bool:
-    if not seconds or burst[0].file.rpartition("/")[0] != sighting.file.rpartition("/")[0]:
+def _follows(burst: list[Observation], observation: Observation, seconds: float) -> bool:
+    if not seconds or burst[0].file.rpartition("/")[0] != observation.file.rpartition("/")[0]:
         return False
-    if sighting.error:  # it does not cut a burst in two
+    if observation.error:  # it does not cut a burst in two
         return True
     before = next((earlier.time for earlier in reversed(burst) if not earlier.error), "")
-    if not (before and sighting.time):
+    if not (before and observation.time):
         return False
-    return abs(datetime.fromisoformat(sighting.time) - datetime.fromisoformat(before)).total_seconds() <= seconds
+    return abs(datetime.fromisoformat(observation.time) - datetime.fromisoformat(before)).total_seconds() <= seconds
 
 
-def _decide(burst: list[Sighting], model: Predictor) -> list[Sighting]:
-    rules, seen = model.rules, [sighting for sighting in burst if len(sighting.logits)]
+def _decide(burst: list[Observation], model: Predictor) -> list[Observation]:
+    rules, seen = model.rules, [observation for observation in burst if len(observation.logits)]
     if seen:
-        counts = [len(sighting.logits) for sighting in seen]
-        boxes = np.repeat([len(sighting.detected.boxes) for sighting in seen], counts)
+        counts = [len(observation.logits) for observation in seen]
+        boxes = np.repeat([len(observation.detected.boxes) for observation in seen], counts)
         logits = averaged_over_bursts(
-            np.concatenate([sighting.logits for sighting in seen]),
+            np.concatenate([observation.logits for observation in seen]),
             burst_numbers(np.zeros_like(boxes), boxes),
             rules.temperature,
             blank_among(model.classes),
         )
-        for sighting, own in zip(seen, np.split(rules.probabilities(logits), np.cumsum(counts)[:-1]), strict=True):
-            sighting.probabilities, sighting.decisions = own, rules.decide(own)
-    for sighting in burst:
-        sighting.burst = burst[0].file
-        if sighting.error:
-            sighting.decisions = [Decision(REVIEW, REVIEW)]
-        elif answer := sighting.detected.answer:
-            sighting.decisions = [detectors_decision(answer, sighting.detected.confidence or 0.0)]
+        for observation, own in zip(seen, np.split(rules.probabilities(logits), np.cumsum(counts)[:-1]), strict=True):
+            observation.probabilities, observation.decisions = own, rules.decide(own)
+    for observation in burst:
+        observation.burst = burst[0].file
+        if observation.error:
+            observation.decisions = [Decision(REVIEW, REVIEW)]
+        elif answer := observation.detected.answer:
+            observation.decisions = [detectors_decision(answer, observation.detected.confidence or 0.0)]
     return burst

@@ -1,1 +1,4 @@
-"""Backbones behind one protocol, the classifier on top, and what tuning does to them."""
+"""Holds the backbones, heads, LoRA, detectors and the saved model.
+
+It may import `data_prep` and the layers from `config` to `inference`.
+"""

@@ -10,7 +10,7 @@ from huggingface_hub import try_to_load_from_cache
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from data_prep.images import Preprocessing
+from data_prep.imaging.images import Preprocessing
 
 
 class Backbone(nn.Module, ABC):

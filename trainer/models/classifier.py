@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from data_prep.images import Preprocessing
+from data_prep.imaging.images import Preprocessing
 from trainer.models.backbone import Backbone
 
 FEATURE_NORM = 10.0

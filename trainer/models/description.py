@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from data_prep.errors import UserError
+from data_prep.common.errors import UserError
 
 FORMAT_VERSION = 1
 WEIGHTS, DESCRIPTION, EVIDENCE = "model.safetensors", "model.json", "validation.npz"

@@ -10,12 +10,12 @@ from typing import Any
 
 from PIL import Image
 
-from data_prep.detecting import LEAST_CONFIDENCE, Detector
-from data_prep.errors import UserError
-from data_prep.labels import is_person, is_vehicle
-from data_prep.records import clipped
-from data_prep.storage import file_digest, fingerprint
-from trainer.recipe import MachineSection, check_detector
+from data_prep.common.errors import UserError
+from data_prep.detection.detecting import LEAST_CONFIDENCE, Detector
+from data_prep.io.storage import file_digest, fingerprint
+from data_prep.schema.labels import is_person, is_vehicle
+from data_prep.schema.records import clipped
+from trainer.config.recipe import MachineSection, check_detector
 
 _COCO_ANIMALS = {"animal", "bird", "cat", "dog", "horse", "sheep", "cow", "elephant", "bear", "zebra", "giraffe"}
 
@@ -73,7 +73,7 @@ class TransformersDetector:
 
     @cached_property
     def _parts(self) -> tuple[Any, Any]:
-        from trainer.machine import Machine
+        from trainer.runtime.machine import Machine
 
         device = Machine.detect(self._machine).device
         with _loading(f"transformers:{self._model}", "transformers"):

@@ -9,8 +9,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from data_prep.images import VIEW_VERSION
-from data_prep.storage import atomic, fingerprint
+from data_prep.imaging.images import VIEW_VERSION
+from data_prep.io.storage import atomic, fingerprint
 from trainer.models.classifier import Encoder
 from trainer.models.loading import weights_digest
 

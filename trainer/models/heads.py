@@ -8,9 +8,9 @@ from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 from torch.nn import functional
 
-from data_prep.labels import label_key
-from data_prep.progress import progress
-from data_prep.taxonomy import Taxon, taxonomic_name
+from data_prep.common.progress import progress
+from data_prep.schema.labels import label_key
+from data_prep.schema.taxonomy import Taxon, taxonomic_name
 from trainer.models.backbone import TextTower
 from trainer.models.classifier import FEATURE_NORM, Head
 

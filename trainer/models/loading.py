@@ -4,7 +4,7 @@ import hashlib
 
 import torch
 
-from data_prep.errors import UserError
+from data_prep.common.errors import UserError
 from trainer.models.backbone import Backbone, Pretrained
 
 

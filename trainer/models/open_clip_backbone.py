@@ -10,8 +10,8 @@ import open_clip
 from open_clip.transformer import VisionTransformer
 from torch import Tensor, nn
 
-from data_prep.errors import UserError
-from data_prep.images import Preprocessing
+from data_prep.common.errors import UserError
+from data_prep.imaging.images import Preprocessing
 from trainer.models.backbone import Backbone, Pretrained, TextTower, hub_revision
 
 _TOKEN_TEXT_TOWER = {"context_length": 1, "vocab_size": 1, "width": 8, "heads": 1, "layers": 1}

@@ -9,15 +9,15 @@ from pathlib import Path
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
-from data_prep.errors import UserError
-from data_prep.images import Preprocessing
-from data_prep.labels import label_key
-from data_prep.storage import atomic, read_versioned_json, write_json
-from data_prep.taxonomy import Taxon
+from data_prep.common.errors import UserError
+from data_prep.imaging.images import Preprocessing
+from data_prep.io.storage import atomic, read_versioned_json, write_json
+from data_prep.schema.labels import label_key
+from data_prep.schema.taxonomy import Taxon
+from trainer.inference.decisions import Rules
 from trainer.models.classifier import Classifier, Encoder, Head
-from trainer.models.files import DESCRIPTION, FORMAT_VERSION, WEIGHTS, model_folder
+from trainer.models.description import DESCRIPTION, FORMAT_VERSION, WEIGHTS, model_folder
 from trainer.models.loading import backbone_class
-from trainer.offline.decisions import Rules
 
 
 @dataclass(frozen=True)

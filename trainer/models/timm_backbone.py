@@ -9,8 +9,8 @@ import torch
 from timm.models import VisionTransformer, load_model_config_from_hf, parse_model_name
 from torch import Tensor, nn
 
-from data_prep.images import LARGEST_INPUT, Preprocessing
-from data_prep.user_files import read_json
+from data_prep.imaging.images import LARGEST_INPUT, Preprocessing
+from data_prep.io.user_files import read_json
 from trainer.models.backbone import Backbone, Pretrained, agree, hub_revision, run_in_turn
 
 

@@ -12,8 +12,8 @@ import transformers
 from safetensors.torch import load
 from torch import Tensor, nn
 
-from data_prep.errors import UserError, name_some
-from data_prep.images import LARGEST_INPUT, Preprocessing
+from data_prep.common.errors import UserError, name_some
+from data_prep.imaging.images import LARGEST_INPUT, Preprocessing
 from trainer.models.backbone import Backbone, Pretrained, TextTower, agree, hub_revision
 
 # It reports, at length, the classifier that we leave out on purpose. Missing weights are checked below.

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from data_prep.errors import UserError
+from data_prep.common.errors import UserError
+from trainer.config.recipe import ModelSection
 from trainer.models.backbone import Backbone
 from trainer.models.classifier import Classifier, Encoder
-from trainer.recipe import ModelSection
 
 
 class LowRankUpdate(nn.Module):

@@ -1,1 +1,4 @@
-"""Results for people: the terminal, the HTML report and W&B."""
+"""Presents results in the terminal, as HTML, in a model card and in W&B.
+
+It may import `data_prep` and the layers from `config` to `external`, but never imports torch.
+"""

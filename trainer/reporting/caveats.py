@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from data_prep.errors import name_some
-from trainer.recipe import Recipe
+from data_prep.common.errors import name_some
+from trainer.config.recipe import Recipe
 
 
 def caveats(recipe: Recipe, manifest: dict[str, Any], results: dict[str, Any]) -> list[str]:

@@ -3,7 +3,7 @@
 import textwrap
 from typing import Any
 
-from data_prep.errors import name_some
+from data_prep.common.errors import name_some
 
 _COLUMNS, _ROWS, _CELL = 8, 30, 11
 

@@ -7,11 +7,11 @@ from typing import Any
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from data_prep.errors import UserError, name_some
-from data_prep.shards import Shards
-from data_prep.taxonomy import scientific_name
-from data_prep.user_files import read_json
-from trainer.recipe import Recipe, SourceSection
+from data_prep.common.errors import UserError, name_some
+from data_prep.io.user_files import read_json
+from data_prep.schema.taxonomy import scientific_name
+from data_prep.shards.reading import Shards
+from trainer.config.recipe import Recipe, SourceSection
 from trainer.reporting import text
 from trainer.reporting.bundle_text import bundle_rows, int8_verdict
 from trainer.reporting.caveats import caveats

@@ -3,19 +3,19 @@
 from collections.abc import Mapping
 from typing import Any
 
-from data_prep.shards import Shards
-from data_prep.storage import read_versioned_json, write_json
-from data_prep.tables import read_table
-from data_prep.taxonomy import Taxon
+from data_prep.io.storage import read_versioned_json, write_json
+from data_prep.io.tables import read_table
+from data_prep.schema.taxonomy import Taxon
+from data_prep.shards.reading import Shards
+from trainer.config.recipe import Recipe
 from trainer.evaluation.analysis import OWN_MODELS, analyse
 from trainer.evaluation.automation import automation
 from trainer.evaluation.tables import read_predictions
-from trainer.models import files
-from trainer.offline.decisions import Rules
-from trainer.recipe import Recipe
+from trainer.inference.decisions import Rules
+from trainer.models import description as files
 from trainer.reporting.caveats import caveats
 from trainer.reporting.report import write_report
-from trainer.run_folder import FORMAT_VERSION, RunFolder
+from trainer.runs.run_folder import FORMAT_VERSION, RunFolder
 
 
 def publish(

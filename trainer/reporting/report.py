@@ -9,11 +9,11 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
-from data_prep.images import Preprocessing, model_view
-from data_prep.shards import Shards
-from data_prep.storage import write_text
-from trainer.evaluation.tables import has_one_label
-from trainer.recipe import Recipe
+from data_prep.imaging.images import Preprocessing, model_view
+from data_prep.io.storage import write_text
+from data_prep.schema.labels import has_one_label
+from data_prep.shards.reading import Shards
+from trainer.config.recipe import Recipe
 from trainer.reporting import plots, text
 
 _MISTAKES = 18
@@ -32,14 +32,14 @@ def write_report(
     speed: dict[str, Any] | None = None,
 ) -> None:
     frames = tuned[(tuned["domain"] == "field") & has_one_label(tuned["label"])]
-    rivals = [{key: results["tuned"][key] for key in ("clean", "field", "gap")}, *results["against_tuned"].values()]
+    external = [{key: results["tuned"][key] for key in ("clean", "field", "gap")}, *results["against_tuned"].values()]
     write_page(
         target,
         "report.html",
         title=recipe.name,
         recipe=recipe,
         results=results,
-        rivals_plot=plots.comparison_plot(rivals) if recipe.evaluate.others else None,
+        external_plot=plots.comparison_plot(external) if recipe.evaluate.others else None,
         legibility_plot=plots.legibility_plot(results["where"]),
         calibration_plot=plots.calibration_plot(results["calibration"]),
         gap_plot=plots.gap_plot(results),

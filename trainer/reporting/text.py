@@ -4,7 +4,7 @@ import textwrap
 from collections import Counter
 from typing import Any
 
-from data_prep.errors import name_some
+from data_prep.common.errors import name_some
 
 Interval = dict[str, float] | None
 
@@ -81,7 +81,7 @@ def describe_results(results: dict[str, Any]) -> str:
     lines += ["", f"Gap classes: {', '.join(results['gap_classes']) or 'none'}"]
     if results["left_out"]:
         lines.append("Left out: " + ", ".join(f"{label} ({why})" for label, why in results["left_out"].items()))
-    lines += _species_lines(results) + decision_lines(results.get("decisions")) + _rival_lines(results)
+    lines += _species_lines(results) + decision_lines(results.get("decisions")) + _external_lines(results)
     if results["selected"]:
         lines.append(f"Baseline: {BASELINES[results['baseline_kind']]}. Shipped: {shipped_candidates(results)}.")
     lines += [textwrap.fill(f"Note: {caveat}", 110) for caveat in results.get("caveats", [])]
@@ -146,13 +146,13 @@ def _species_lines(results: dict[str, Any]) -> list[str]:
     return lines
 
 
-def _rival_lines(results: dict[str, Any]) -> list[str]:
-    rivals = {name: row for name, row in results.get("against_tuned", {}).items() if name != "baseline"}
-    if not rivals:
+def _external_lines(results: dict[str, Any]) -> list[str]:
+    external = {name: row for name, row in results.get("against_tuned", {}).items() if name != "baseline"}
+    if not external:
         return []
-    width = max(map(len, [*rivals, "Other models"])) + 2
+    width = max(map(len, [*external, "Other models"])) + 2
     lines = ["", f"{'Other models':<{width}}{'clean':<25}{'field':<25}field, minus tuned"]
-    for name, row in rivals.items():
+    for name, row in external.items():
         figures = "".join(f"{with_bounds(row[key]):<25}" for key in ("clean", "field"))
         lines.append(f"{name:<{width}}{figures}{with_bounds(row['difference']['field'], signed=True)}")
     return [*lines, ""]

@@ -11,11 +11,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from data_prep.progress import log
-from data_prep.user_files import read_json
-from trainer.recipe import Recipe
+from data_prep.common.progress import log
+from data_prep.io.user_files import read_json
+from trainer.config.recipe import Recipe
 from trainer.reporting.wandb_records import config_of, flattened
-from trainer.run_folder import RunFolder
+from trainer.runs.run_folder import RunFolder
 
 _PATIENCE_SECONDS = 20
 _SECONDS_WHEN_STOPPING = 5

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from trainer.recipe import Recipe
+from trainer.config.recipe import Recipe
 from trainer.reporting.text import CHANGES, FIGURES
 
 CANDIDATES = ("untuned", "probe", "blend-50", "blend-75", "tuned")

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from trainer.inputs import local_inputs
-from trainer.recipe import Recipe
-from trainer.run_folder import Provenance
+from trainer.config.recipe import Recipe
+from trainer.runs.inputs import local_inputs
+from trainer.runs.run_folder import Provenance
 
 _LEARNING_RATES = {"probe": None, "lora": 7e-4, "last-blocks": 1e-4, "full": 2e-5}
 _STUDENT_LR = 5e-4
@@ -39,7 +39,7 @@ def resolve(recipe: Recipe, stored: tuple[Recipe, Provenance] | None) -> tuple[R
         earlier = stored[0].training_keys()
         resolved = recipe.with_keys({key: earlier[key] for key in left_out})
     else:
-        from trainer.machine import Machine
+        from trainer.runtime.machine import Machine
 
         resolved = with_defaults(recipe, Machine.detect(recipe.machine).device.type == "cpu")
     keys = resolved.training_keys()

@@ -4,10 +4,10 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from data_prep.errors import UserError
-from data_prep.storage import atomic, file_digest, fingerprint
-from trainer.recipe import Recipe
-from trainer.run_folder import RunFolder
+from data_prep.common.errors import UserError
+from data_prep.io.storage import atomic, file_digest, fingerprint
+from trainer.config.recipe import Recipe
+from trainer.runs.run_folder import RunFolder
 
 _LOCAL = "local-dir:"
 _BACKBONE_FILES = (".json", ".safetensors", ".bin", ".pt", ".pth")

@@ -1,7 +1,7 @@
 """A run in a bucket is worked on in a local folder. This keeps the two in step.
 
 Whenever a machine vanishes, the bucket holds a state that the local folder could have been killed in.
-Shards are not mirrored: they are written to the bucket, and read through a cache.
+Shards are not synced: they are written to the bucket, and read through a cache.
 """
 
 import os
@@ -14,14 +14,14 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
 
-from data_prep.buckets import Bucket, BucketError, Entry, local_cache
-from data_prep.errors import UserError
-from data_prep.lease import Lease
-from data_prep.progress import log, progress
-from data_prep.storage import fingerprint, remove, write_json, write_text
-from data_prep.user_files import read_json
+from data_prep.common.errors import UserError
+from data_prep.common.progress import log, progress
+from data_prep.io.buckets import Bucket, BucketError, Entry, local_cache
+from data_prep.io.lease import Lease
+from data_prep.io.storage import fingerprint, remove, write_json, write_text
+from data_prep.io.user_files import read_json
 
-_NOT_MIRRORED = re.compile(r"(.*/)?(\.[^/]*|data|shards|synthetic|cache|wandb|ablation|trials)(/.*)?")
+_NOT_SYNCED = re.compile(r"(.*/)?(\.[^/]*|data|shards|synthetic|cache|wandb|ablation|trials)(/.*)?")
 _WANDB = re.compile(r"(.*/)?wandb/offline-run-[^/]*/([^/]*\.wandb|files/.*)")
 _FEATURES = re.compile(r"(.*/)?cache/activations/[^/]*/features/[^.][^/]*\.npz")
 _PREVIOUS = re.compile(r"(.*/)?previous/\d+(?=/)")
@@ -31,7 +31,7 @@ _MARKS = ("recipe.yaml", "split.csv", "training.json", "stages.json")
 """Each vouches for other files, so they are uploaded last, in this order."""
 
 
-class Mirror:
+class RemoteSync:
     def __init__(self, url: str) -> None:
         self.bucket = Bucket(url)
         self.root = local_cache() / "runs" / fingerprint(url)
@@ -149,7 +149,7 @@ class Mirror:
         self._note(name, self.bucket.put(path, name), stamp)
 
     def _pull(self) -> None:
-        self._remote = {name: entry for name, entry in self.bucket.listing().items() if _is_mirrored(name)}
+        self._remote = {name: entry for name, entry in self.bucket.listing().items() if _is_synced(name)}
         record = read_json(self._record) if self._record.exists() else {"remote": None, "sent": {}}
         known = {name: Entry(*entry) for name, entry in (record["remote"] or {}).items()}
         self._sent, local = record["sent"], self._local()
@@ -184,7 +184,7 @@ class Mirror:
         for parent, folders, files in os.walk(self.root):
             folders[:] = [name for name in folders if name not in ("downloads", "synthetic")]
             for path in (Path(parent, file) for file in files):
-                if _is_mirrored(self._name(path)) and not path.is_symlink():
+                if _is_synced(self._name(path)) and not path.is_symlink():
                     stamps[self._name(path)] = _stamp(path)
         return stamps
 
@@ -204,10 +204,12 @@ class Mirror:
         return path.relative_to(self.root).as_posix()
 
 
-def _is_mirrored(name: str) -> bool:
-    if {"", ".", ".."} & set(name.split("/")) or "\\" in name:  # an object's name must not lead out of the folder
+def _is_synced(name: str) -> bool:
+    if {"", ".", ".."} & set(
+        name.split("/")
+    ) or "\\" in name:  # an object's name must not on_this_rank out of the folder
         return False
-    return bool(not _NOT_MIRRORED.fullmatch(name) or _WANDB.fullmatch(name) or _FEATURES.fullmatch(name))
+    return bool(not _NOT_SYNCED.fullmatch(name) or _WANDB.fullmatch(name) or _FEATURES.fullmatch(name))
 
 
 def _mark(name: str) -> int:

@@ -11,15 +11,15 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
-from data_prep.buckets import is_bucket
-from data_prep.errors import UserError
-from data_prep.folders import Location
-from data_prep.progress import log
-from data_prep.storage import read_versioned_json, remove_partials, write_json, write_text
-from data_prep.taxonomy import Taxon
-from trainer import recipe_files
-from trainer.mirror import Mirror
-from trainer.recipe import Recipe
+from data_prep.common.errors import UserError
+from data_prep.common.progress import log
+from data_prep.io.buckets import is_bucket
+from data_prep.io.folders import Location
+from data_prep.io.storage import read_versioned_json, remove_partials, write_json, write_text
+from data_prep.schema.taxonomy import Taxon
+from trainer.config import recipe_files
+from trainer.config.recipe import Recipe
+from trainer.runs.remote_sync import RemoteSync
 
 FORMAT_VERSION = 1
 STUDENT = "student"
@@ -45,13 +45,13 @@ class Provenance:
 class RunFolder:
     def __init__(self, location: Location, parent: "RunFolder | None" = None) -> None:
         """For a run in a bucket, `root` is this machine's copy of it."""
-        self._mirror: Mirror | None = parent._mirror if parent else None
-        self._owns_mirror = isinstance(location, str)
+        self._sync: RemoteSync | None = parent._sync if parent else None
+        self._owns_sync = isinstance(location, str)
         if isinstance(location, str):
-            self._mirror = Mirror(location)
-            location = self._mirror.root
+            self._sync = RemoteSync(location)
+            location = self._sync.root
         self.root = root = location
-        self.inputs = self._mirror and self._mirror.root / "inputs"
+        self.inputs = self._sync and self._sync.root / "inputs"
         self.recipe = root / recipe_files.RECIPE_FILE
         self.data = root / "data"
         self.split = root / "split.csv"
@@ -80,9 +80,9 @@ class RunFolder:
 
     def location_of(self, path: Path) -> Location:
         """Where users find it."""
-        if not self._mirror:
+        if not self._sync:
             return path
-        return "/".join([self._mirror.bucket.location, *path.relative_to(self._mirror.root).parts])
+        return "/".join([self._sync.bucket.location, *path.relative_to(self._sync.root).parts])
 
     @property
     def location(self) -> Location:
@@ -99,12 +99,12 @@ class RunFolder:
 
     def push(self) -> None:
         """Bring the bucket, if there is one, up to date."""
-        if self._mirror:
-            self._mirror.push()
+        if self._sync:
+            self._sync.push()
 
     def push_soon(self, path: Path, keep_older_as: Path | None = None) -> None:
-        if self._mirror:
-            self._mirror.push_soon(path, keep_older_as)
+        if self._sync:
+            self._sync.push_soon(path, keep_older_as)
 
     def table(self, model: str) -> Path:
         return self.predictions / f"{model}.csv"
@@ -112,7 +112,7 @@ class RunFolder:
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Become the folder's only writer. The system drops the lock if the process dies."""
-        if not self._mirror:
+        if not self._sync:
             self._refuse_if_not_ours()
         self.root.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.root / ".lock")
@@ -123,7 +123,7 @@ class RunFolder:
                 f"Another process is working in {self.location}. Wait for it to end, or stop it."
             ) from error
         try:
-            with self._mirror.attached() if self._mirror and self._owns_mirror else nullcontext():
+            with self._sync.attached() if self._sync and self._owns_sync else nullcontext():
                 if not self._stages.exists():
                     write_json(self._stages, {"format_version": FORMAT_VERSION})
                     self.push()

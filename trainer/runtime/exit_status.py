@@ -7,8 +7,8 @@ import os
 import sys
 from collections.abc import Callable
 
-from data_prep.errors import UserError
-from trainer.stopping import on_stop_signal, stop
+from data_prep.common.errors import UserError
+from trainer.runtime.stopping import on_stop_signal, stop
 
 MISTAKE, STOPPED = 2, 143
 _REMEDIES = {

@@ -1,13 +1,7 @@
 """Whether this process is one of several that torchrun or SLURM started for the same command."""
 
 import os
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import wraps
-from typing import ParamSpec, TypeVar
-
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -37,17 +31,3 @@ def launch() -> Launch:
         on_node = number("SLURM_STEP_TASKS_PER_NODE", 1)
         return Launch(number("SLURM_PROCID", 0), tasks, number("SLURM_LOCALID", 0), on_node, by_slurm=True)
     return Launch()
-
-
-def led_by_rank_zero(work: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """Rank 0 does the work. The others join in its training steps, and end with its result or its error."""
-
-    @wraps(work)
-    def on_any_rank(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
-        if launch().size == 1:
-            return work(*arguments, **keywords)
-        from trainer.team import launched_team
-
-        return launched_team().run(lambda: work(*arguments, **keywords))
-
-    return on_any_rank

@@ -5,10 +5,10 @@ from typing import Self
 
 import torch
 
-from data_prep.cores import usable_cores
-from data_prep.errors import UserError
-from trainer.launch import Launch, launch
-from trainer.recipe import MachineSection
+from data_prep.common.cores import usable_cores
+from data_prep.common.errors import UserError
+from trainer.config.recipe import MachineSection
+from trainer.runtime.launch import Launch, launch
 
 _SAMPLES_WORTH_COMPILING = 200_000
 """Compiling takes minutes, and again at each resume."""

@@ -19,45 +19,45 @@ from typing import Any, TypeVar
 import torch
 from torch import distributed
 
-from data_prep.errors import UserError
-from data_prep.progress import log
-from trainer.launch import Launch, launch
-from trainer.recipe import MachineSection
-from trainer.stopping import Stopped, on_stop_signal, stop
+from data_prep.common.errors import UserError
+from data_prep.common.progress import log
+from trainer.config.recipe import MachineSection
+from trainer.runtime.launch import Launch, launch
+from trainer.runtime.stopping import Stopped, on_stop_signal, stop
 
 _Result = TypeVar("_Result")
 _POLL_SECONDS = 0.1
 _TIMEOUT = timedelta(minutes=30)
 
 
-class Team:
+class ProcessGroup:
     def __init__(self, rank: int = 0, size: int = 1, store: Any = None) -> None:
         self.rank, self.size, self._store = rank, size, store
         self.was_signalled = False
         self._calls = self._orders = 0
         self._is_running = False
-        self._group: Any = None
+        self._control: Any = None
 
     def run(self, work: Callable[[], _Result]) -> _Result:
         if self._is_running:
             return work()
         self._calls, self._is_running, self.was_signalled = self._calls + 1, True, False
         try:
-            return self._follow() if self.rank else self._lead(work)
+            return self._run_jobs() if self.rank else self._run_rank_zero(work)
         finally:
             self._is_running = False
 
-    def hand_out(self, job: Callable[["Team"], object], on_gpu: bool) -> None:
-        """Have every follower call `job`."""
+    def broadcast_job(self, job: Callable[["ProcessGroup"], object], on_gpu: bool) -> None:
+        """Have every process call `job`."""
         self._order("job", on_gpu)
         self._connect(on_gpu)
-        distributed.broadcast_object_list([job], src=0, group=self._group)
+        distributed.broadcast_object_list([job], src=0, group=self._control)
 
     def totals(self, values: Sequence[float]) -> list[float]:
         if self.size == 1:
             return list(values)
         summed = torch.tensor(values, dtype=torch.float64)
-        distributed.all_reduce(summed, group=self._group)
+        distributed.all_reduce(summed, group=self._control)
         return summed.tolist()
 
     def gathered(self, own: Any) -> list[Any]:
@@ -65,13 +65,13 @@ class Team:
         if self.size == 1:
             return [own]
         values = [None] * self.size
-        distributed.all_gather_object(values, own, group=self._group)
+        distributed.all_gather_object(values, own, group=self._control)
         return values
 
     def note_signal(self) -> None:
         self.was_signalled = True
 
-    def _lead(self, work: Callable[[], _Result]) -> _Result:
+    def _run_rank_zero(self, work: Callable[[], _Result]) -> _Result:
         done = threading.Event()
         threading.Thread(target=self._relay_signals, args=[done, f"stop-{self._calls}"], daemon=True).start()
         outcome: tuple[str, Any] = "error", UserError("Rank 0 failed; see its output.")
@@ -110,7 +110,7 @@ class Team:
                     os.kill(os.getpid(), signal.SIGTERM)
                     return
 
-    def _follow(self) -> Any:
+    def _run_jobs(self) -> Any:
         with on_stop_signal(self.note_signal):
             while True:
                 kind, value = self._next_order()
@@ -118,7 +118,7 @@ class Team:
                     break
                 self._connect(on_gpu=value)
                 job: list[Any] = [None]
-                distributed.broadcast_object_list(job, src=0, group=self._group)
+                distributed.broadcast_object_list(job, src=0, group=self._control)
                 # The leader meets these too, and says so once it has saved.
                 with suppress(Stopped, UserError), self._stopping_if_one_is_lost():
                     job[0](self)
@@ -145,15 +145,15 @@ class Team:
             raise Stopped from error
 
     def _connect(self, on_gpu: bool) -> None:
-        if self._group is None:
+        if self._control is None:
             store = distributed.PrefixStore("group", self._store)
             backend = "nccl" if on_gpu else "gloo"
             distributed.init_process_group(backend, store=store, rank=self.rank, world_size=self.size, timeout=_TIMEOUT)
-            self._group = distributed.new_group(backend="gloo", timeout=_TIMEOUT)  # for what is not a gradient
+            self._control = distributed.new_group(backend="gloo", timeout=_TIMEOUT)  # for what is not a gradient
 
 
 @cache
-def launched_team() -> Team:
+def launched_group() -> ProcessGroup:
     launched = launch()
     if launched.by_slurm:
         from lightning.pytorch.plugins.environments import SLURMEnvironment
@@ -165,10 +165,10 @@ def launched_team() -> Team:
         raise UserError("RANK and WORLD_SIZE are set, but not MASTER_ADDR and MASTER_PORT. Set all four, or none.")
     store, *_ = next(distributed.rendezvous("env://", launched.rank, launched.size, timeout=_TIMEOUT))
     attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")  # torchrun's store outlives its workers
-    return Team(launched.rank, launched.size, distributed.PrefixStore(f"fieldtune-{attempt}", store))
+    return ProcessGroup(launched.rank, launched.size, distributed.PrefixStore(f"fieldtune-{attempt}", store))
 
 
-def team_size(wanted: MachineSection) -> int:
+def world_size(wanted: MachineSection) -> int:
     launched, asked = launch().size, (wanted.devices or 1) * (wanted.nodes or 1)
     if launched == 1 and (wanted.nodes or 1) > 1:
         raise UserError("machine.nodes needs a launcher. Start the command with torchrun or srun, or remove the key.")
@@ -177,27 +177,27 @@ def team_size(wanted: MachineSection) -> int:
     return launched if launched > 1 else asked
 
 
-def with_team(wanted: MachineSection, work: Callable[[Team], _Result]) -> _Result:
-    """Call `work` as the leader of the launcher's processes, of followers started here, or of nobody."""
+def with_process_group(wanted: MachineSection, work: Callable[[ProcessGroup], _Result]) -> _Result:
+    """Call `work` as the leader of the launcher's processes, of processes started here, or of nobody."""
     if launch().size > 1:
-        return work(launched_team())
-    if (size := team_size(wanted)) == 1:
-        return work(Team())
-    results = []  # the followers have no use for it
-    with _own_followers(size) as team:
-        team.run(lambda: results.append(work(team)))
+        return work(launched_group())
+    if (size := world_size(wanted)) == 1:
+        return work(ProcessGroup())
+    results = []  # the processes have no use for it
+    with _started_ranks(size) as group:
+        group.run(lambda: results.append(work(group)))
     return results[0]
 
 
 @contextmanager
-def _own_followers(size: int) -> Iterator[Team]:
+def _started_ranks(size: int) -> Iterator[ProcessGroup]:
     store = distributed.TCPStore("127.0.0.1", 0, size, is_master=True, timeout=_TIMEOUT, wait_for_workers=False)
     threads = torch.get_num_threads()
     share = str(max(threads // size, 1))
     shared = {"WORLD_SIZE": str(size), "LOCAL_WORLD_SIZE": str(size), "OMP_NUM_THREADS": share}
-    followers = [
+    processes = [
         subprocess.Popen(
-            [sys.executable, "-P", "-m", "trainer.team", str(store.port)],
+            [sys.executable, "-P", "-m", "trainer.runtime.process_group", str(store.port)],
             env=os.environ | shared | {"RANK": str(rank), "LOCAL_RANK": str(rank)},
         )
         for rank in range(1, size)
@@ -205,30 +205,30 @@ def _own_followers(size: int) -> Iterator[Team]:
     torch.set_num_threads(int(share))
     try:
         while store.add("ready", 0) < size - 1:
-            if any(follower.poll() is not None for follower in followers):
+            if any(process.poll() is not None for process in processes):
                 raise UserError("A process for another device failed to start; see above. Or set machine.devices to 1.")
             time.sleep(_POLL_SECONDS)
-        yield Team(0, size, store)
+        yield ProcessGroup(0, size, store)
     except Stopped:
-        for follower in followers:
+        for process in processes:
             with suppress(subprocess.TimeoutExpired):
-                if follower.wait(2) == 1:  # exit 143 would have a scheduler restart the same crash for ever
+                if process.wait(2) == 1:  # exit 143 would have a scheduler restart the same crash for ever
                     raise RuntimeError("The process for another device crashed; its traceback is above.") from None
         raise
     finally:
         torch.set_num_threads(threads)
         if distributed.is_initialized():
             distributed.destroy_process_group()
-        for follower in followers:
-            follower.kill()
-            follower.wait()
+        for process in processes:
+            process.kill()
+            process.wait()
 
 
 def _serve(port: int, launched: Launch) -> None:
     store = distributed.TCPStore("127.0.0.1", port, launched.size, timeout=_TIMEOUT)
     store.add("ready", 1)
     with suppress(KeyboardInterrupt, UserError):  # the leader reports them
-        Team(launched.rank, launched.size, store).run(lambda: None)
+        ProcessGroup(launched.rank, launched.size, store).run(lambda: None)
 
 
 if __name__ == "__main__":

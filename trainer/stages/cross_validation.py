@@ -9,16 +9,16 @@ from typing import Any
 
 import pandas as pd
 
-from data_prep.progress import log
-from data_prep.shards import Shards
-from data_prep.storage import atomic, file_digest, fingerprint, read_versioned_json, remove, write_json
-from data_prep.tables import read_table, write_table
+from data_prep.common.progress import log
+from data_prep.io.storage import atomic, file_digest, fingerprint, read_versioned_json, remove, write_json
+from data_prep.io.tables import read_table, write_table
+from data_prep.shards.reading import Shards
+from trainer.config.recipe import Recipe
 from trainer.evaluation import scores
-from trainer.pipeline import Pipeline
-from trainer.recipe import Recipe
 from trainer.reporting.tracking import Tracker
 from trainer.reporting.wandb_records import results_summary
-from trainer.run_folder import FORMAT_VERSION, Provenance, RunFolder
+from trainer.runs.run_folder import FORMAT_VERSION, Provenance, RunFolder
+from trainer.stages.pipeline import Pipeline
 
 
 class CrossValidation:
@@ -53,8 +53,8 @@ class CrossValidation:
             pipeline.evaluate()
         resolved, provenance = self._adopt_first_fold()
         others = recipe.evaluate.other_tables()
-        rivals = [file_digest(fold.table(name)) for name in others for fold in self._folds]
-        report_id = fingerprint(provenance.training_fingerprint, recipe.reporting_keys(), rivals)
+        external = [file_digest(fold.table(name)) for name in others for fold in self._folds]
+        report_id = fingerprint(provenance.training_fingerprint, recipe.reporting_keys(), external)
         if run.is_done("report", report_id, run.results, run.report, run.table("baseline"), run.table("tuned")):
             return read_versioned_json(run.results, scores.FORMAT_VERSION)
         from trainer.reporting.publishing import publish

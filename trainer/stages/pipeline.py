@@ -9,21 +9,21 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from data_prep.errors import UserError, name_some
-from data_prep.progress import log
-from data_prep.shards import SKIPPED, SPLIT, Shards
-from data_prep.storage import fingerprint, read_versioned_json, remove, write_json, write_text
-from data_prep.taxonomy_files import write_taxonomy
-from trainer.defaults import resolve
+from data_prep.common.errors import UserError, name_some
+from data_prep.common.progress import log
+from data_prep.io.storage import fingerprint, read_versioned_json, remove, write_json, write_text
+from data_prep.shards.reading import SKIPPED, SPLIT, Shards
+from data_prep.sources.taxonomy_files import write_taxonomy
+from trainer.config.recipe import Recipe
 from trainer.evaluation import scores
 from trainer.evaluation.scored_set import id_of_samples
-from trainer.inputs import input_digests, keep_inputs, with_inputs_at_hand
-from trainer.preparation import RunData, find_data, warn_of_uncovered
-from trainer.recipe import Recipe
 from trainer.reporting.tracking import Tracker, sweep_run_id
 from trainer.reporting.wandb_records import results_summary, validation_summary
-from trainer.rivals.stage import check_rivals, write_rival_tables
-from trainer.run_folder import FORMAT_VERSION, STUDENT, Provenance, RunFolder
+from trainer.runs.defaults import resolve
+from trainer.runs.inputs import input_digests, keep_inputs, with_inputs_at_hand
+from trainer.runs.run_folder import FORMAT_VERSION, STUDENT, Provenance, RunFolder
+from trainer.stages.external import check_external_files, write_external_tables
+from trainer.stages.preparation import RunData, find_data, warn_of_uncovered
 
 if TYPE_CHECKING:
     from trainer.models.backbone import Pretrained
@@ -97,7 +97,7 @@ class Pipeline:
             self.prepare()
             return
         self.run.refuse_to_abandon_training(self.changed)
-        check_rivals(self._recipe)
+        check_external_files(self._recipe)
         if student := self._usable.distill.student:  # its name is tried now, not after the teacher's hours
             from trainer.models.loading import load_pretrained
 
@@ -107,15 +107,15 @@ class Pipeline:
         self._make_way()
         shards = self.prepare()
         self.did_work = True
-        from trainer.machine import Machine
+        from trainer.runtime.machine import Machine
+        from trainer.stages.training import BLENDS, TrainingStage
         from trainer.training.speed import report_speed
-        from trainer.training.stage import BLENDS, TrainingStage
 
         self.run.begin_training()
         stage = TrainingStage(self._usable, pretrained, shards, self._data.taxa, self.run)
         tracker = self._open_tracker(shards)
         outcome = stage.run(tracker.log)
-        speed = report_speed(stage.pace, Machine.detect(self._recipe.machine), self._recipe)
+        speed = report_speed(stage.throughput, Machine.detect(self._recipe.machine), self._recipe)
         tracker.summarise(validation_summary(outcome) | {f"speed/{name}": value for name, value in speed.items()})
         write_json(self.run.speed, {"format_version": FORMAT_VERSION} | speed)
         write_json(self.run.training, {"format_version": FORMAT_VERSION} | outcome)
@@ -133,16 +133,16 @@ class Pipeline:
         shards = self.prepare()
         tables = run.table("baseline"), run.table("tuned")
         if not run.is_done("predict", self._training_id, *tables, run.table("tuned").with_suffix(".parquet")):
-            from trainer.deploy.testing import write_test_predictions
-            from trainer.machine import Machine
+            from trainer.runtime.machine import Machine
+            from trainer.stages.testing import write_test_predictions
 
             remove(run.results)
             write_test_predictions(run, shards, Machine.detect(recipe.machine), recipe.machine.cache or run.activations)
             run.mark_done("predict", self._training_id)
             remove(run.activations)
 
-        rivals = write_rival_tables(recipe, run, shards, self._data.taxa)
-        report_id = fingerprint(self._training_id, recipe.reporting_keys(), rivals)
+        external = write_external_tables(recipe, run, shards, self._data.taxa)
+        report_id = fingerprint(self._training_id, recipe.reporting_keys(), external)
         if run.is_done("report", report_id, run.results, run.report):
             self._record()
             return read_versioned_json(run.results, scores.FORMAT_VERSION)
@@ -168,8 +168,8 @@ class Pipeline:
         return results
 
     def _report(self, shards: Shards) -> dict[str, Any]:
-        from trainer.deploy.calibrating import calibrate
         from trainer.reporting.publishing import publish
+        from trainer.stages.calibration import calibrate
 
         calibrate(self.run, self._recipe, shards, self._data.taxa)
         results, history = publish(self.run, self._recipe, shards, self._data.taxa)
@@ -212,10 +212,10 @@ class Pipeline:
     def _load_backbone(self) -> "Pretrained":
         from trainer.models.loading import load_pretrained, weights_digest
         from trainer.models.tuning import frozen_blocks
-        from trainer.team import team_size
+        from trainer.runtime.process_group import world_size
         from trainer.training.loop import check_batch_divides
 
-        check_batch_divides(self._recipe.train.batch_size or 1, team_size(self._recipe.machine))
+        check_batch_divides(self._recipe.train.batch_size or 1, world_size(self._recipe.machine))
         model = self._usable.model
         log.info("Loading %s (tune: %s).", model.backbone, model.tune)
         pretrained = load_pretrained(model.backbone, model.size)

@@ -7,28 +7,26 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from data_prep import gbif
-from data_prep.buckets import local_cache
-from data_prep.caps import Caps
-from data_prep.classes import LabelRules
-from data_prep.cores import usable_cores
-from data_prep.corpus import Corpus, Workspace, load_corpus
-from data_prep.errors import SourceAbsentError, UserError, name_some
-from data_prep.folders import Location, open_folder
-from data_prep.listing import CorpusPlan
-from data_prep.progress import log
-from data_prep.shard_cache import CacheLimits
-from data_prep.sharding import data_fingerprint, write_shards
-from data_prep.shards import Shards
-from data_prep.sources import Source
-from data_prep.splits import Split, SplitPlan, read_split, split_records
-from data_prep.synthetic import draw_corpus
-from data_prep.taxonomy import Taxon
-from data_prep.user_files import is_file, is_folder
-from trainer.builtin import builtin_taxonomy
-from trainer.detectors import open_detector
-from trainer.recipe import BUILTIN, SYNTHETIC_SOURCES, Recipe, SourceSection
-from trainer.run_folder import RunFolder
+from data_prep.common.cores import usable_cores
+from data_prep.common.errors import SourceAbsentError, UserError, name_some
+from data_prep.common.progress import log
+from data_prep.corpus.caps import Caps
+from data_prep.corpus.classes import LabelRules
+from data_prep.corpus.listing import CorpusPlan
+from data_prep.corpus.loading import Corpus, Workspace, load_corpus
+from data_prep.corpus.splits import Split, SplitPlan, read_split, split_records
+from data_prep.corpus.synthetic import draw_corpus
+from data_prep.io.folders import Location, open_folder
+from data_prep.io.user_files import is_file, is_folder
+from data_prep.schema.taxonomy import Taxon
+from data_prep.shards.reading import Shards
+from data_prep.shards.writing import data_fingerprint, write_shards
+from data_prep.sources import gbif
+from data_prep.sources.source import Source
+from trainer.config.builtin import builtin_taxonomy
+from trainer.config.recipe import BUILTIN, SYNTHETIC_SOURCES, Recipe, SourceSection
+from trainer.models.detectors import open_detector
+from trainer.runs.run_folder import RunFolder
 
 
 @dataclass(frozen=True)
@@ -50,7 +48,7 @@ class RunData:
         if self.plan and not Shards.holds(self.location, self.fingerprint):
             workers, is_shared = preparation_workers(recipe), recipe.data.store is not None
             write_shards(self.plan.corpus, self.plan.split, self.location, workers, recipe.machine.scheduler, is_shared)
-        return Shards(self.location, cache_limits(recipe))
+        return Shards(self.location, recipe.machine.shard_cache())
 
 
 def find_data(recipe: Recipe, run: RunFolder) -> RunData:
@@ -117,10 +115,6 @@ def corpus_plan(recipe: Recipe, synthetic: Path) -> CorpusPlan:
         taxonomy,
         gbif.API if data.gbif is True else data.gbif or None,
     )
-
-
-def cache_limits(recipe: Recipe) -> CacheLimits:
-    return CacheLimits((recipe.machine.cache or local_cache()) / "shards", int(recipe.machine.cache_gb * 1e9))
 
 
 def preparation_workers(recipe: Recipe) -> int:

@@ -6,15 +6,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from data_prep.errors import UserError
-from data_prep.shards import Shards
-from data_prep.storage import atomic
-from data_prep.tables import write_table
-from trainer.deploy.inference import features_of
+from data_prep.common.errors import UserError
+from data_prep.io.storage import atomic
+from data_prep.io.tables import write_table
+from data_prep.shards.reading import Shards
+from trainer.data.forward import features_of
 from trainer.evaluation.tables import predictions_table
-from trainer.machine import Machine
 from trainer.models.saved import load_model
-from trainer.run_folder import RunFolder
+from trainer.runs.run_folder import RunFolder
+from trainer.runtime.machine import Machine
 
 FORMAT_VERSION = 1
 

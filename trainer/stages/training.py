@@ -10,40 +10,40 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from data_prep.errors import UserError, name_some
-from data_prep.labels import is_animal, label_key
-from data_prep.pace import Pace
-from data_prep.progress import log
-from data_prep.shards import Shards
-from data_prep.storage import write_json
-from data_prep.taxonomy import Taxon
+from data_prep.common.errors import UserError, name_some
+from data_prep.common.progress import log
+from data_prep.common.throughput import Throughput
+from data_prep.io.storage import write_json
+from data_prep.schema.labels import is_animal, label_key
+from data_prep.schema.taxonomy import Taxon
+from data_prep.shards.reading import Shards
 from trainer.augment.camera import Shot
+from trainer.config.recipe import Recipe
+from trainer.data.cameras import describe_shots, fit_cameras
+from trainer.data.datasets import DataModule, embed
+from trainer.data.samples import (
+    at_most,
+    training_samples,
+    unlabelled_field_samples,
+    validation_samples,
+    with_unlabelled_frames,
+)
 from trainer.evaluation.selection import keep_unless_costly, simplest_near_best
 from trainer.evaluation.tables import predictions_table
-from trainer.machine import Machine
 from trainer.models.backbone import Pretrained
 from trainer.models.classifier import Classifier, Encoder, Head
 from trainer.models.heads import probe_head, zero_shot_head
 from trainer.models.saved import SavedModel, load_model, save_model
 from trainer.models.tuning import Tuning, frozen_blocks
-from trainer.recipe import Recipe
-from trainer.run_folder import RunFolder
-from trainer.stopping import on_stop_signal
-from trainer.team import Team, with_team
-from trainer.training.cameras import describe_shots, fit_cameras
+from trainer.runs.run_folder import RunFolder
+from trainer.runtime.machine import Machine
+from trainer.runtime.process_group import ProcessGroup, with_process_group
+from trainer.runtime.stopping import on_stop_signal
+from trainer.training.callbacks import TrainingLogger, ValidationSet
 from trainer.training.checkpoints import Checkpoint, Point, load_checkpoint, save_checkpoint
-from trainer.training.feeds import Feeder, embed
-from trainer.training.follower import FollowerJob, Packed
-from trainer.training.lessons import (
-    at_most,
-    judging_samples,
-    teaching_samples,
-    unlabelled_field_samples,
-    with_unlabelled_frames,
-)
-from trainer.training.loop import Course, fit
+from trainer.training.loop import TrainingPlan, fit
 from trainer.training.module import total_steps
-from trainer.training.supervisor import Journal, Quiz
+from trainer.training.rank_job import Packed, RankJob
 from trainer.training.teacher import Teacher
 
 BLENDS = {"blend-50": 0.5, "blend-75": 0.75, "tuned": 1.0}
@@ -60,29 +60,29 @@ class TrainingStage:
         self._text = pretrained.text
         self._machine = Machine.detect(recipe.machine)
         self._encoder = Encoder(pretrained.backbone, pretrained.preprocessing).to(self._machine.device)
-        self._teaching = teaching_samples(shards, recipe.train.labels, recipe.train.boxless)
-        self._judging = judging_samples(shards, recipe.train.labels)
+        self._labelled = training_samples(shards, recipe.train.labels, recipe.train.boxless)
+        self._validation_rows = validation_samples(shards, recipe.train.labels)
         self._cache = recipe.machine.cache or run.activations
-        self.pace = Pace()
+        self.throughput = Throughput()
         """Of the training steps; for a probe, of reading its features."""
-        self._feeder = self._new_feeder()
+        self._data = self._new_data_module()
         self._inherited_sites: set[str] = set()
         self._teacher = self._earlier_model("train.teacher", recipe.train.teacher)
-        self._lessons = with_unlabelled_frames(self._teaching, shards) if self._teacher else self._teaching
+        self._training_rows = with_unlabelled_frames(self._labelled, shards) if self._teacher else self._labelled
         self._tables: dict[str, pd.DataFrame] = {}
         """Each candidate's answers on the validation images, simplest candidate first."""
 
     def run(self, report: Callable[[Point], None]) -> dict[str, Any]:
         """Save the baseline and the shipped model. Returns how they came about."""
         baseline_kind, baseline = self._baseline()
-        self._enter("untuned", baseline, self._feeder.frozen_features(self._judging))
+        self._enter("untuned", baseline, self._data.frozen_features(self._validation_rows))
         save_model(self._saved(baseline), self._run.baseline)
 
         self._encoder.preprocessing = replace(self._encoder.preprocessing, stretch=self._recipe.model.stretch)
         self._start_from_earlier_model()
-        self._feeder = self._new_feeder()
-        probe = self._probe(self._teaching, self._recipe.train.align)
-        self._enter("probe", probe, self._feeder.frozen_features(self._judging))
+        self._data = self._new_data_module()
+        probe = self._probe(self._labelled, self._recipe.train.align)
+        self._enter("probe", probe, self._data.frozen_features(self._validation_rows))
 
         history: list[Point] = []
         starts_from_text = self._text and not self._recipe.train.init_from
@@ -109,14 +109,14 @@ class TrainingStage:
             "selection_rule": selection.rule,
             "baseline_kind": baseline_kind,
             "classes": {"baseline": baseline.classes, "tuned": shipped.classifier.head.classes},
-            "training_samples": len(self._lessons),
+            "training_samples": len(self._training_rows),
             "test_sites_seen_before": self._test_sites_seen_before(),
             "history": history,
         }
 
     def _baseline(self) -> tuple[str, Head]:
         """The backbone before it has seen a field image, where that can classify at all."""
-        classes = sorted(set(self._teaching["label"]))
+        classes = sorted(set(self._labelled["label"]))
         if self._text:
             if unnamed := [label for label in classes if is_animal(label) and label_key(label) not in self._taxonomy]:
                 log.warning(
@@ -124,20 +124,20 @@ class TrainingStage:
                     name_some(unnamed),
                 )
             return "zero-shot", zero_shot_head(self._text, classes, self._taxonomy, self._machine.device)
-        photos = self._teaching[self._teaching["domain"] == "clean"]
+        photos = self._labelled[self._labelled["domain"] == "clean"]
         if photos["label"].nunique() > 1:
             return "clean-probe", self._probe(photos)
-        return "field-probe", self._probe(self._teaching)
+        return "field-probe", self._probe(self._labelled)
 
     def _probe(self, rows: pd.DataFrame, align: bool | None = False) -> Head:
         rows = at_most(rows, _PROBE_SAMPLES_PER_CLASS, per=["domain", "label"])
-        features, labels = self._feeder.frozen_features(rows), list(rows["label"])
+        features, labels = self._data.frozen_features(rows), list(rows["label"])
         is_clean = (rows["domain"] == "clean").to_numpy(copy=True)
         unlabelled = unlabelled_field_samples(self._shards).head(_ALIGNING_SAMPLES)
         if align and is_clean.any() and len(unlabelled):
             # Learning from a copy moved to the field's mean gives one head for both domains, so nothing at
             # prediction time needs to know which an image is from.
-            shift = self._feeder.frozen_features(unlabelled).mean(dim=0) - features[is_clean].mean(dim=0)
+            shift = self._data.frozen_features(unlabelled).mean(dim=0) - features[is_clean].mean(dim=0)
             features = torch.cat([features, features[is_clean] + shift])
             labels += list(rows.loc[is_clean, "label"])
         return probe_head(features, labels)
@@ -176,52 +176,59 @@ class TrainingStage:
         shots = fit_cameras(self._shards, encoder.preprocessing, recipe.train.seed) if wants_camera else []
         if shots:
             write_json(self._run.camera, describe_shots(shots))
-        lessons, exam = self._feeder.feed(self._lessons, True, shots), self._feeder.feed(self._judging)
-        quiz_rows = at_most(self._judging, max(_CURVE_SAMPLES // len(head.classes), 1), per=["image_label"])
-        quiz = self._feeder.feed(quiz_rows)
+        training, selection = (
+            self._data.dataset(self._training_rows, True, shots),
+            self._data.dataset(self._validation_rows),
+        )
+        curve_rows = at_most(self._validation_rows, max(_CURVE_SAMPLES // len(head.classes), 1), per=["image_label"])
+        validation = self._data.dataset(curve_rows)
 
         teacher = Teacher(self._teacher.classifier, head.classes, machine.device) if self._teacher else None
-        course = Course.of(lessons, self._lessons, recipe.train, Quiz(quiz, quiz_rows), teacher)
+        plan = TrainingPlan.of(
+            training, self._training_rows, recipe.train, ValidationSet(validation, curve_rows), teacher
+        )
         if not recipe.train.views:  # cached views are too large to send, and must be made along with their features
             for features in sorted(self._cache.glob("*/features/*.npz"), key=lambda path: path.stat().st_mtime_ns):
                 self._run.push_soon(features)
         if saved := load_checkpoint(*self._run.checkpoints):
-            log.info("Resuming from step %d of %d.", saved.step, total_steps(recipe.train, len(self._lessons)))
-        journal = Journal(
+            log.info("Resuming from step %d of %d.", saved.step, total_steps(recipe.train, len(self._training_rows)))
+        logger = TrainingLogger(
             self._save, report, recipe.train.checkpoint_every_steps, 60 * recipe.machine.checkpoint_minutes
         )
 
-        def lead(team: Team) -> tuple[Tuning, list[Point]]:
-            with on_stop_signal(team.note_signal):
-                if team.size > 1:
-                    self._enlist(team, head, quiz_rows, shots, saved)
+        def on_this_rank(group: ProcessGroup) -> tuple[Tuning, list[Point]]:
+            with on_stop_signal(group.note_signal):
+                if group.size > 1:
+                    self._send_job(group, head, curve_rows, shots, saved)
                 model = Classifier(encoder, head)
                 tuning = Tuning(model, recipe.model, recipe.train.seed)
-                return tuning, fit(model, course, machine, team, saved, journal)
+                return tuning, fit(model, plan, machine, group, saved, logger)
 
-        tuning, history = with_team(recipe.machine, lead)
-        self.pace = journal.pace
+        tuning, history = with_process_group(recipe.machine, on_this_rank)
+        self.throughput = logger.throughput
         tuning.finish()
         for name, share in BLENDS.items():
             tuning.blend(share)
-            self._enter(name, head, embed(encoder, exam, machine, f"Validating {name}"))
+            self._enter(name, head, embed(encoder, selection, machine, f"Validating {name}"))
         return tuning, history
 
-    def _enlist(self, team: Team, head: Head, quiz: pd.DataFrame, shots: list[Shot], saved: Checkpoint | None) -> None:
+    def _send_job(
+        self, group: ProcessGroup, head: Head, validation: pd.DataFrame, shots: list[Shot], saved: Checkpoint | None
+    ) -> None:
         teacher = self._teacher
-        job = FollowerJob(
+        job = RankJob(
             recipe=self._recipe,
             shards=self._shards.folder,
             cache=self._cache,
             model=Packed.of(self._recipe.model.backbone, Classifier(self._encoder, head)),
             teacher=Packed.of(teacher.backbone_name, teacher.classifier) if teacher else None,
-            lessons=self._lessons,
-            quiz=quiz,
+            training=self._training_rows,
+            validation=validation,
             shots=shots,
             saved=saved,
         )
-        team.hand_out(job, on_gpu=self._machine.device.type == "cuda")
-        if problem := next(filter(None, team.gathered(None)), None):
+        group.broadcast_job(job, on_gpu=self._machine.device.type == "cuda")
+        if problem := next(filter(None, group.gathered(None)), None):
             raise UserError(problem)
 
     def _save(self, checkpoint: Checkpoint) -> None:
@@ -229,11 +236,15 @@ class TrainingStage:
         self._run.push_soon(*self._run.checkpoints)
 
     def _enter(self, candidate: str, head: Head, features: Tensor) -> None:
-        self._tables[candidate] = predictions_table(self._judging, head.probabilities(features).numpy(), head.classes)
+        self._tables[candidate] = predictions_table(
+            self._validation_rows, head.probabilities(features).numpy(), head.classes
+        )
 
-    def _new_feeder(self) -> Feeder:
+    def _new_data_module(self) -> DataModule:
         frozen = frozen_blocks(self._encoder.backbone, self._recipe.model)
-        return Feeder(self._encoder, frozen, self._shards, self._recipe.train, self._machine, self._cache, self.pace)
+        return DataModule(
+            self._encoder, frozen, self._shards, self._recipe.train, self._machine, self._cache, self.throughput
+        )
 
     def _saved(self, head: Head) -> SavedModel:
         on_crops = bool(self._shards.samples("train").query("domain == 'field'")["boxed"].mean() > 0.5)

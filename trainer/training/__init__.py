@@ -1,1 +1,4 @@
-"""Training: what is learned from, in which order, and which candidate ships."""
+"""Holds the Lightning module, its loop, its callback and its checkpoints.
+
+It may import `data_prep` and the layers from `config` to `evaluation`.
+"""

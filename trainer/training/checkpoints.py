@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from data_prep.errors import UserError
-from data_prep.progress import log
-from data_prep.storage import atomic, check_format_version
+from data_prep.common.errors import UserError
+from data_prep.common.progress import log
+from data_prep.io.storage import atomic, check_format_version
 
 FORMAT_VERSION = 1
 Point = dict[str, float]

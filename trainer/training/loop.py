@@ -13,37 +13,42 @@ import torch
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import DDPStrategy
 
-from data_prep.errors import UserError
-from trainer.machine import Machine
+from data_prep.common.errors import UserError
+from trainer.config.recipe import TrainSection
+from trainer.data.datasets import ViewDataset
+from trainer.data.sampler import SampleOrder
 from trainer.models.classifier import Classifier
-from trainer.recipe import TrainSection
-from trainer.stopping import Stopped
-from trainer.team import Team
+from trainer.runtime.machine import Machine
+from trainer.runtime.process_group import ProcessGroup
+from trainer.runtime.stopping import Stopped
+from trainer.training.callbacks import StepCallback, StopTrainingError, TrainingLogger, ValidationSet, trainable
 from trainer.training.checkpoints import Checkpoint, Point
-from trainer.training.feeds import Feed
-from trainer.training.module import UNLABELLED, Schedule, TuningData, TuningModule, total_steps
-from trainer.training.order import SampleOrder
-from trainer.training.supervisor import Journal, Quiz, StopTrainingError, Supervisor, trainable
+from trainer.training.module import UNLABELLED, Schedule, TuningModule, total_steps, train_dataloader
 from trainer.training.teacher import Teacher
 
 
 @dataclass(frozen=True)
-class Course:
+class TrainingPlan:
     """What a model learns from, and how."""
 
-    feed: Feed
+    dataset: ViewDataset
     labels: Sequence[str]
     shards: Sequence[str]
     settings: TrainSection
-    quiz: Quiz
+    validation: ValidationSet
     teacher: Teacher | None = None
     """With one, a label may be empty."""
 
     @classmethod
     def of(
-        cls, feed: Feed, rows: pd.DataFrame, settings: TrainSection, quiz: Quiz, teacher: Teacher | None = None
-    ) -> "Course":
-        return cls(feed, list(rows["label"]), list(rows["shard"]), settings, quiz, teacher)
+        cls,
+        dataset: ViewDataset,
+        rows: pd.DataFrame,
+        settings: TrainSection,
+        validation: ValidationSet,
+        teacher: Teacher | None = None,
+    ) -> "TrainingPlan":
+        return cls(dataset, list(rows["label"]), list(rows["shard"]), settings, validation, teacher)
 
 
 def check_batch_divides(batch_size: int, ranks: int) -> None:
@@ -56,22 +61,27 @@ def check_batch_divides(batch_size: int, ranks: int) -> None:
 
 
 def fit(
-    model: Classifier, course: Course, machine: Machine, team: Team, saved: Checkpoint | None, journal: Journal
+    model: Classifier,
+    plan: TrainingPlan,
+    machine: Machine,
+    group: ProcessGroup,
+    saved: Checkpoint | None,
+    logger: TrainingLogger,
 ) -> list[Point]:
     """Train `model` in place, from `saved` if there is one. Returns the curves of the whole run.
 
-    Every rank calls it. It raises Stopped on all of them, after saving, once `team.note_signal` is called on any.
+    Every rank calls it. It raises Stopped on all of them, after saving, once `group.note_signal` is called on any.
     """
-    settings = course.settings
+    settings = plan.settings
     assert settings.batch_size, "defaults are filled in before training"
-    micro_batch = machine.micro_batch_for(settings.batch_size // team.size)
-    steps = total_steps(settings, len(course.labels))
-    schedule = Schedule(saved.step if saved else 0, steps, settings.batch_size, micro_batch, team.rank, team.size)
+    micro_batch = machine.micro_batch_for(settings.batch_size // group.size)
+    steps = total_steps(settings, len(plan.labels))
+    schedule = Schedule(saved.step if saved else 0, steps, settings.batch_size, micro_batch, group.rank, group.size)
     number_of = {label: number for number, label in enumerate(model.head.classes)} | {"": UNLABELLED}
-    targets = [number_of[label] for label in course.labels]
+    targets = [number_of[label] for label in plan.labels]
     model.encoder.backbone.recomputes = machine.gradient_checkpointing
     compiles = machine.compiles_for((steps - schedule.first_step) * schedule.share)
-    module = TuningModule(model, targets, course.feed.from_block, settings, schedule, course.teacher, compiles)
+    module = TuningModule(model, targets, plan.dataset.from_block, settings, schedule, plan.teacher, compiles)
     if saved:
         with torch.no_grad():
             for name, parameter in trainable(model).items():
@@ -79,38 +89,39 @@ def fit(
         module.optimizer_state = saved.optimizer
 
     history = saved.history if saved else []
-    supervisor = Supervisor(module, history, course.quiz, replace(machine, loader_workers=0), team, journal)
+    callback = StepCallback(module, history, plan.validation, replace(machine, loader_workers=0), group, logger)
     try:
-        supervisor.catch_up()
+        callback.catch_up()
         if schedule.first_step < steps:
             with _quiet_lightning():
-                data = TuningData(course.feed, targets, SampleOrder(course.shards, settings.seed), schedule, machine)
-                _trainer(machine, team, schedule, supervisor).fit(module.train(), datamodule=data)
+                order = SampleOrder(plan.shards, settings.seed)
+                batches = train_dataloader(plan.dataset, targets, order, schedule, machine)
+                _trainer(machine, group, schedule, callback).fit(module.train(), batches)
     except StopTrainingError:
         raise Stopped from None
     finally:
-        supervisor.close()
-    if team.was_signalled and team.rank == 0:  # after the last step's check
+        callback.close()
+    if group.was_signalled and group.rank == 0:  # after the last step's check
         raise Stopped
     model.to(machine.device).eval()  # Lightning leaves it on the CPU
     return history
 
 
-def _trainer(machine: Machine, team: Team, schedule: Schedule, supervisor: Supervisor) -> lightning.Trainer:
+def _trainer(machine: Machine, group: ProcessGroup, schedule: Schedule, callback: StepCallback) -> lightning.Trainer:
     # Looking for unused parameters also keeps DDP from regrouping gradients after its first step, which would
     # change the order of their sums, and so the weights, at each resume.
     ddp = DDPStrategy(find_unused_parameters=True)
     trainer = lightning.Trainer(
         accelerator=machine.device.type,
         devices=[machine.device.index] if machine.device.index is not None else 1,
-        num_nodes=team.size,
-        strategy=ddp if team.size > 1 else "auto",
-        plugins=[_TeamEnvironment(team)],
+        num_nodes=group.size,
+        strategy=ddp if group.size > 1 else "auto",
+        plugins=[_GroupEnvironment(group)],
         use_distributed_sampler=False,
         precision="bf16-mixed" if machine.bf16 else "32-true",
         max_epochs=1,
         accumulate_grad_batches=schedule.accumulation,
-        callbacks=[supervisor],
+        callbacks=[callback],
         logger=False,
         enable_checkpointing=False,
         enable_progress_bar=False,
@@ -122,19 +133,19 @@ def _trainer(machine: Machine, team: Team, schedule: Schedule, supervisor: Super
     return trainer
 
 
-class _TeamEnvironment(LightningEnvironment):
+class _GroupEnvironment(LightningEnvironment):
     """Each process is shown to Lightning as a node with one device, whoever started it and whichever GPUs it sees."""
 
-    def __init__(self, team: Team) -> None:
+    def __init__(self, group: ProcessGroup) -> None:
         super().__init__()
-        self._team = team
+        self._group = group
 
     @property
     def creates_processes_externally(self) -> bool:
         return True
 
     def node_rank(self) -> int:
-        return self._team.rank
+        return self._group.rank
 
     def local_rank(self) -> int:
         return 0

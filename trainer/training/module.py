@@ -15,12 +15,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.data import DataLoader, Dataset
 
-from data_prep.progress import log
-from trainer.machine import Machine
+from data_prep.common.progress import log
+from trainer.config.recipe import TrainSection
+from trainer.data.datasets import Item, ViewDataset, loader
+from trainer.data.sampler import SampleOrder
 from trainer.models.classifier import Classifier
-from trainer.recipe import TrainSection
-from trainer.training.feeds import Feed, Item, loader
-from trainer.training.order import SampleOrder
+from trainer.runtime.machine import Machine
 from trainer.training.teacher import Teacher
 
 _HEAD_LR = 1e-3
@@ -158,22 +158,19 @@ def _compiled(forward: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return call
 
 
-class _Lessons(Dataset[tuple[Tensor, int]]):
-    def __init__(self, feed: Feed, targets: Sequence[int]) -> None:
-        self._feed, self._targets = feed, np.asarray(targets)
+class _LabelledViews(Dataset[tuple[Tensor, int]]):
+    def __init__(self, dataset: ViewDataset, targets: Sequence[int]) -> None:
+        self._dataset, self._targets = dataset, np.asarray(targets)
 
     def __getitem__(self, item: Item) -> tuple[Tensor, int]:
-        return self._feed[item], int(self._targets[item[0]])
+        return self._dataset[item], int(self._targets[item[0]])
 
 
-class TuningData(lightning.LightningDataModule):
-    """The steps that remain, as one Lightning epoch."""
+class _RemainingSamples:
+    """A sampler that yields this rank's share of the steps that remain."""
 
-    def __init__(
-        self, feed: Feed, targets: Sequence[int], order: SampleOrder, schedule: Schedule, machine: Machine
-    ) -> None:
-        super().__init__()
-        self._feed, self._targets, self._order, self._schedule, self._machine = feed, targets, order, schedule, machine
+    def __init__(self, dataset: ViewDataset, order: SampleOrder, schedule: Schedule) -> None:
+        self._dataset, self._order, self._schedule = dataset, order, schedule
 
     def __len__(self) -> int:
         return (self._schedule.steps - self._schedule.first_step) * self._schedule.share
@@ -181,12 +178,16 @@ class TuningData(lightning.LightningDataModule):
     def __iter__(self) -> Iterator[Item]:
         schedule = self._schedule
         stream = self._order.stream(schedule.first_step * schedule.batch_size, schedule.steps * schedule.batch_size)
-        return self._feed.prefetching(
-            (position, self._feed.view_in_epoch(position, epoch))
+        return self._dataset.prefetching(
+            (position, self._dataset.view_in_epoch(position, epoch))
             for place, (position, epoch) in enumerate(stream)
             if place % schedule.batch_size // schedule.share == schedule.rank
         )
 
-    def train_dataloader(self) -> DataLoader:
-        lessons = _Lessons(self._feed, self._targets)
-        return loader(lessons, self, self._schedule.micro_batch, self._machine, self._feed.is_remote)
+
+def train_dataloader(
+    dataset: ViewDataset, targets: Sequence[int], order: SampleOrder, schedule: Schedule, machine: Machine
+) -> DataLoader:
+    """Return a loader that holds all the remaining steps, as one Lightning epoch."""
+    sampler = _RemainingSamples(dataset, order, schedule)
+    return loader(_LabelledViews(dataset, targets), sampler, schedule.micro_batch, machine, dataset.is_remote)

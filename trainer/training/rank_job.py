@@ -10,22 +10,21 @@ from typing import Any
 import pandas as pd
 from torch import Tensor
 
-from data_prep.errors import UserError
-from data_prep.folders import Location
-from data_prep.images import Preprocessing
-from data_prep.shards import Shards
+from data_prep.common.errors import UserError
+from data_prep.imaging.images import Preprocessing
+from data_prep.io.folders import Location
+from data_prep.shards.reading import Shards
 from trainer.augment.camera import Shot
-from trainer.machine import Machine
+from trainer.config.recipe import Recipe
+from trainer.data.datasets import DataModule
 from trainer.models.classifier import Classifier, Encoder, Head
 from trainer.models.loading import backbone_class
 from trainer.models.tuning import Tuning, frozen_blocks
-from trainer.preparation import cache_limits
-from trainer.recipe import Recipe
-from trainer.team import Team
+from trainer.runtime.machine import Machine
+from trainer.runtime.process_group import ProcessGroup
+from trainer.training.callbacks import TrainingLogger, ValidationSet
 from trainer.training.checkpoints import Checkpoint
-from trainer.training.feeds import Feeder
-from trainer.training.loop import Course, fit
-from trainer.training.supervisor import Journal, Quiz
+from trainer.training.loop import TrainingPlan, fit
 from trainer.training.teacher import Teacher
 
 
@@ -51,35 +50,37 @@ class Packed:
 
 
 @dataclass(frozen=True)
-class FollowerJob:
+class RankJob:
     recipe: Recipe
     shards: Location
     cache: Path
     model: Packed
     teacher: Packed | None
-    lessons: pd.DataFrame
-    quiz: pd.DataFrame
+    training: pd.DataFrame
+    validation: pd.DataFrame
     shots: Sequence[Shot]
     saved: Checkpoint | None
 
-    def __call__(self, team: Team) -> None:
+    def __call__(self, group: ProcessGroup) -> None:
         with tempfile.TemporaryDirectory(prefix="fieldtune-") as scratch:
             try:
-                model, course, machine = self._set_up(self.cache if self.cache.is_dir() else Path(scratch))
+                model, plan, machine = self._set_up(self.cache if self.cache.is_dir() else Path(scratch))
             except UserError as error:
-                team.gathered(f"Rank {team.rank} cannot train: {error} Every machine must reach the shards.")
+                group.gathered(f"Rank {group.rank} cannot train: {error} Every machine must reach the shards.")
                 return
-            if not any(team.gathered(None)):
-                fit(model, course, machine, team, self.saved, Journal())
+            if not any(group.gathered(None)):
+                fit(model, plan, machine, group, self.saved, TrainingLogger())
 
-    def _set_up(self, cache: Path) -> tuple[Classifier, Course, Machine]:
+    def _set_up(self, cache: Path) -> tuple[Classifier, TrainingPlan, Machine]:
         recipe, machine = self.recipe, Machine.detect(self.recipe.machine)
-        shards = Shards(self.shards, cache_limits(recipe))
+        shards = Shards(self.shards, recipe.machine.shard_cache())
         model = self.model.unpacked().to(machine.device)
         teacher = Teacher(self.teacher.unpacked(), model.head.classes, machine.device) if self.teacher else None
         frozen = frozen_blocks(model.encoder.backbone, recipe.model)
-        feeder = Feeder(model.encoder, frozen, shards, recipe.train, machine, cache)
-        quiz = Quiz(feeder.feed(self.quiz), self.quiz)
-        course = Course.of(feeder.feed(self.lessons, True, self.shots), self.lessons, recipe.train, quiz, teacher)
+        data = DataModule(model.encoder, frozen, shards, recipe.train, machine, cache)
+        validation = ValidationSet(data.dataset(self.validation), self.validation)
+        plan = TrainingPlan.of(
+            data.dataset(self.training, True, self.shots), self.training, recipe.train, validation, teacher
+        )
         Tuning(model, recipe.model, recipe.train.seed)
-        return model, course, machine
+        return model, plan, machine

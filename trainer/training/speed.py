@@ -1,19 +1,19 @@
 """Say how fast a run went, and what to change if the loader held it back."""
 
-from data_prep.cores import usable_cores
-from data_prep.pace import Pace
-from data_prep.progress import log
-from trainer.machine import Machine
-from trainer.recipe import Recipe
+from data_prep.common.cores import usable_cores
+from data_prep.common.progress import log
+from data_prep.common.throughput import Throughput
+from trainer.config.recipe import Recipe
+from trainer.runtime.machine import Machine
 
 
-def report_speed(pace: Pace, machine: Machine, recipe: Recipe) -> dict[str, float | None]:
-    if not pace.images:  # everything was cached, or done by an earlier attempt
+def report_speed(throughput: Throughput, machine: Machine, recipe: Recipe) -> dict[str, float | None]:
+    if not throughput.images:  # everything was cached, or done by an earlier attempt
         return {"images_per_second": None, "waiting_share": None}
-    log.info("Speed: %s.", pace)
-    if pace.is_held_back:
+    log.info("Speed: %s.", throughput)
+    if throughput.is_held_back:
         log.warning("The loader is the limit. %s", advice(machine, recipe, usable_cores()))
-    return {"images_per_second": pace.images_per_second, "waiting_share": pace.waiting_share}
+    return {"images_per_second": throughput.images_per_second, "waiting_share": throughput.waiting_share}
 
 
 def advice(machine: Machine, recipe: Recipe, cores: int) -> str:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from data_prep.errors import UserError, name_some
+from data_prep.common.errors import UserError, name_some
 from trainer.models.classifier import Classifier
 
 _TEMPERATURE = 2.0

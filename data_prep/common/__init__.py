@@ -1,0 +1,4 @@
+"""Errors, progress reports, core counts and throughput.
+
+It imports nothing else of fieldtune.
+"""

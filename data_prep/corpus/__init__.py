@@ -1,0 +1,4 @@
+"""Turns the listed records into a usable corpus, split by site.
+
+It may import the layers from `common` to `sources`.
+"""

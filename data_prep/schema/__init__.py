@@ -1,0 +1,4 @@
+"""Defines what a record, a label, a taxon and a time are.
+
+It may import `common`.
+"""

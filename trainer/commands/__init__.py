@@ -1,0 +1,4 @@
+"""Holds one module for each command that is not a stage.
+
+It may import `data_prep` and the layers from `config` to `stages`.
+"""
