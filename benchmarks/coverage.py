@@ -78,12 +78,13 @@ def coverage(region: Region, surveys: int, sites: int = 20, seed: int = 0) -> di
         results = score_tables(tuned, baseline)
         before, after = recalls[:, list(map(int, results["gap_classes"]))].mean(axis=1)
         truths = after, _CLEAN_RECALL - after, after - before, (after - before) / (_CLEAN_RECALL - before)
+        figures = results["tuned"] | {"field_gain": results["field_gain"], "closure": results["closure"]}
         for name, truth in zip(FIGURES, truths, strict=True):
-            if found := (results | results["tuned"])[name]:
+            if found := figures[name]:
                 covered[name].append(found["low"] <= truth <= found["high"])
         for label in results["gap_classes"]:
-            found = results["per_class"][label]["tuned"]["field"]
-            covered["one class"].append(found["low"] <= recalls[1, int(label)] <= found["high"])
+            if found := results["per_class"][label]["tuned"]["field"]:
+                covered["one class"].append(found["low"] <= recalls[1, int(label)] <= found["high"])
     return {name: float(np.mean(hits)) for name, hits in covered.items()}
 
 

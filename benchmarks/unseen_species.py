@@ -45,7 +45,8 @@ def main() -> int:
             tables.append(
                 decisions_table(unseen, logits, model.classifier.head.classes, model.rules, stored[1].taxonomy)
             )
-            print(f"{_row(label, tables[-1])} {known['automated']['value']:.0%} |", flush=True)
+            automated = known["automated"]["value"] if known and known["automated"] else 0.0
+            print(f"{_row(label, tables[-1])} {automated:.0%} |", flush=True)
     print(_row("all", pd.concat(tables)))
     return 0
 

@@ -3,6 +3,9 @@
 These names and `fieldtune.augment` are the public API; see docs/python.md.
 """
 
+from fieldtune import _name_clash  # noqa: F401
+
+# isort: split
 from data_prep.common.errors import UserError
 from trainer.api import (
     ablate,

@@ -65,7 +65,7 @@ def server(monkeypatch):
 
 def fetch(server, folder, names, connections=3, retry=True):
     urls = [f"{server.url}/{name}" for name in names]
-    failed = downloads.download(urls, folder, connections, folder / "failed.json", retry)
+    failed = downloads.download(urls, folder, connections, folder / "failed.sqlite", retry)
     return {url.rpartition("/")[2]: reason.removeprefix("download failed: ") for url, reason in failed.items()}
 
 

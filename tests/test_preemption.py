@@ -20,7 +20,7 @@ def test_a_kill_in_every_phase_changes_nothing(quick, quick_run, tmp_path):
 def test_kills_while_frozen_layers_are_cached_change_nothing(quick, tmp_path):
     cached = [*quick, "--set=model.tune=last-blocks", "--set=model.blocks=1", "--set=train.max_steps=6"]
     soak(cached, tmp_path / "whole", [], tmp_path, {})
-    kills = [Trigger("trainer.data.datasets:_save", call) for call in (11, 301, 203)]
+    kills = [Trigger("data_prep.io.array_cache:ArrayCache.put", call) for call in (2, 38, 26)]
     assert soak(cached, tmp_path / "killed", kills, tmp_path, {}) == 3
     assert differences(tmp_path / "whole", tmp_path / "killed") == []
 
@@ -72,6 +72,6 @@ def test_prepare_refuses_or_records_a_changed_recipe(quick, tmp_path, command, f
 
 
 def test_a_signal_to_a_worker_that_has_no_handler_yet(quick, tmp_path):
-    trigger = Trigger("trainer.data.datasets:_start_worker", number=signal.SIGTERM)
+    trigger = Trigger("trainer.data.loader:_start_worker", number=signal.SIGTERM)
     run = ["train", *quick, "--set=machine.workers=1", "--set=train.max_steps=2", "--out", tmp_path / "run"]
     assert exit_status(start(run, tmp_path / "log", {}, trigger)) == 0

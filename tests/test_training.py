@@ -23,7 +23,8 @@ from data_prep.shards.reading import Shards
 from tests.builders import clean_photo, put
 from trainer.config.recipe import MachineSection, TrainSection
 from trainer.config.recipe_files import load_recipe
-from trainer.data.datasets import PixelDataset, loader
+from trainer.data.datasets import PixelDataset
+from trainer.data.loader import loader
 from trainer.data.sampler import SampleOrder
 from trainer.models.classifier import Classifier, Encoder, Head
 from trainer.models.open_clip_backbone import OpenClipBackbone

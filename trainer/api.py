@@ -11,12 +11,17 @@ from data_prep.common.errors import UserError
 from data_prep.schema.records import BURST_GAP_SECONDS
 from trainer.config.builtin import builtin_recipes
 from trainer.runtime.rank_zero import on_rank_zero
+from trainer.schema.results import Results, TableResults
+from trainer.schema.studies import Ablation, Comparison, Ranking
+from trainer.schema.training import Preview
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from data_prep.corpus.inspection import CorpusSummary
     from trainer.config.recipe import Recipe
     from trainer.runs.run_folder import RunFolder
+    from trainer.schema.model import BundleDescription
     from trainer.stages.cross_validation import CrossValidation
     from trainer.stages.pipeline import Pipeline
 
@@ -26,7 +31,7 @@ Overrides = Mapping[str, Any] | None
 
 
 @on_rank_zero
-def run(recipe: Location, *, overrides: Overrides = None, out: Location | None = None) -> dict[str, Any]:
+def run(recipe: Location, *, overrides: Overrides = None, out: Location | None = None) -> Results:
     """Prepare, train, evaluate and report, skipping what is up to date. Returns what results.json holds.
 
     `recipe` is a file, a built-in name, or a run's folder or URL. `overrides` maps dotted keys to values, like `--set`.
@@ -54,7 +59,7 @@ def train(recipe: Location, *, overrides: Overrides = None, out: Location | None
 
 
 @on_rank_zero
-def evaluate(recipe: Location, *, overrides: Overrides = None, out: Location | None = None) -> dict[str, Any]:
+def evaluate(recipe: Location, *, overrides: Overrides = None, out: Location | None = None) -> Results:
     """Score a trained run on its test split, and write its report. Returns what results.json holds."""
     with open_pipeline(recipe, overrides, out) as pipeline:
         results = pipeline.evaluate()
@@ -65,7 +70,7 @@ def evaluate(recipe: Location, *, overrides: Overrides = None, out: Location | N
 @on_rank_zero
 def ablate(
     recipe: Location, *, overrides: Overrides = None, out: Location | None = None, skip: Sequence[str] = ()
-) -> dict[str, Any]:
+) -> Ablation:
     """Add each ingredient to the baseline in turn, under `ablation/` in the run's folder. Returns ablation.json."""
     loaded, folder = locate_run(recipe, overrides, out)
     from trainer.commands import ablate as command
@@ -74,7 +79,7 @@ def ablate(
 
 
 @on_rank_zero
-def preview(recipe: Location, *, overrides: Overrides = None, out: Location | None = None) -> dict[str, Any]:
+def preview(recipe: Location, *, overrides: Overrides = None, out: Location | None = None) -> Preview:
     """Fit the camera model, and draw preview.png in the run's folder. Returns what preview.json holds."""
     loaded, folder = locate_run(recipe, overrides, out)
     from trainer.commands.preview import write_preview
@@ -120,7 +125,7 @@ def predict(
     return pd.DataFrame(rows).astype({"confidence": float, "decision_confidence": float})
 
 
-def export(run: Location, *, out: Location, precision: float | None = None) -> dict[str, Any]:
+def export(run: Location, *, out: Location, precision: float | None = None) -> "BundleDescription":
     """Write a finished run's model as an offline bundle, in the folder `out`. Returns what bundle.json holds."""
     from trainer.export.bundling import export_run
 
@@ -134,7 +139,7 @@ def score(
     min_images: int = 10,
     min_sites: int = 3,
     taxonomy: Location | None = None,
-) -> dict[str, Any]:
+) -> TableResults:
     """Score any model's predictions table, in the form of results.json. With `taxonomy`, at each rank too."""
     from data_prep.sources.taxonomy_files import read_taxonomy
     from trainer.evaluation.analysis import analyse
@@ -144,10 +149,11 @@ def score(
         raise UserError("A class needs at least 1 image at 1 site to be scored. Raise min_images and min_sites.")
     taxa = read_taxonomy(Path(taxonomy)) if taxonomy else {}
     paths = {"tuned": predictions} | ({"baseline": baseline} if baseline else {})
-    return analyse({name: read_predictions(Path(path)) for name, path in paths.items()}, taxa, min_images, min_sites)
+    tables = {name: read_predictions(Path(path)) for name, path in paths.items()}
+    return {**analyse(tables, taxa, min_images, min_sites), "selected": None, "candidates": {}}
 
 
-def compare(runs: Sequence[Location], *, overrides: Overrides = None, out: Location | None = None) -> dict[str, Any]:
+def compare(runs: Sequence[Location], *, overrides: Overrides = None, out: Location | None = None) -> Comparison:
     """Pair finished runs with the first, in a folder (checkpoints/comparison) and in W&B. Returns comparison.json."""
     from trainer.commands import compare as command
     from trainer.config.recipe_files import local_path
@@ -163,7 +169,7 @@ def probe(
     seeds: int = 5,
     overrides: Overrides = None,
     out: Location | None = None,
-) -> dict[str, Any]:
+) -> Ranking:
     """Compare frozen backbones, or try the recipe's own, away from the test sites. Returns what probe.json holds."""
     if seeds < 1:
         raise UserError(f"`probe` cannot run with {seeds} seeds. Give 1 or more.")
@@ -176,7 +182,7 @@ def probe(
     return command.probe(loaded, folder, list(dict.fromkeys(names)) or [loaded.model.backbone], seeds)
 
 
-def inspect(labels: Location, *, overrides: Overrides = None) -> dict[str, Any]:
+def inspect(labels: Location, *, overrides: Overrides = None) -> "CorpusSummary":
     """Describe a labels file or folder, or all the sources of a recipe. The images need not be there."""
     from trainer.config.recipe_files import is_recipe, load_recipe, recipe_for
 
@@ -225,7 +231,7 @@ def open_pipeline(
     return open_stages(*located)
 
 
-def _summary(recipe: "Recipe") -> dict[str, Any]:
+def _summary(recipe: "Recipe") -> "CorpusSummary":
     from data_prep.corpus.inspection import inspect_corpus
     from trainer.stages.preparation import corpus_plan
 

@@ -18,8 +18,8 @@ from benchmarks.speed.peer import Zamba
 from benchmarks.speed.setting import SHARED_BACKBONE, Figure, Labelled, NotMeasuredError, Setting
 from data_prep.schema.records import Record, ranked
 from trainer.api import locate_run
-from trainer.evaluation.bootstrap import Interval
 from trainer.reporting.text import with_bounds
+from trainer.schema.results import Interval, Scores
 from trainer.stages.preparation import plan_data
 
 _KEYS = ["data.clean=", f"model.backbone=timm:{SHARED_BACKBONE}", "machine.accelerator=cpu"]
@@ -56,11 +56,17 @@ def measure(setting: Setting) -> Iterator[Figure]:
 def _train(setting: Setting, name: str, keys: list[str]) -> tuple[float, Interval]:
     out, flags = setting.scratch / name, [f"--set={key}" for key in (*_KEYS, *keys)]
     cost = cost_of([sys.executable, "-m", "fieldtune", "train", setting.recipe, *flags, "--out", out], out.parent)
-    return cost.seconds, fieldtune.evaluate(out, overrides={"wandb.mode": "disabled"})["tuned"]["field_all"]
+    return cost.seconds, _on_every_class(fieldtune.evaluate(out, overrides={"wandb.mode": "disabled"}))
 
 
 def _accuracy(setting: Setting, tested: list[Record], said: dict[str, str]) -> Interval:
     rows = [(record.file, "field", record.site, record.labels[0], said[str(record.path)]) for record in tested]
     table = setting.scratch / "peer.csv"
     pd.DataFrame(rows, columns=["file", "domain", "site", "label", "prediction"]).to_csv(table, index=False)
-    return fieldtune.score(table)["tuned"]["field_all"]
+    return _on_every_class(fieldtune.score(table))
+
+
+def _on_every_class(scores: Scores) -> Interval:
+    if (accuracy := scores["tuned"]["field_all"]) is None:
+        raise NotMeasuredError("the recipe has no labelled field frame at a test site")
+    return accuracy

@@ -16,7 +16,8 @@ from benchmarks.speed.setting import Corpus, Figure, Setting, camera_corpus
 from data_prep.imaging.images import Preprocessing, open_crop, open_image
 from data_prep.shards.reading import Shards
 from trainer.config.recipe import TrainSection
-from trainer.data.datasets import PixelDataset, loader
+from trainer.data.datasets import PixelDataset
+from trainer.data.loader import loader
 from trainer.runtime.machine import Machine
 
 _FRAMES, _SIDE, _BATCH = 450, 224, 16

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -50,6 +51,11 @@ def _prepare(corpus: Corpus, cores: int) -> None:
         fieldtune.prepare(corpus.recipe, out=corpus.folder / "run")
 
 
+def _prepare_whole_frames(corpus: Corpus) -> None:
+    with patch.object(images, "whole_jpeg", return_value=None):
+        _prepare(corpus, 1)
+
+
 def _decode(corpus: Corpus, shrink: int, cores: int = 1) -> None:
     def decode(path: Path) -> None:
         with Image.open(path) as frame:
@@ -72,6 +78,7 @@ def _timed(corpus: Corpus) -> dict[str, float]:
     works = {
         "plain loop": partial(_plain_loop, corpus),
         "prepare": partial(_prepare, corpus, 1),
+        "decoding every row": partial(_prepare_whole_frames, corpus),
         "on 2 cores": partial(_prepare, corpus, 2),
         "full decode": partial(_decode, corpus, 1),
         "that on 2 cores": partial(_decode, corpus, 1, 2),
@@ -102,4 +109,5 @@ def measure(setting: Setting) -> Iterator[Figure]:
     profile = "ms a frame: " + ", ".join(f"{name} {value:.1f}" for name, value in ms.items())
     yield Figure("rate on one core, over the plain loop's", ms["plain loop"] / ms["prepare"], 2.5, detail=profile)
     yield Figure("rate on 2 cores, over 1", ms["prepare"] / ms["on 2 cores"], 1.7)
+    yield Figure("rate over decoding the rows below each box too", ms["decoding every row"] / ms["prepare"], 1.1)
     yield Figure("PSNR of the crops, over the plain loop's", ours / theirs, detail=f"{ours:.1f} and {theirs:.1f} dB")

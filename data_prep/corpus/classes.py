@@ -8,7 +8,7 @@ from typing import Literal
 from data_prep.common.errors import UserError, did_you_mean, name_some
 from data_prep.common.progress import log
 from data_prep.schema.labels import VEHICLE, common_spellings, is_animal, is_person, is_vehicle, label_key, parse_label
-from data_prep.schema.records import PERSON_REASON, Record
+from data_prep.schema.records import Record, SkipReason
 from data_prep.schema.taxonomy import Taxon, common_ancestor, contains, lowest_rank, scientific_name
 
 Lookup = Callable[[Mapping[str, Taxon]], dict[str, Taxon]]
@@ -53,7 +53,7 @@ def to_classes(
 
     def classified(record: Record) -> Record:
         if record.shows_person or not people.isdisjoint(record.labels):
-            record = record._replace(skip=PERSON_REASON)
+            record = record._replace(skip=SkipReason.PERSON)
         if record.by_machine and rules.machine_made == "unlabel":
             record = record.renamed(dict.fromkeys(record.labels))
         renamed = record.renamed(names)

@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
 from data_prep.imaging.digests import Digest
-from data_prep.schema.records import PERSON_REASON, Record, frame_labels
+from data_prep.schema.records import Record, SkipReason, frame_labels
 
 
 def without_copies(records: list[Record], digest: Callable[[Sequence[Record]], Mapping[str, Digest]]) -> list[Record]:
     """Copies have one site, file name and content, but other labels. The first takes them all."""
     namesakes = defaultdict(list)
     for number, record in enumerate(records):
-        if record.domain == "field" and not record.url and record.skip in (None, PERSON_REASON):
+        if record.domain == "field" and not record.url and record.skip in (None, SkipReason.PERSON):
             namesakes[record.source, record.site, record.file.rpartition("/")[2]].append(number)
     groups = [group for group in namesakes.values() if len({records[number].labels for number in group}) > 1]
     found = digest([records[number] for group in groups for number in group]) if groups else {}
@@ -25,7 +25,7 @@ def without_copies(records: list[Record], digest: Callable[[Sequence[Record]], M
             copies = [records[number] for number in (first, *others)]
             if len({copy.labels for copy in copies}) == 1:
                 continue
-            person = PERSON_REASON if any(copy.skip for copy in copies) else None
+            person = SkipReason.PERSON if any(copy.skip for copy in copies) else None
             labels = frame_labels(label for copy in copies for label in copy.labels)
             result[first] = copies[0]._replace(labels=labels, skip=person)
             for number in others:

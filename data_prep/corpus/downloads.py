@@ -8,8 +8,8 @@ from pathlib import Path
 from data_prep.common.errors import UserError
 from data_prep.common.progress import progress
 from data_prep.imaging.images import MOST_IMAGE_BYTES, UnreadableImageError, open_image
-from data_prep.io.storage import atomic, write_json
-from data_prep.io.user_files import read_json
+from data_prep.io.disk_cache import open_cache
+from data_prep.io.storage import atomic
 from data_prep.io.web import FetchError, Web
 from data_prep.schema.records import download_name
 
@@ -17,19 +17,25 @@ MOST_FAILURES_IN_A_ROW = 24
 _MOST_FAILURES_BEFORE_ANY_SUCCESS = 200
 
 
-def download(urls: Sequence[str], folder: Path, connections: int, cache: Path, retry: bool) -> dict[str, str]:
-    """Returns why each image that is not to be had failed.
+def download(
+    urls: Sequence[str], folder: Path, connections: int, failures: Path | None = None, retry: bool = True
+) -> dict[str, str]:
+    """Download the images that `folder` lacks. Returns why each address that could not be had failed.
 
-    Failures are kept in `cache`. Without `retry` they stand, so that a server's mood cannot change a run's data.
+    Those reasons are kept in the cache file `failures`. Without `retry` they stand, so that a server's faults cannot
+    change a run's data.
     """
-    remembered: dict[str, str] = read_json(cache) if cache.exists() else {}
     names = {download_name(url): url for url in urls}
-    failed = {} if retry else {name: reason for name, reason in remembered.items() if name in names}
-    # In the order of their hashes, so that one dead folder or host is not taken for an outage.
-    absent = sorted(name for name in names if name not in failed and not (folder / name).exists())
-    failed |= _fetch_all({name: names[name] for name in absent}, folder, connections, len(names) - len(absent))
-    if failed != remembered:
-        write_json(cache, failed)
+    with open_cache(failures, earlier=failures and failures.with_suffix(".json")) as cache:
+        remembered: dict[str, str] = cache.items()
+        failed = {} if retry else {name: reason for name, reason in remembered.items() if name in names}
+        # In the order of their hashes, so that one dead folder or host is not taken for an outage.
+        absent = sorted(name for name in names if name not in failed and not (folder / name).exists())
+        failed |= _fetch_all({name: names[name] for name in absent}, folder, connections, len(names) - len(absent))
+        for name in remembered.keys() - failed.keys():
+            cache.delete(name)
+        for name, reason in failed.items():
+            cache.put(name, reason)
     return {names[name]: reason for name, reason in failed.items()}
 
 

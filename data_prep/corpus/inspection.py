@@ -3,17 +3,43 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from data_prep.corpus.caps import capped
 from data_prep.corpus.listing import CorpusPlan, list_corpus, read_sources
 from data_prep.io.user_files import is_file
 from data_prep.schema.labels import common_spellings
-from data_prep.schema.records import Record, count_reasons
+from data_prep.schema.records import count_reasons
 
 
-def inspect_corpus(plan: CorpusPlan, cache: Path, min_images: int, min_sites: int) -> dict[str, Any]:
-    """`classes` are as the sources list them; `learned` are what the policies and the recipe make of them."""
+class CorpusSummary(TypedDict):
+    """What `inspect` says of a corpus."""
+
+    format: str
+    images: int
+    sites: int
+    classes: dict[str, int]
+    """Images by label, as the sources list them."""
+    sites_by_class: dict[str, int]
+    classes_by_site: dict[str, dict[str, int]]
+    learned: dict[str, int]
+    """Images by class, once the policies and the recipe have been applied."""
+    long_tail: list[str]
+    skipped: dict[str, int]
+    sequences: int
+    boxes: int
+    boxed_images: int
+    unlabelled_images: int
+    images_with_several_classes: int
+    images_with_burst_labels: int
+    images_with_machine_labels: int
+    images_without_site: int
+    images_to_download: int
+    images_on_disk: int
+
+
+def inspect_corpus(plan: CorpusPlan, cache: Path, min_images: int, min_sites: int) -> CorpusSummary:
+    """Count a corpus's images, sites and classes, and what a run would skip."""
     listings = read_sources(plan)
     formats = ", ".join(dict.fromkeys(listing.format for listing in listings))
     as_given = [record for listing in listings for record in listing.records]
@@ -43,21 +69,15 @@ def inspect_corpus(plan: CorpusPlan, cache: Path, min_images: int, min_sites: in
         ],
         "skipped": count_reasons(record.skip for record in records if record.skip),
         "sequences": len({(record.site, record.sequence) for record in records if record.sequence}),
-        **_tallies(as_given),
+        "boxes": sum(len(record.boxes) for record in as_given),
+        "boxed_images": sum(bool(record.boxes) for record in as_given),
+        "unlabelled_images": sum(not record.labels for record in as_given),
+        "images_with_several_classes": sum(len(record.labels) > 1 for record in as_given),
+        "images_with_burst_labels": sum(record.label_level == "sequence" for record in as_given),
+        "images_with_machine_labels": sum(record.by_machine for record in as_given),
+        "images_without_site": sum(record.site is None and record.domain == "field" for record in as_given),
         "images_to_download": sum(bool(record.url) for record in kept),
         "images_on_disk": len(found),
-    }
-
-
-def _tallies(records: Sequence[Record]) -> dict[str, int]:
-    return {
-        "boxes": sum(len(record.boxes) for record in records),
-        "boxed_images": sum(bool(record.boxes) for record in records),
-        "unlabelled_images": sum(not record.labels for record in records),
-        "images_with_several_classes": sum(len(record.labels) > 1 for record in records),
-        "images_with_burst_labels": sum(record.label_level == "sequence" for record in records),
-        "images_with_machine_labels": sum(record.by_machine for record in records),
-        "images_without_site": sum(record.site is None and record.domain == "field" for record in records),
     }
 
 

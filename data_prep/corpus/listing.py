@@ -89,7 +89,7 @@ def list_corpus(plan: CorpusPlan, listings: list[Listing], cache: Path) -> Liste
             stated[label_key(label)] = taxon | stated.get(label_key(label), {})
     del listing
     from_file = read_taxonomy(plan.taxonomy) if plan.taxonomy else {}
-    look_up = partial(_look_up, from_file=from_file, gbif=plan.gbif, cache=cache / "gbif.json")
+    look_up = partial(_look_up, from_file=from_file, gbif=plan.gbif, cache=cache)
     records, taxa = to_classes(records, stated, plan.labels, look_up)
     return Listed(with_bursts(records), taxa, sites.ties)
 

@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from dataclasses import dataclass, fields
+from functools import partial
 from pathlib import Path
 
 from data_prep.common.errors import SourceAbsentError, UserError
@@ -13,10 +14,10 @@ from data_prep.corpus.downloads import download
 from data_prep.corpus.listing import CorpusPlan, list_corpus, read_sources
 from data_prep.detection.detecting import OpenDetector, detect
 from data_prep.detection.detections import joined
-from data_prep.imaging.digests import Digest, Digests
+from data_prep.imaging.digests import Digest, digest_images
 from data_prep.imaging.duplicates import group_duplicates
 from data_prep.io.disk_cache import open_cache
-from data_prep.schema.records import PERSON_REASON, Record, Skipped
+from data_prep.schema.records import Record, Skipped, SkipReason
 from data_prep.schema.taxonomy import Taxon
 from data_prep.schema.times import has_clock, with_bursts
 
@@ -55,21 +56,23 @@ class Corpus:
 
 def load_corpus(plan: CorpusPlan, workspace: Workspace) -> Corpus:
     listed = list_corpus(plan, read_sources(plan), workspace.cache)
-    digests = Digests(workspace.cache / "digests.parquet", workspace.workers)
+    digests = partial(digest_images, cache_file=workspace.cache / "digests.sqlite", workers=workspace.workers)
     records = listed.records
     if plan.caps.per_burst:  # it needs the bursts, and only EXIF may have them
         untimed = [record for record in records if not (record.skip or record.url or record.sequence)]
-        records = _with_exif_times(records, digests.of([record for record in untimed if record.domain == "field"]))
-    records = _downloaded(without_copies(capped(records, plan.caps), digests.of), workspace)
+        records = _with_exif_times(records, digests([record for record in untimed if record.domain == "field"]))
+    wanted = without_copies(capped(records, plan.caps), digests)
+    records = _downloaded(wanted, workspace)
+    undelivered = {record.name for record, asked in zip(records, wanted, strict=True) if record.skip and not asked.skip}
+    del wanted
 
     present = [record for record in records if not record.skip and (workspace.fetch or not record.url)]
-    found = digests.of(present)
-    digests.save()
+    found = digests(present)
     records = [record.skipped(found.get(record.name, Digest("")).problem) for record in records]
     records = _with_exif_times(records, found)
     if workspace.fetch:
         records = _with_detectors_boxes(records, found, plan, workspace)
-    _check_every_source_has_images(records)
+    _check_every_source_has_images(records, {name for name in found if found[name].is_missing}, undelivered)
 
     kept = [record for record in records if not record.skip]
     if not any(record.labels for record in kept):
@@ -91,7 +94,7 @@ def _downloaded(records: list[Record], workspace: Workspace) -> list[Record]:
     if not (workspace.may_start_downloading or folder.exists()):
         raise SourceAbsentError(f"The images have not been downloaded to {folder}.")
     if workspace.fetch:
-        cache = workspace.cache / "failed-downloads.json"
+        cache = workspace.cache / "failed-downloads.sqlite"
         failed = download(urls, folder, workspace.connections, cache, workspace.retry_downloads)
     return [
         record._replace(root=folder).skipped(failed.get(record.url)) if record.url else record for record in records
@@ -120,7 +123,7 @@ def _with_detectors_boxes(
             record, source = records[place], sources[records[place].source]
             detector, version = detectors[str(source.detector)], found[record.name].content
             detected = detect(detector, record.path, version, source.detection_threshold, cache)
-            records[place] = joined(record, detected).skipped(PERSON_REASON if detected.shows_person else None)
+            records[place] = joined(record, detected).skipped(SkipReason.PERSON if detected.shows_person else None)
     return records
 
 
@@ -144,18 +147,19 @@ def _stated(record: Record) -> dict[str, object]:
     return stated
 
 
-def _check_every_source_has_images(records: list[Record]) -> None:
+def _check_every_source_has_images(records: list[Record], missing: set[str], undelivered: set[str]) -> None:
+    """`missing` names the records whose file is not on disk, and `undelivered` those whose download failed."""
     usable = {record.source for record in records if not record.skip}
     if not (lost := [record for record in records if record.source not in usable]):
         return
     lost = [record for record in lost if record.source == lost[0].source]
     # One that was looked for says more than any number that a policy left out.
-    sought = [record for record in lost if str(record.skip).startswith(("missing", "download failed"))]
+    sought = [record for record in lost if record.name in missing or record.name in undelivered]
     reason, _ = Counter(record.skip for record in sought or lost).most_common(1)[0]
     example = next(record for record in lost if record.skip == reason)
     remedy = f"The first is {example.file}. `fieldtune inspect` shows what a recipe's policies leave out."
     if sought:
         place = example.url.partition("?")[0] if example.url else example.path
         remedy = f"The first should be at {place}. If not, set the source's `images` to where its paths start."
-    kind = SourceAbsentError if reason == "missing" else UserError
+    kind = SourceAbsentError if example.name in missing else UserError
     raise kind(f"No image of the source {example.source} can be used (most often: {reason}). {remedy}")

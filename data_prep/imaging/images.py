@@ -7,9 +7,9 @@ import io
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import IO, Any, Literal, Self
+from typing import IO, Any, Literal, Self, TypedDict, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +25,7 @@ Pixels = NDArray[np.uint8]
 Region = tuple[float, float, float, float]
 """Left, top, right and bottom, in pixels."""
 Size = tuple[float, float]
+Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
 
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff"})
 VIDEO_SUFFIXES = frozenset({".avi", ".mp4", ".mov", ".m4v", ".mpg", ".mpeg", ".mkv", ".wmv", ".asf", ".mts", ".webm"})
@@ -51,6 +52,20 @@ class UnreadableImageError(Exception):
     """Its message is the reason that goes into the image's row."""
 
 
+class MissingImageError(UnreadableImageError):
+    """There is no such file."""
+
+    def __str__(self) -> str:
+        return "missing"
+
+
+class DamagedImageError(UnreadableImageError):
+    """The file is an image, but it cannot be decoded to its end."""
+
+    def __str__(self) -> str:
+        return f"damaged: {self.__cause__}"
+
+
 @dataclass(frozen=True)
 class Crop:
     jpeg: bytes
@@ -71,6 +86,17 @@ class Frame:
         return cls(image, image.size, image.size)
 
 
+class StoredPreprocessing(TypedDict):
+    """A `Preprocessing` as JSON."""
+
+    size: int
+    mean: list[float]
+    std: list[float]
+    interpolation: Interpolation
+    margin: float
+    stretch: bool
+
+
 @dataclass(frozen=True)
 class Preprocessing:
     """What a model needs done to a crop. It is saved with the weights."""
@@ -78,15 +104,19 @@ class Preprocessing:
     size: int
     mean: tuple[float, ...]
     std: tuple[float, ...]
-    interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] = "bicubic"
+    interpolation: Interpolation = "bicubic"
     margin: float = VIEW_MARGIN
     """The view's side, over the box's longer side."""
     stretch: bool = False
     """Whether each view's contrast is stretched to the full range."""
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> Self:
-        return cls(**stored | {key: tuple(stored[key]) for key in ("mean", "std")})  # type: ignore[arg-type]
+    def from_json(cls, stored: StoredPreprocessing) -> Self:
+        values: dict[str, Any] = {**stored, "mean": tuple(stored["mean"]), "std": tuple(stored["std"])}
+        return cls(**values)
+
+    def to_json(self) -> StoredPreprocessing:
+        return cast(StoredPreprocessing, asdict(self) | {"mean": list(self.mean), "std": list(self.std)})
 
 
 def find_images(folder: Path, suffixes: frozenset[str] = IMAGE_SUFFIXES) -> list[str]:
@@ -108,7 +138,7 @@ def read_bytes(path: Path) -> bytes:
         with open_binary(path, MOST_IMAGE_BYTES) as file:
             content = file.read()
     except FileNotFoundError as error:
-        raise UnreadableImageError("missing") from error
+        raise MissingImageError from error
     except OSError as error:
         raise UnreadableImageError(f"unreadable: {error.strerror}") from error
     if not content:
@@ -151,7 +181,7 @@ def open_header(content: bytes) -> Image.Image:
     except Image.DecompressionBombError as error:
         raise UnreadableImageError(too_large) from error
     except (OSError, ValueError, SyntaxError) as error:
-        raise UnreadableImageError(f"damaged: {error}") from error
+        raise DamagedImageError from error
     if image.width * image.height > MOST_PIXELS:
         raise UnreadableImageError(too_large)
     return image
@@ -246,14 +276,14 @@ def _decoded(image: Image.Image) -> Image.Image:
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
         return image if image.mode == "RGB" else image.convert("RGB")
     except (OSError, ValueError, SyntaxError) as error:
-        raise UnreadableImageError(f"damaged: {error}") from error
+        raise DamagedImageError from error
 
 
 def _orientation(header: Image.Image) -> int:
     try:
         return header.getexif().get(ExifTags.Base.Orientation, 1)
     except (OSError, ValueError, SyntaxError) as error:
-        raise UnreadableImageError(f"damaged: {error}") from error
+        raise DamagedImageError from error
 
 
 def _upright_size(header: Image.Image) -> tuple[int, int]:

@@ -1,15 +1,16 @@
-"""Slow results, kept on disk by key as they come, so that a stopped job carries on and memory stays flat."""
+"""The cache for small values: JSON by key, in SQLite. A stopped job keeps its results, and memory stays flat."""
 
 import json
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from data_prep.common.errors import UserError
 from data_prep.common.progress import log
+from data_prep.io.user_files import read_json, read_text
 
 _SECONDS_BETWEEN_COMMITS = 2
 _LONGEST_WAIT = 60
@@ -17,12 +18,20 @@ _LONGEST_WAIT = 60
 
 
 class DiskCache:
+    """JSON values by key. What is put is committed within a few seconds, and when the cache is closed."""
+
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database, self._committed_at = database, time.monotonic()
 
     def get(self, key: str) -> Any:
         row = self._database.execute("SELECT value FROM entries_1 WHERE key = ?", [key]).fetchone()
         return row and json.loads(row[0])
+
+    def items(self) -> dict[str, Any]:
+        return {key: json.loads(value) for key, value in self._database.execute("SELECT key, value FROM entries_1")}
+
+    def delete(self, key: str) -> None:
+        self._database.execute("DELETE FROM entries_1 WHERE key = ?", [key])
 
     def put(self, key: str, value: Any) -> None:
         self._database.execute("REPLACE INTO entries_1 VALUES (?, ?)", [key, json.dumps(value)])
@@ -32,10 +41,18 @@ class DiskCache:
 
 
 @contextmanager
-def open_cache(path: Path | None, waits: bool = False) -> Iterator[DiskCache]:
-    """As its only user. Without a path it is a temporary one."""
+def open_cache(path: Path | None, waits: bool = False, earlier: Path | None = None) -> Iterator[DiskCache]:
+    """Open a cache as its only user. Without a path, the cache is a temporary one.
+
+    `earlier` is the JSON or JSON Lines file in which an earlier release kept these values. They are moved in.
+    """
     try:
         with closing(_connect(path, _LONGEST_WAIT if waits else 0.5)) as database:
+            if earlier and earlier.exists():
+                entries = [(key, json.dumps(value)) for key, value in _read_earlier(earlier).items()]
+                with database:
+                    database.executemany("INSERT OR IGNORE INTO entries_1 VALUES (?, ?)", entries)
+                earlier.unlink()
             try:
                 yield DiskCache(database)
             finally:
@@ -47,6 +64,16 @@ def open_cache(path: Path | None, waits: bool = False) -> Iterator[DiskCache]:
             f"Cannot keep results in {path or 'the temporary folder'} ({error}). "
             "Check that there is room and that it can be written to; if it is damaged, delete it."
         ) from error
+
+
+def _read_earlier(path: Path) -> dict[str, Any]:
+    if path.suffix == ".json":
+        return dict(read_json(path))
+    entries: dict[str, Any] = {}
+    for line in read_text(path).splitlines():
+        with suppress(ValueError):  # a kill may have cut a line short
+            entries.update([json.loads(line)])
+    return entries
 
 
 def _connect(path: Path | None, patience: float) -> sqlite3.Connection:
@@ -61,7 +88,7 @@ def _connect(path: Path | None, patience: float) -> sqlite3.Connection:
         )
     except sqlite3.DatabaseError as error:
         database.close()
-        if not path or error.sqlite_errorcode != sqlite3.SQLITE_CORRUPT:
+        if not path or error.sqlite_errorcode not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
             raise
         log.warning("%s is damaged, so its work is done again.", path)
         path.unlink()

@@ -70,7 +70,8 @@ def check_format_version(path: Path | str, found: object, newest: int) -> None:
         raise UserError(f"{path} has format_version {found}; this release reads up to {newest}. Upgrade fieldtune.")
 
 
-def read_versioned_json(path: Path, newest: int) -> dict[str, Any]:
+def read_versioned_json(path: Path, newest: int) -> Any:
+    """Return a JSON file that fieldtune wrote, unless its format is too new. The caller names its type."""
     content = read_json(path)
     check_format_version(path, content.get("format_version") if isinstance(content, dict) else None, newest)
-    return dict(content)
+    return content

@@ -5,16 +5,23 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from enum import StrEnum
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from data_prep.schema.labels import BLANK
 
 BURST_GAP_SECONDS = 60
-PERSON_REASON = "shows a person"
 Domain = Literal["field", "clean"]
 Rect = tuple[float, float, float, float]
 """x, y, width and height, from 0 to 1, in the image as it is after EXIF rotation."""
+
+
+class SkipReason(StrEnum):
+    """The reasons for leaving an image out that later steps act on. Any other reason is only text for the user."""
+
+    PERSON = "shows a person"
+    NOT_PUBLIC = "not public"
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,7 +114,7 @@ class Skipped:
 
     @classmethod
     def of(cls, record: Record, reason: str) -> "Skipped":
-        return cls(record.file, reason, record.source)
+        return cls(record.file, str(reason), record.source)
 
 
 def frame_labels(labels: Iterable[str | None]) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ import io
 import json
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from typing import Any
+from typing import TypedDict, cast
 
 import pandas as pd
 
@@ -17,6 +17,21 @@ from data_prep.shards.local_copies import CacheLimits, Item, ShardCache
 
 FORMAT_VERSION = 1
 MANIFEST, INDEX, SPLIT, SKIPPED = "manifest.json", "index.parquet", "split.csv", "skipped.csv"
+
+
+class Manifest(TypedDict):
+    """The content of manifest.json."""
+
+    format_version: int
+    fingerprint: str
+    split_by: str
+    uncovered: dict[str, list[str]]
+    """The classes of which a split has no field image."""
+    listed: int
+    skipped: int
+    skipped_by_reason: dict[str, int]
+    shards: dict[str, int]
+    """The size of each tar in bytes."""
 
 
 class Shards:
@@ -41,7 +56,7 @@ class Shards:
 
     @staticmethod
     def holds(folder: Location, fingerprint: str) -> bool:
-        return (_read_manifest(folder) or {}).get("fingerprint") == fingerprint
+        return (manifest := _read_manifest(folder)) is not None and manifest.get("fingerprint") == fingerprint
 
     @cached_property
     def index(self) -> pd.DataFrame:
@@ -88,7 +103,7 @@ class Crops:
         return self._reader.prefetching(items, lambda item: self._shard[position_of(item)])
 
 
-def _read_manifest(folder: Location) -> dict[str, Any] | None:
+def _read_manifest(folder: Location) -> Manifest | None:
     try:
         manifest = dict(json.loads(open_folder(folder).read(MANIFEST)))
     except FileNotFoundError:
@@ -98,4 +113,4 @@ def _read_manifest(folder: Location) -> dict[str, Any] | None:
             f"{folder}/{MANIFEST} is damaged. Restore it, or delete the folder and prepare again."
         ) from error
     check_format_version(f"{folder}/{MANIFEST}", manifest.get("format_version"), FORMAT_VERSION)
-    return manifest
+    return cast(Manifest, manifest)

@@ -13,7 +13,7 @@ from typing import Any
 
 from data_prep.common.errors import UserError
 from data_prep.common.progress import log
-from data_prep.imaging.images import UnreadableImageError
+from data_prep.imaging.images import DamagedImageError, UnreadableImageError
 from data_prep.io.folders import Folder
 from data_prep.schema.records import Record, Skipped
 from data_prep.shards.reading import FORMAT_VERSION
@@ -43,13 +43,13 @@ def write_shard(task: ShardTask, advance: Advance = lambda _: None, each: Callab
     def samples_of(record: Record) -> list[Sample] | Skipped:
         try:
             return list(make_samples(record, record.name in task.backgrounds))
-        except UnreadableImageError as error:
-            if not str(error).startswith("damaged"):  # it was there when checked, so skipping would hide a fault
-                raise UserError(
-                    f"{record.path} is {error} now. Keep the images in place, at the same path on every machine "
-                    "that writes shards, and run the same command again."
-                ) from error
+        except DamagedImageError as error:
             return Skipped.of(record, str(error))
+        except UnreadableImageError as error:  # it was there when checked, so skipping would hide a fault
+            raise UserError(
+                f"{record.path} is {error} now. Keep the images in place, at the same path on every machine "
+                "that writes shards, and run the same command again."
+            ) from error
 
     with task.folder.writing(task.tar) as partial, tarfile.open(partial, "w", format=tarfile.USTAR_FORMAT) as tar:
         for samples in each(samples_of, task.records):

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 from dataclasses import astuple
-from typing import Any
 
 import pandas as pd
 
@@ -19,7 +18,7 @@ from data_prep.io.storage import fingerprint, write_json
 from data_prep.io.tables import write_table
 from data_prep.schema.labels import BLANK
 from data_prep.schema.records import Record, Skipped, count_reasons
-from data_prep.shards.reading import FORMAT_VERSION, INDEX, MANIFEST, SKIPPED, SPLIT, Shards
+from data_prep.shards.reading import FORMAT_VERSION, INDEX, MANIFEST, SKIPPED, SPLIT, Manifest, Shards
 from data_prep.shards.tasks import ShardTask, write_on_cluster, write_on_threads
 
 IMAGES_PER_SHARD = 500
@@ -64,9 +63,19 @@ def write_shards(
                 f"The shards that the workers wrote are not in {location}. "
                 "Give --out or data.store a bucket, or a folder that every machine shares."
             )
-        manifest = {"format_version": FORMAT_VERSION, "fingerprint": identity} | _write_tables(corpus, split, tasks)
+        skipped = _write_tables(corpus, split, tasks)
+        manifest = Manifest(
+            format_version=FORMAT_VERSION,
+            fingerprint=identity,
+            split_by="site" if split.of_site else "random",
+            uncovered=split.uncovered,
+            listed=len(corpus.records) + len(corpus.skipped),
+            skipped=len(skipped),
+            skipped_by_reason=count_reasons(item.reason for item in skipped),
+            shards={task.tar: entries[task.tar].size for task in tasks},
+        )
         with folder.writing(MANIFEST) as partial:
-            write_json(partial, manifest | {"shards": {task.tar: entries[task.tar].size for task in tasks}})
+            write_json(partial, manifest)
         folder.remove(name for name in entries if name.startswith(_RECEIPTS))
 
 
@@ -103,8 +112,8 @@ def _plan(corpus: Corpus, split: Split, folder: Folder, receipts: str, images_pe
     return tasks
 
 
-def _write_tables(corpus: Corpus, split: Split, tasks: Sequence[ShardTask]) -> dict[str, Any]:
-    """Returns what the manifest says of them."""
+def _write_tables(corpus: Corpus, split: Split, tasks: Sequence[ShardTask]) -> list[Skipped]:
+    """Write the index, the split and the list of skipped images, and return that list."""
     folder, rows, skipped = tasks[0].folder, [], list(corpus.skipped)
     for task in tasks:
         receipt = json.loads(folder.read(task.receipt))
@@ -119,13 +128,7 @@ def _write_tables(corpus: Corpus, split: Split, tasks: Sequence[ShardTask]) -> d
         write_table(partial, pd.DataFrame(split.of_site.items(), columns=["site", "split"]))
     with folder.writing(SKIPPED) as partial:
         write_table(partial, pd.DataFrame(map(astuple, skipped), columns=["file", "reason", "source"]))
-    return {
-        "split_by": "site" if split.of_site else "random",
-        "uncovered": split.uncovered,
-        "listed": len(corpus.records) + len(corpus.skipped),
-        "skipped": len(skipped),
-        "skipped_by_reason": count_reasons(item.reason for item in skipped),
-    }
+    return skipped
 
 
 def _choose_backgrounds(records: Sequence[Record]) -> set[str]:

@@ -12,7 +12,7 @@ from data_prep.io.tables import Row, Table, is_true, to_number
 from data_prep.io.user_files import is_file, is_folder, portable, read_json
 from data_prep.io.web import is_url
 from data_prep.schema.labels import BLANK, PERSON, VEHICLE, is_person, parse_label
-from data_prep.schema.records import Box, Record, frame_labels
+from data_prep.schema.records import Box, Record, SkipReason, frame_labels
 from data_prep.schema.taxonomy import Taxon, make_taxon
 from data_prep.schema.times import has_zone, instant, iso_times
 from data_prep.sources.cells import media_reason, rect_in
@@ -58,13 +58,13 @@ def read_camtrap_dp(source: Source) -> Listing:
             alias=f"{row['deploymentID']}/{row['fileName']}" if row["fileName"] else None,
             licence=package.media_licence,
             credit=package.credit,
-            skip=media_reason(row["fileMediatype"]) or ("not public" if is_private else None),
+            skip=media_reason(row["fileMediatype"]) or (SkipReason.NOT_PUBLIC if is_private else None),
         )
         records.append(_observed(frame, own_of.get(row["mediaID"], []), covering, source.path))
     layouts = [lambda record: record.alias or "", lambda record: (record.alias or "").rpartition("/")[2]]
     # A private image that is on disk needs no download.
     records = [
-        record._replace(skip=None) if record.skip == "not public" and not record.url else record
+        record._replace(skip=None) if record.skip is SkipReason.NOT_PUBLIC and not record.url else record
         for record in located(records, source, layouts)
     ]
     stated = package.taxa()

@@ -1,4 +1,4 @@
 """Models a trap camera, so that training images can be made to look like its frames.
 
-It may import `data_prep` and the layers from `config` to `models`, but never imports torch.
+It may import `data_prep` and the layers from `schema` to `models`, but never imports torch.
 """

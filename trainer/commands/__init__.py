@@ -1,4 +1,4 @@
 """Holds one module for each command that is not a stage.
 
-It may import `data_prep` and the layers from `config` to `stages`.
+It may import `data_prep` and the layers from `schema` to `stages`.
 """

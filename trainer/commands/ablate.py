@@ -2,20 +2,20 @@
 
 import uuid
 from collections.abc import Sequence
-from typing import Any
 
 from data_prep.common.errors import UserError, did_you_mean
 from data_prep.common.progress import log
 from data_prep.io.folders import open_folder
 from data_prep.io.storage import read_versioned_json, remove, write_json
-from trainer.config.recipe import Recipe
-from trainer.evaluation import scores
+from trainer.config.recipe import Keys, Recipe
 from trainer.evaluation.scores import score_tables
 from trainer.evaluation.tables import read_predictions
 from trainer.reporting.report import write_page
 from trainer.reporting.text import shipped_candidates
 from trainer.reporting.tracking import Tracker
 from trainer.runs.run_folder import RunFolder
+from trainer.schema.results import Scores
+from trainer.schema.studies import Ablation, AblationStep
 from trainer.stages.cross_validation import open_stages
 
 FORMAT_VERSION = 1
@@ -27,10 +27,9 @@ STEPS = {
     "tuning": "Tuning, with framing and flips",
     "camera": "Tuning, clean photos through the fitted camera",
 }
-_FIGURES = ("clean", "field", "field_boxed", "field_own_boxes", "field_detector_boxes")
 
 
-def ablate(recipe: Recipe, home: RunFolder, skip: Sequence[str]) -> dict[str, Any]:
+def ablate(recipe: Recipe, home: RunFolder, skip: Sequence[str]) -> Ablation:
     folder = RunFolder((open_folder(home.location) / "ablation").location)
     if recipe.train.teacher:
         raise UserError(
@@ -71,14 +70,14 @@ def ablate(recipe: Recipe, home: RunFolder, skip: Sequence[str]) -> dict[str, An
     return ablation
 
 
-def _steps(recipe: Recipe, skip: Sequence[str]) -> dict[str, dict[str, Any]]:
+def _steps(recipe: Recipe, skip: Sequence[str]) -> dict[str, Keys]:
     """Each step's overrides, which include those of the steps before it, skipped or not."""
     for name in skip:
         if name not in STEPS:
             raise UserError(f"'{name}' is not a step of the ablation. {did_you_mean(name, STEPS)}")
     has_field_labels = recipe.train.labels == "all"
     tune = recipe.model.tune if recipe.model.tune not in (None, "probe") else "lora"
-    additions: dict[str, dict[str, Any] | None] = {
+    additions: dict[str, Keys | None] = {
         "probe": {"model.tune": "probe", "model.stretch": False, "train.boxless": "learn", "train.align": False},
         "boxed": {"train.boxless": "skip"} if has_field_labels else None,
         "stretch": {"model.stretch": True},
@@ -86,7 +85,7 @@ def _steps(recipe: Recipe, skip: Sequence[str]) -> dict[str, dict[str, Any]]:
         "tuning": {"model.tune": tune, "train.augment": "framing"},
         "camera": {"train.augment": "field"} if recipe.data.clean else None,
     }
-    steps, so_far = {}, dict[str, Any]()
+    steps, so_far = {}, Keys()
     for name, keys in additions.items():
         so_far = so_far | (keys or {})
         if keys and name not in skip:
@@ -96,24 +95,41 @@ def _steps(recipe: Recipe, skip: Sequence[str]) -> dict[str, dict[str, Any]]:
     return steps
 
 
-def _compare(recipe: Recipe, runs: dict[str, RunFolder]) -> dict[str, Any]:
+def _compare(recipe: Recipe, runs: dict[str, RunFolder]) -> Ablation:
     floor = recipe.evaluate.floor()
     baseline = before = read_predictions(next(iter(runs.values())).table("baseline"))
-    figures = score_tables(baseline, **floor)["tuned"]
-    rows: list[dict[str, Any]] = [
-        {"step": "baseline", "description": "The baseline"} | {key: figures[key] for key in _FIGURES}
-    ]
-    rows[0] |= dict.fromkeys(("shipped", "step_gain", "field_gain", "closure"))
+    rows = [_row("baseline", "The baseline", score_tables(baseline, **floor))]
     for name, run in runs.items():
-        table = read_predictions(run.table("tuned"))
-        overall = score_tables(table, baseline, **floor)
-        results = read_versioned_json(run.results, scores.FORMAT_VERSION)
-        rows.append(
-            {"step": name, "description": STEPS[name], "shipped": shipped_candidates(results)}
-            | {key: overall["tuned"][key] for key in _FIGURES}
-            | {"step_gain": score_tables(table, before, **floor)["field_gain"]}
-            | {key: overall[key] for key in ("field_gain", "closure")}
+        table, results = read_predictions(run.table("tuned")), run.read_results()
+        row = _row(name, STEPS[name], score_tables(table, baseline, **floor))
+        row["shipped"], row["step_gain"] = (
+            shipped_candidates(results),
+            score_tables(table, before, **floor)["field_gain"],
         )
+        rows.append(row)
         before = table
-    context = {key: results[key] for key in ("test_set_id", "gap_classes", "counts", "caveats")}
-    return {"format_version": FORMAT_VERSION, **context, "steps": rows}
+    return {
+        "format_version": FORMAT_VERSION,
+        "test_set_id": results["test_set_id"],
+        "gap_classes": results["gap_classes"],
+        "counts": results["counts"],
+        "caveats": results["caveats"],
+        "steps": rows,
+    }
+
+
+def _row(step: str, description: str, scores: Scores) -> AblationStep:
+    figures = scores["tuned"]
+    return {
+        "step": step,
+        "description": description,
+        "clean": figures["clean"],
+        "field": figures["field"],
+        "field_boxed": figures["field_boxed"],
+        "field_own_boxes": figures["field_own_boxes"],
+        "field_detector_boxes": figures["field_detector_boxes"],
+        "shipped": None,
+        "step_gain": None,
+        "field_gain": scores["field_gain"],
+        "closure": scores["closure"],
+    }

@@ -6,14 +6,13 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from data_prep.common.errors import UserError
 from data_prep.io.buckets import fetched
-from data_prep.io.storage import read_versioned_json, write_json
-from trainer.config.recipe import Recipe
+from data_prep.io.storage import write_json
+from trainer.config.recipe import Keys, Recipe
 from trainer.config.recipe_files import RECIPE_FILE, locate, read_stored, validate
 from trainer.evaluation import scores
 from trainer.evaluation.bootstrap import interval
@@ -23,6 +22,9 @@ from trainer.evaluation.tables import read_predictions
 from trainer.reporting import plots
 from trainer.reporting.report import write_page
 from trainer.reporting.tracking import Tracker
+from trainer.runs.run_folder import RunFolder
+from trainer.schema.results import Interval, Results
+from trainer.schema.studies import ComparedRun, Comparison
 
 FORMAT_VERSION = 1
 _FILES = (RECIPE_FILE, "results.json", "predictions/tuned.csv", "predictions/baseline.csv")
@@ -34,12 +36,12 @@ class _Run:
     location: str
     recipe: Recipe
     wandb_id: str | None
-    results: dict[str, Any]
+    results: Results
     tuned: pd.DataFrame
     baseline: pd.DataFrame
 
 
-def compare(locations: Sequence[str | Path], out: Path, overrides: dict[str, Any]) -> dict[str, Any]:
+def compare(locations: Sequence[str | Path], out: Path, overrides: Keys) -> Comparison:
     """Writes comparison.json and comparison.html in `out`, and logs to the first run's W&B project."""
     if len(places := list(dict.fromkeys(map(locate, locations)))) < 2:
         raise UserError("A comparison needs two different runs. Give their folders or URLs.")
@@ -60,13 +62,13 @@ def compare(locations: Sequence[str | Path], out: Path, overrides: dict[str, Any
     plot = plots.comparison_plot(list(comparison["runs"].values()))
     write_page(out / "comparison.html", "comparison.html", title="Comparison", comparison=comparison, plot=plot)
     tracker = Tracker(recipe, uuid.uuid4().hex[:12], out, "comparison", comparison["test_set_id"])
-    rows = [{"run": name} | row for name, row in comparison["runs"].items()]
+    rows = [{"run": name, **row} for name, row in comparison["runs"].items()]
     tracker.tabulate("comparison", rows, charts=[f"{figure}/value" for figure in ("clean", "field", "gap", "closure")])
     tracker.finish()
     return comparison
 
 
-def _paired(runs: dict[str, _Run], recipe: Recipe) -> dict[str, Any]:
+def _paired(runs: dict[str, _Run], recipe: Recipe) -> Comparison:
     tables = {f"{kind} of {name}": getattr(run, kind) for name, run in runs.items() for kind in ("tuned", "baseline")}
     test = ScoredSet(tables, **recipe.evaluate.floor())
 
@@ -76,7 +78,7 @@ def _paired(runs: dict[str, _Run], recipe: Recipe) -> dict[str, Any]:
         )
         return scores.changes(before, after)["closure"]
 
-    def stated(figure: scores.Figure) -> dict[str, float] | None:
+    def stated(figure: scores.Figure) -> Interval | None:
         return None if isinstance(figure, scores.Missing) else interval(figure)
 
     reference, closures = next(iter(runs)), {name: closure(name) for name in runs}
@@ -84,11 +86,12 @@ def _paired(runs: dict[str, _Run], recipe: Recipe) -> dict[str, Any]:
     differing = [
         key for key, value in settings[reference].items() if any(own[key] != value for own in settings.values())
     ]
-    rows = {}
+    rows: dict[str, ComparedRun] = {}
     for name, run in runs.items():
         row = against(test, test.answers[f"tuned of {name}"], test.answers[f"tuned of {reference}"])
         row["difference"]["closure"] = stated(scores.minus(closures[name], closures[reference]))
-        rows[name] = row | {
+        rows[name] = {
+            **row,
             "closure": stated(closures[name]),
             "validation": run.results["candidates"].get(run.results["selected"]),
             "location": run.location,
@@ -103,13 +106,15 @@ def _paired(runs: dict[str, _Run], recipe: Recipe) -> dict[str, Any]:
         caveats.append("Each closure is a share of that run's own baseline's gap, and these baselines differ.")
     if any(run.recipe.data.split.by == "random" for run in runs.values()):
         caveats.append("The split is random, not by site, so these figures overstate accuracy at a new site.")
-    about = {
+    return {
+        "format_version": FORMAT_VERSION,
         "test_set_id": test.id,
         "gap_classes": test.gap_classes,
         "sites": test.units["field"],
         "reference": reference,
+        "runs": rows,
+        "caveats": caveats,
     }
-    return {"format_version": FORMAT_VERSION, **about, "runs": rows, "caveats": caveats}
 
 
 def _read(location: Path | str) -> _Run:
@@ -117,7 +122,7 @@ def _read(location: Path | str) -> _Run:
         if not all((folder / name).exists() for name in _FILES):
             raise UserError(f"{location} holds no {_NOT_A_RUN}.")
         content, provenance = read_stored(folder / RECIPE_FILE)
-        results = read_versioned_json(folder / "results.json", scores.FORMAT_VERSION)
+        results = RunFolder(folder).read_results()
         tables = (read_predictions(folder / name) for name in _FILES[2:])
         return _Run(str(location), validate(content, str(location)), provenance["wandb_id"], results, *tables)
 

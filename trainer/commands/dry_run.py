@@ -79,7 +79,7 @@ def _split_table(plan: DataPlan) -> list[str]:
 def _cost_of_sharding(records: list[Record], scratch: Path) -> tuple[float, float, float]:
     """Bytes of shards, bytes of downloads, and seconds."""
     tried = records[:: max(len(records) // _RECORDS_TRIED, 1)]
-    download([record.url for record in tried if record.url], scratch, 4, scratch / "failed.json", retry=True)
+    download([record.url for record in tried if record.url], scratch, 4)
     tried = [record._replace(root=scratch) if record.url else record for record in tried]
     downloaded = sum(record.path.stat().st_size for record in tried if record.url and record.path.exists())
     size, start = 0, time.perf_counter()

@@ -9,6 +9,7 @@ import yaml
 
 from data_prep.common.errors import name_some
 from data_prep.common.progress import log
+from data_prep.corpus.inspection import CorpusSummary
 from data_prep.schema.labels import tidy
 from trainer.config.recipe import Recipe
 
@@ -16,7 +17,7 @@ _FEW_SITES = 15
 _MANY_IMAGES = 100_000
 
 
-def initial_recipe(recipe: Recipe, summary: Mapping[str, Any], target: Path) -> str:
+def initial_recipe(recipe: Recipe, summary: CorpusSummary, target: Path) -> str:
     """The keys that `recipe` sets, with advice to suit `summary`. Paths start from the folder of `target`."""
     given = _relative(recipe.model_dump(exclude_unset=True), target.parent)
     data, sites = given.pop("data"), summary["sites"]
@@ -66,7 +67,7 @@ def initial_recipe(recipe: Recipe, summary: Mapping[str, Any], target: Path) -> 
     return "\n".join(lines + _yaml(given)) + "\n"
 
 
-def _advice(summary: Mapping[str, Any]) -> dict[str, list[str]]:
+def _advice(summary: CorpusSummary) -> dict[str, list[str]]:
     tail = summary["long_tail"]
     is_large = max(summary["images"], 10 * summary["images_to_download"]) > _MANY_IMAGES
     return {

@@ -1,7 +1,6 @@
 """`preview`: clean photos, the same through the fitted camera, and real crops, side by side and in numbers."""
 
 from pathlib import Path
-from typing import Any
 
 import albumentations
 import numpy as np
@@ -23,19 +22,20 @@ from trainer.models.loading import load_pretrained
 from trainer.runs.inputs import with_inputs_at_hand
 from trainer.runs.run_folder import RunFolder
 from trainer.runtime.machine import Machine
+from trainer.schema.training import Preview
 from trainer.stages.preparation import shards_beside
 
 _MEASURED = 64
 _COLUMNS, _TILE, _CAPTION = 9, 160, 26
 
 
-def write_preview(recipe: Recipe, run: RunFolder) -> dict[str, Any]:
+def write_preview(recipe: Recipe, run: RunFolder) -> Preview:
     """Write preview.png and preview.json, and change nothing else in the run."""
     with run.claimed(), shards_beside(recipe, run) as (shards, _):
         return _preview(with_inputs_at_hand(recipe, run), shards, run.root)
 
 
-def _preview(recipe: Recipe, shards: Shards, folder: Path) -> dict[str, Any]:
+def _preview(recipe: Recipe, shards: Shards, folder: Path) -> Preview:
     """Only training sites are shown, and without the contrast stretch."""
     pretrained = load_pretrained(recipe.model.backbone, recipe.model.size)
     preprocessing, seed = pretrained.preprocessing, recipe.train.seed
@@ -63,7 +63,7 @@ def _preview(recipe: Recipe, shards: Shards, folder: Path) -> dict[str, Any]:
         augmenter.view(frames[n], False, (seed, n)) for n in range(min(len(frames), _COLUMNS))
     ]
     _draw(rows, folder / "preview.png")
-    described = describe_shots(shots) | {"distances": distances}
+    described: Preview = {**describe_shots(shots), "distances": distances}
     write_json(folder / "preview.json", described)
     return described
 

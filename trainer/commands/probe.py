@@ -33,9 +33,9 @@ from trainer.reporting.report import write_page
 from trainer.reporting.tracking import Tracker
 from trainer.runs.run_folder import RunFolder
 from trainer.runtime.machine import Machine
+from trainer.schema.studies import BackboneFacts, Ranking
 from trainer.stages.preparation import shards_beside
 
-FORMAT_VERSION = 1
 SHOTS = (1, 5, 10)
 _FOLDS = 5
 _MOST_OF_A_CLASS = 500
@@ -43,7 +43,7 @@ Fold = tuple[NDArray[np.intp], NDArray[np.intp]]
 """The positions of the samples to learn from, and of those to answer."""
 
 
-def probe(recipe: Recipe, run: RunFolder, backbones: Sequence[str], seeds: int) -> dict[str, Any]:
+def probe(recipe: Recipe, run: RunFolder, backbones: Sequence[str], seeds: int) -> Ranking:
     with run.claimed(), shards_beside(recipe, run) as (shards, taxa):
         rows = shards.index.query("split != 'test' and box_number == 0 and not background")
         rows = at_most(
@@ -55,14 +55,11 @@ def probe(recipe: Recipe, run: RunFolder, backbones: Sequence[str], seeds: int) 
         for name in backbones:
             facts[name], right[name] = _try(name, recipe, run, shards, rows, regimes, taxa)
         table = image_rows(rows, pd.DataFrame({"prediction": rows["image_label"]}), in_order=True)
-        ranking = rank_backbones(table, right, taxa, **recipe.evaluate.floor())
-        for name in backbones:
-            ranking["backbones"][name] |= facts[name]
-        ranking = {"format_version": FORMAT_VERSION, "seeds": seeds} | ranking
+        ranking = rank_backbones(table, right, facts, seeds, taxa, **recipe.evaluate.floor())
         write_json(run.root / "probe.json", ranking)
         write_page(run.root / "probe.html", "probe.html", title=f"{recipe.name}: frozen backbones", ranking=ranking)
         tracker = Tracker(recipe.with_keys({"name": f"{recipe.name} probe"}), uuid.uuid4().hex[:12], run.root, "probe")
-        tracker.tabulate("probe", [{"backbone": name} | row for name, row in ranking["backbones"].items()])
+        tracker.tabulate("probe", [{"backbone": name, **row} for name, row in ranking["backbones"].items()])
         tracker.finish()
     return ranking
 
@@ -102,7 +99,7 @@ def _try(
     rows: pd.DataFrame,
     regimes: Mapping[str, list[list[Fold]]],
     taxa: Mapping[str, Taxon],
-) -> tuple[dict[str, Any], dict[str, NDArray[np.bool_]]]:
+) -> tuple[BackboneFacts, dict[str, NDArray[np.bool_]]]:
     """What the backbone costs; and for each regime, seeds by samples, whether it was right."""
     log.info("Loading %s.", name)
     pretrained, machine = load_pretrained(name), Machine.detect(recipe.machine)
@@ -124,7 +121,7 @@ def _try(
             for training, asked in folds:
                 if len(asked) and len(set(labels[training])) > 1:
                     right[regime][seed, asked] = is_right(probe_head(features[training], labels[training]), asked)
-    facts = {
+    facts: BackboneFacts = {
         "parameters": sum(parameter.numel() for parameter in encoder.parameters()),
         "input_px": pretrained.preprocessing.size,
         "images_per_second": _speed(encoder, machine),

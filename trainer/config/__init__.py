@@ -1,4 +1,4 @@
 """Defines the typed recipe, and loads it.
 
-It may import `data_prep`. It never imports torch.
+It may import `data_prep` and `schema`. It never imports torch.
 """

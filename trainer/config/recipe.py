@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from functools import reduce
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypedDict
 
 from pydantic import (
     AfterValidator,
@@ -29,7 +29,7 @@ PRECISION = 0.95
 BUILTIN = "builtin:"
 """Starts the name of a taxonomy that ships with fieldtune."""
 SYNTHETIC_SOURCES = {"synthetic:field": "field/labels.json", "synthetic:clean": "clean"}
-"""Source paths that stand for the demo's corpus, and where in it they on_this_rank."""
+"""Source paths that stand for the demo's corpus, and where in it they lead."""
 
 Share = Annotated[float, Field(gt=0, lt=1)]
 InputSize = Annotated[int, Field(ge=16, le=1024)]
@@ -40,6 +40,10 @@ _ONE_OR_MORE = BeforeValidator(lambda given: [given] if isinstance(given, str) e
 Names = Annotated[tuple[str, ...], _ONE_OR_MORE]
 """One name, or a list of them."""
 Tune = Literal["probe", "lora", "last-blocks", "full"]
+
+
+Keys = dict[str, Any]
+"""Values by dotted recipe key, such as `train.epochs`."""
 
 
 def _names_its_library(backbone: str) -> str:
@@ -265,6 +269,13 @@ class ExternalSection(Section):
         return {f"{self.name} ({question})": question for question in self.questions} if self.vlm else {self.name: None}
 
 
+class Floor(TypedDict):
+    """The fewest test images, and sites, with which a class is scored."""
+
+    min_images: int
+    min_sites: int
+
+
 class EvaluateSection(Section):
     min_images: PositiveInt = 10
     min_sites: PositiveInt = 3
@@ -278,7 +289,7 @@ class EvaluateSection(Section):
             raise ValueError("each of `others` needs a name of its own, and not `tuned` or `baseline`. Rename one")
         return self
 
-    def floor(self) -> dict[str, Any]:
+    def floor(self) -> Floor:
         return {"min_images": self.min_images, "min_sites": self.min_sites}
 
     def open_tables(self) -> list[str]:
@@ -362,27 +373,27 @@ class Recipe(Section):
         """Whether `of_the_student` made it."""
         return self.train.teacher is not None and self.train.teacher.name == "model" and self.name.endswith(" student")
 
-    def training_keys(self, exclude_defaults: bool = False) -> dict[str, Any]:
+    def training_keys(self, exclude_defaults: bool = False) -> Keys:
         """The keys that decide the weights, as `section.key`."""
         sections = self.model_dump(mode="json", include={"model", "train"}, exclude_defaults=exclude_defaults)
         keys = {f"{name}.{key}": value for name, section in sections.items() for key, value in section.items()}
         keys.pop("train.checkpoint_every_steps", None)
         return keys
 
-    def data_keys(self) -> dict[str, Any]:
-        keys: dict[str, Any] = {}
+    def data_keys(self) -> Keys:
+        keys: Keys = {}
         for name, value in self.data.model_dump(mode="json", exclude={"store"}).items():
             inner = value if isinstance(value, dict) else {"": value}
             keys |= {f"data.{name}.{key}".rstrip("."): item for key, item in inner.items()}
         return keys
 
-    def keys_left_out(self) -> dict[str, Any]:
+    def keys_left_out(self) -> Keys:
         """The training keys that the recipe does not give."""
         given = {f"model.{key}" for key in self.model.model_fields_set}
         given |= {f"train.{key}" for key in self.train.model_fields_set}
         return {key: value for key, value in self.training_keys().items() if key not in given}
 
-    def reporting_keys(self) -> dict[str, Any]:
+    def reporting_keys(self) -> Keys:
         """The keys that change the results and where they go, but not the model."""
         return self.model_dump(mode="json", include={"name", "decide", "evaluate", "wandb"}, exclude_defaults=True)
 

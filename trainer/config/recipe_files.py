@@ -16,7 +16,7 @@ from data_prep.io.storage import check_format_version
 from data_prep.io.user_files import read_text
 from data_prep.io.web import is_url
 from trainer.config.builtin import builtin_recipes
-from trainer.config.recipe import BUILTIN, SYNTHETIC_SOURCES, Recipe, SourceSection
+from trainer.config.recipe import BUILTIN, SYNTHETIC_SOURCES, Keys, Recipe, SourceSection
 
 RECIPE_FILE = "recipe.yaml"
 FORMAT_VERSION = 1
@@ -112,7 +112,7 @@ def read_stored(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     return content, content.pop("provenance")
 
 
-def parse_assignments(assignments: list[str]) -> dict[str, Any]:
+def parse_assignments(assignments: list[str]) -> Keys:
     overrides = {}
     for assignment in assignments:
         dotted, equals, text = assignment.partition("=")

@@ -1,4 +1,4 @@
 """Holds the datasets, the sampler and the forward pass over shards.
 
-It may import `data_prep` and the layers from `config` to `augment`.
+It may import `data_prep` and the layers from `schema` to `augment`.
 """

@@ -1,7 +1,6 @@
 """Fit the camera model to a run's training sites. No field label is read."""
 
 from dataclasses import asdict, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,6 +10,7 @@ from data_prep.shards.reading import Shards
 from trainer.augment.camera import Shot
 from trainer.augment.fitting import RealCrop, fit_shots
 from trainer.data.samples import at_most, unlabelled_field_samples
+from trainer.schema.training import Camera
 
 FORMAT_VERSION = 1
 _CROPS = 200
@@ -37,5 +37,5 @@ def fit_cameras(shards: Shards, preprocessing: Preprocessing, seed: int) -> list
     return fit_shots(real, [model_view(photos[position], preprocessing) for position in range(len(photos))], seed)
 
 
-def describe_shots(shots: list[Shot]) -> dict[str, Any]:
+def describe_shots(shots: list[Shot]) -> Camera:
     return {"format_version": FORMAT_VERSION, "shots": [asdict(shot) for shot in shots]}

@@ -1,39 +1,31 @@
 """What the model is given for a sample: its pixels, or the frozen blocks' cached output for them."""
 
-import multiprocessing
-import os
 import shutil
-import signal
-import sys
-import threading
 from collections.abc import Iterable, Iterator, Sequence
-from multiprocessing import resource_tracker
-from multiprocessing.context import BaseContext
+from itertools import islice
 from pathlib import Path
-from typing import Any
 
-import cv2
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import Dataset
 
 from data_prep.common.errors import UserError
 from data_prep.common.progress import progress
 from data_prep.common.throughput import Throughput
 from data_prep.imaging.images import Preprocessing, model_view
-from data_prep.io.storage import atomic, fingerprint
+from data_prep.io.array_cache import ArrayCache
+from data_prep.io.storage import fingerprint
 from data_prep.shards.reading import Shards
 from trainer.augment.camera import Shot
 from trainer.augment.views import Augmenter
 from trainer.config.recipe import TrainSection
+from trainer.data.loader import loader
 from trainer.models.classifier import Encoder
-from trainer.models.feature_cache import encoder_digest, remembered_features
+from trainer.models.feature_cache import cached_features, encoder_digest
 from trainer.runtime.machine import Machine
-from trainer.runtime.stopping import STOP_SIGNALS
 
-_GRACE_SECONDS = 30
 PLAIN = -1
 """The view that prediction takes. Views from 0 up are augmented."""
 Item = tuple[int, int]
@@ -103,24 +95,20 @@ class PixelDataset(ViewDataset):
 
 
 class ActivationDataset(ViewDataset):
-    """One file per view, named by its content, so that runs can share a cache and a killed one loses none."""
+    """The frozen blocks' output for a fixed number of views of each sample, read from a cache."""
 
-    def __init__(self, folder: Path, pixels: PixelDataset, from_block: int, settings: TrainSection) -> None:
+    def __init__(self, cache: ArrayCache, pixels: PixelDataset, from_block: int, settings: TrainSection) -> None:
         super().__init__(len(pixels))
         self.from_block = from_block
         self.views = [PLAIN, *range(0 if settings.augment == "none" else settings.views or 0)]
-        self._folder, self._pixels = folder, pixels
+        self._cache, self._pixels = cache, pixels
 
     def view_in_epoch(self, position: int, epoch: int) -> int:
         # Offset by position, so that every batch mixes plain and augmented views.
         return self.views[(position + epoch) % len(self.views)]
 
-    def path(self, item: Item) -> Path:
-        name = self._pixels.name(item)
-        return self._folder / name[:2] / f"{name}.npy"
-
     def __getitem__(self, item: Item) -> Tensor:
-        return torch.from_numpy(np.load(self.path(item))).float()
+        return torch.from_numpy(self._cache.get([self._pixels.name(item)])[0]).float()
 
 
 class DataModule:
@@ -139,26 +127,27 @@ class DataModule:
         self._encoder, self._shards, self._settings, self._machine = encoder, shards, settings, machine
         self._from_block = frozen_blocks if settings.views else None
         self._folder = cache / fingerprint(encoder_digest(encoder), self._from_block)
+        self._activations = ArrayCache(self._folder)
         self._throughput = throughput or Throughput()
 
     def dataset(self, rows: pd.DataFrame, augmented: bool = False, shots: Sequence[Shot] = ()) -> ViewDataset:
         pixels = PixelDataset(self._shards, rows, self._encoder.preprocessing, self._settings, shots)
         if self._from_block is None:
             return pixels
-        cached = ActivationDataset(self._folder, pixels, self._from_block, self._settings)
+        cached = ActivationDataset(self._activations, pixels, self._from_block, self._settings)
         items = [(position, view) for view in (cached.views if augmented else [PLAIN]) for position in range(len(rows))]
         # Rounding depends on a view's batch, so a resumed run makes the same batches, and only skips whole ones.
         batches = (
             items[start : start + self._machine.micro_batch]
             for start in range(0, len(items), self._machine.micro_batch)
         )
-        due = [batch for batch in batches if not all(cached.path(item).exists() for item in batch)]
-        self._fill(cached, pixels, [item for batch in due for item in batch], self._from_block)
+        due = [batch for batch in batches if not all(pixels.name(item) in self._activations for item in batch)]
+        self._fill(pixels, [item for batch in due for item in batch], self._from_block)
         return cached
 
     def frozen_features(self, rows: pd.DataFrame) -> Tensor:
         """The features before tuning."""
-        return remembered_features(
+        return cached_features(
             self._folder / "features",
             rows,
             lambda new: embed(
@@ -167,7 +156,7 @@ class DataModule:
         )
 
     @torch.no_grad()
-    def _fill(self, cached: ActivationDataset, pixels: PixelDataset, items: Sequence[Item], block: int) -> None:
+    def _fill(self, pixels: PixelDataset, items: Sequence[Item], block: int) -> None:
         waiting = iter(items)
         for number, batch in enumerate(
             _batches(pixels, items, self._machine, "Caching frozen layers", self._throughput)
@@ -176,10 +165,8 @@ class DataModule:
                 hidden = self._encoder.hidden_before(batch, block)
             if number == 0:
                 self._check_room(len(items) * hidden[0].numel() * 2)
-            for state, item in zip(hidden, waiting, strict=False):
-                if not cached.path(item).exists():
-                    half = state.half()
-                    _save(cached.path(item), half if half.isfinite().all() else state.float())
+            half, names = hidden.half(), [pixels.name(item) for item in islice(waiting, len(hidden))]
+            self._activations.put(names, (half if half.isfinite().all() else hidden.float()).cpu().numpy())
 
     def _check_room(self, needed: int) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
@@ -205,43 +192,6 @@ def embed(
         return torch.cat([encoder(batch, dataset.from_block).cpu() for batch in batches])
 
 
-class _Loader(DataLoader):
-    def __iter__(self) -> Any:
-        """Workers are born with the stop signals held back, since one could arrive before they have a handler."""
-        if not self.num_workers or sys.platform == "win32":
-            return super().__iter__()
-        if self.multiprocessing_context:
-            resource_tracker.ensure_running()  # starting it would let them through again
-        earlier = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-        try:
-            return super().__iter__()
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
-
-
-def loader(
-    dataset: Dataset, items: Iterable[Item], batch_size: int, machine: Machine, is_remote: bool = False
-) -> DataLoader:
-    return _Loader(
-        dataset,
-        sampler=items,
-        batch_size=batch_size,
-        num_workers=machine.loader_workers,
-        multiprocessing_context=_clean_start() if is_remote and machine.loader_workers else None,
-        worker_init_fn=_start_worker,
-        pin_memory=machine.device.type == "cuda",
-        generator=torch.Generator(),  # or starting it would draw from the generator that dropout uses
-    )
-
-
-def _clean_start() -> BaseContext:
-    """A worker forked from here would inherit the locks of the threads that are talking to the bucket."""
-    if sys.platform == "win32":
-        return multiprocessing.get_context("spawn")
-    multiprocessing.set_forkserver_preload([__name__, "trainer.training.module"])  # imported once, not by each worker
-    return multiprocessing.get_context("forkserver")
-
-
 def _batches(
     dataset: ViewDataset, items: Sequence[Item], machine: Machine, description: str | None, throughput: Throughput
 ) -> Iterator[Tensor]:
@@ -257,24 +207,3 @@ def _batches(
             with throughput.timing(len(batch)):
                 yield batch.to(machine.device, non_blocking=True)
             bar.update(len(batch))
-
-
-def _start_worker(_: int) -> None:
-    cv2.setNumThreads(0)
-    # Terminals and schedulers signal every process, and a dead worker would crash the main one before it had saved.
-    for number in STOP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, _exit_after_grace)
-    if sys.platform != "win32":
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
-
-
-def _exit_after_grace(*_: object) -> None:
-    timer = threading.Timer(_GRACE_SECONDS, os._exit, [0])
-    timer.daemon = True
-    timer.start()
-
-
-def _save(path: Path, tensor: Tensor) -> None:
-    with atomic(path) as partial, partial.open("wb") as file:
-        np.save(file, tensor.cpu().numpy())

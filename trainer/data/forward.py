@@ -16,7 +16,7 @@ from data_prep.common.progress import progress
 from data_prep.imaging.images import Crop, Pixels, model_view
 from data_prep.shards.reading import Shards
 from trainer.models.classifier import Encoder
-from trainer.models.feature_cache import encoder_digest, remembered_features
+from trainer.models.feature_cache import cached_features, encoder_digest
 from trainer.models.saved import load_model
 from trainer.runtime.machine import Machine
 
@@ -44,7 +44,7 @@ def features_of(
     def compute(new: pd.DataFrame) -> Tensor:
         return torch.cat(list(encode(encoder, progress(description, shards.crops(new)), machine)))
 
-    return remembered_features(cache / f"{encoder_digest(encoder)}-fp32", rows, compute) if cache else compute(rows)
+    return cached_features(cache / f"{encoder_digest(encoder)}-fp32", rows, compute) if cache else compute(rows)
 
 
 @torch.no_grad()

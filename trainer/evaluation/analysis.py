@@ -1,7 +1,6 @@
 """All that results.json says about some models' tables: the scores, and what lies behind them."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import pandas as pd
 
@@ -15,6 +14,7 @@ from trainer.evaluation.comparison import against
 from trainer.evaluation.scored_set import ScoredSet
 from trainer.evaluation.scores import score_models
 from trainer.evaluation.trust import trust
+from trainer.schema.results import Analysis
 
 OWN_MODELS = ("tuned", "baseline")
 
@@ -25,28 +25,30 @@ def analyse(
     min_images: int = 10,
     min_sites: int = 3,
     classes: Sequence[str] = (),
-) -> dict[str, Any]:
+) -> Analysis:
     """`tables` has `tuned`, perhaps `baseline`, and any others by name. `classes` are those that `tuned` can answer."""
     test = ScoredSet(tables, min_images, min_sites)
-    results, tuned = score_models(test), test.answers["tuned"]
+    scores, tuned = score_models(test), test.answers["tuned"]
     groups, census = Groups(test), Census(test.everything["tuned"])
     known = {*classes, *test.table["label"].unique(), BLANK, PERSON, VEHICLE}
-    results["trust"] = trust(test, tuned, list(classes))
-    results["where"] = {name: break_down(test, groups, answers, taxa) for name, answers in test.answers.items()}
-    results["calibration"] = {
-        name: {domain: calibration(test, answers, domain) for domain in ("field", "clean")}
-        for name, answers in test.answers.items()
-    }
-    results["census"] = {name: census.against(_identified(table, known)) for name, table in test.everything.items()}
-    results["caveats"] += census.caveats
+    scores["caveats"] += census.caveats
     for name, answers in test.answers.items():
-        results["caveats"] += caveats_about(name, test, answers, known)
-    results["against_tuned"] = {
-        name: against(test, answers, tuned) | {"answers": _kinds(test, answers)}
-        for name, answers in test.answers.items()
-        if name != "tuned"
+        scores["caveats"] += caveats_about(name, test, answers, known)
+    return {
+        **scores,
+        "trust": trust(test, tuned, list(classes)),
+        "where": {name: break_down(test, groups, answers, taxa) for name, answers in test.answers.items()},
+        "calibration": {
+            name: {domain: calibration(test, answers, domain) for domain in ("field", "clean")}
+            for name, answers in test.answers.items()
+        },
+        "census": {name: census.against(_identified(table, known)) for name, table in test.everything.items()},
+        "against_tuned": {
+            name: {**against(test, answers, tuned), "answers": _kinds(test, answers)}
+            for name, answers in test.answers.items()
+            if name != "tuned"
+        },
     }
-    return results
 
 
 def _identified(table: pd.DataFrame, known: set[str]) -> pd.Series:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from data_prep.schema.labels import SEPARATOR, label_key
 from data_prep.schema.taxonomy import Taxon
-from trainer.evaluation.bootstrap import Bootstrap, Interval, share_interval
+from trainer.evaluation.bootstrap import Bootstrap, share_interval
 from trainer.evaluation.calibration import reliability
 from trainer.evaluation.tables import answers, flags, numbers
 from trainer.evaluation.thresholds import bursts_of, with_box_counts
@@ -23,6 +23,7 @@ from trainer.inference.decisions import (
     detectors_decision,
 )
 from trainer.inference.predictor import blank_among
+from trainer.schema.results import Automation, DecidedName, Interval
 
 
 def decisions_table(
@@ -45,9 +46,9 @@ def decisions_table(
     return table[rows["box_number"] == 0].sort_values(["source", "file"]).reset_index(drop=True)
 
 
-def automation(table: pd.DataFrame, rules: Rules) -> dict[str, Any] | None:
+def automation(table: pd.DataFrame, rules: Rules) -> Automation | None:
     """`table` is a `decisions_table`, or one read back from its file. None if it has no labelled frame."""
-    if (table := table[table["label"] != ""].reset_index(drop=True)).empty:
+    if (table := table[table["label"] != ""].reset_index(drop=True)).empty or rules.precision is None:
         return None
     bootstrap, every = Bootstrap(table), np.ones(len(table), dtype=bool)
     decided, right, level = ~flags(table["needs_review"]), flags(table["right"]), table["decision_level"]
@@ -55,11 +56,11 @@ def automation(table: pd.DataFrame, rules: Rules) -> dict[str, Any] | None:
     def share(rows: Any, of_interest: Any) -> Interval | None:
         return share_interval(bootstrap.share(rows, of_interest), rows.sum()) if rows.any() else None
 
-    def of_name(name: str, kind: str, threshold: float | None) -> dict[str, Any]:
+    def of_name(name: str, kind: str, threshold: float | None) -> DecidedName:
         rows = decided & (table["decision"] == name) & (level == kind)
-        return {"name": name, "level": kind, "threshold": threshold, "images": int(rows.sum())} | {
-            "precision": share(rows, right)
-        }
+        return DecidedName(
+            name=name, level=kind, threshold=threshold, images=int(rows.sum()), precision=share(rows, right)
+        )
 
     names = [of_name(option.name, option.level, option.threshold) for option in rules.options]
     names += [of_name(name, DETECTOR, None) for name in sorted(table.loc[level == DETECTOR, "decision"].unique())]

@@ -20,11 +20,11 @@ from numpy.typing import NDArray
 from scipy import stats
 
 from trainer.evaluation.tables import independent_units
+from trainer.schema.results import Interval
 
 Draws = NDArray[np.float64]
 Counts = NDArray[np.float64]
 """Units by classes."""
-Interval = dict[str, float]
 
 DRAWS = 2000
 _MOST_UNITS = 2048
@@ -143,7 +143,7 @@ def share_interval(draws: Draws, images: float | None = None) -> Interval:
         value, extra = found["value"], 1.96**2 / images
         reach = (value * (1 - value) * extra + extra**2 / 4) ** 0.5
         low, high = ((value + extra / 2 + sign * reach) / (1 + extra) for sign in (-1, 1))
-        found |= {"low": max(min(found["low"], low), 0.0), "high": min(max(found["high"], high), 1.0)}
+        found["low"], found["high"] = max(min(found["low"], low), 0.0), min(max(found["high"], high), 1.0)
     return found
 
 

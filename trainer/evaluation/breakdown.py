@@ -13,6 +13,7 @@ from trainer.evaluation.findings import Findings, Units
 from trainer.evaluation.legibility import legibility_groups, legible_frames
 from trainer.evaluation.scored_set import ScoredSet
 from trainer.evaluation.tables import flags
+from trainer.schema.results import Breakdown, Finding, Group, Interval, RankScores
 
 _LEAST_SITES = 3
 
@@ -32,20 +33,20 @@ class Groups:
         self.legible = legible_frames(table, field)
 
 
-def break_down(test: ScoredSet, groups: Groups, answers: pd.DataFrame, taxa: Mapping[str, Taxon]) -> dict[str, Any]:
+def break_down(test: ScoredSet, groups: Groups, answers: pd.DataFrame, taxa: Mapping[str, Taxon]) -> Breakdown:
     """`answers` has the test set's rows, and `taxa` go by `label_key`."""
     if not test.gap_classes:
         return {}
     model = _Model(test, (answers["prediction"] == answers["label"]).to_numpy(), test.answers_photos(answers))
-    by = {name: {key: model.group(rows) for key, rows in members.items()} for name, members in groups.by.items()}
+    by = {
+        name: {key: group for key, rows in members.items() if (group := model.group(rows))}
+        for name, members in groups.by.items()
+    }
     return {
         "gap": model.gap(model.field),
         "ranks": _by_rank(test, answers, taxa),
         "classes": dict(zip(test.gap_classes, model.gap_of_each_class(), strict=True)),
-        "groups": {
-            name: {key: group for key, group in members.items() if group}
-            for name, members in (by | {"frequency": model.by_frequency()}).items()
-        },
+        "groups": by | {"frequency": model.by_frequency()},
         "legible": None if groups.legible is None else model.among(groups.legible),
         "sites": model.by_site(),
     }
@@ -58,13 +59,13 @@ class _Model:
         self.field = self._tally(test.rows["field"])
         self.clean = self._tally(test.rows["clean"]) if has_clean else None
 
-    def gap(self, frames: Tally) -> dict[str, Any] | None:
+    def gap(self, frames: Tally) -> Finding | None:
         return self._findings.difference(self.clean, frames) if self.clean else None
 
-    def accuracy(self, tally: Tally) -> dict[str, float]:
+    def accuracy(self, tally: Tally) -> Interval:
         return share_interval(self._bootstrap.mean(tally.of(tally.present)), tally.images.sum())
 
-    def group(self, rows: Any) -> dict[str, Any] | None:
+    def group(self, rows: Any) -> Group | None:
         frames = self._tally(self._test.rows["field"] & rows)
         if not frames.present.any():
             return None
@@ -72,9 +73,9 @@ class _Model:
         sides = frames, self.field - frames
         usable = np.logical_and.reduce([np.count_nonzero(side.images, axis=0) >= _LEAST_SITES for side in sides])
         difference = self._findings.difference(*(side.of(usable) for side in sides))
-        return self._described(frames) | {"against_the_rest": difference}
+        return self._described(frames, difference)
 
-    def among(self, rows: Any) -> dict[str, Any] | None:
+    def among(self, rows: Any) -> Group | None:
         """A group, with the share of the gap on all frames of its classes that remains in it."""
         if not (described := self.group(rows)):
             return None
@@ -83,9 +84,9 @@ class _Model:
             clean, own, every = (self._bootstrap.mean(t.of(frames.present)) for t in (self.clean, frames, self.field))
             if interval(whole := clean - every)["low"] > 1e-9:
                 remaining = interval((clean - own) / np.where(whole == 0, 1e-12, whole))
-        return described | {"share_of_gap": remaining}
+        return {**described, "share_of_gap": remaining}
 
-    def by_frequency(self) -> dict[str, Any]:
+    def by_frequency(self) -> dict[str, Group]:
         frames = self.field.images.sum(axis=0)
         if len(frames) < 3 or frames.max() < 2 * frames.min():  # no class is rare
             return {}
@@ -99,10 +100,10 @@ class _Model:
                 first, second = (self._findings.combination((1, tally))(units) for tally in (own, rest))
                 return None if first is None or second is None else first - second
 
-            groups[name] = self._described(own) | {"against_the_rest": self._findings.repeated(contrast)}
+            groups[name] = self._described(own, self._findings.repeated(contrast))
         return groups
 
-    def gap_of_each_class(self) -> list[dict[str, Any] | None]:
+    def gap_of_each_class(self) -> list[Finding | None]:
         if not self.clean:
             return [None] * len(self._classes)
         alone = np.eye(len(self._classes), dtype=bool)
@@ -116,20 +117,21 @@ class _Model:
         by_site = frames.groupby("site")
         return dict(by_site[["accuracy", "expected"]].mean().assign(frames=by_site.size()).to_dict("index"))
 
-    def _described(self, frames: Tally) -> dict[str, Any]:
+    def _described(self, frames: Tally, against_the_rest: Finding | None) -> Group:
         return {
             "frames": int(frames.images.sum()),
             "sites": int(frames.images.any(axis=1).sum()),
             "classes": int(frames.present.sum()),
             "field": self.accuracy(frames),
             "gap": self.gap(frames),
+            "against_the_rest": against_the_rest,
         }
 
     def _tally(self, rows: Any) -> Tally:
         return self._bootstrap.tally(rows, self._right, self._classes)
 
 
-def _by_rank(test: ScoredSet, answers: pd.DataFrame, taxa: Mapping[str, Taxon]) -> dict[str, Any]:
+def _by_rank(test: ScoredSet, answers: pd.DataFrame, taxa: Mapping[str, Taxon]) -> dict[str, RankScores]:
     """An answer is right at a rank if it lies in the true label's taxon of that rank."""
     ranks, exact = {}, (answers["prediction"] == answers["label"]).to_numpy()
     lineages = answers.get("predicted_taxon")
@@ -150,12 +152,12 @@ def _by_rank(test: ScoredSet, answers: pd.DataFrame, taxa: Mapping[str, Taxon]) 
         model = _Model(
             test, exact | (said == of_labels(answers["label"])).to_numpy(), test.answers_photos(answers), classes
         )
-        ranks[rank] = {
-            "classes": len(classes),
-            "clean": model.clean and model.accuracy(model.clean),
-            "field": model.accuracy(model.field),
-            "gap": model.gap(model.field),
-        }
+        ranks[rank] = RankScores(
+            classes=len(classes),
+            clean=model.accuracy(model.clean) if model.clean else None,
+            field=model.accuracy(model.field),
+            gap=model.gap(model.field),
+        )
     return ranks
 
 

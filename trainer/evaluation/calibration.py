@@ -1,7 +1,5 @@
 """Whether a confidence of 80% is right 80% of the time."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -9,11 +7,12 @@ from numpy.typing import NDArray
 from trainer.evaluation.bootstrap import interval
 from trainer.evaluation.scored_set import ScoredSet
 from trainer.evaluation.tables import numbers
+from trainer.schema.results import Calibration
 
 _BINS = 10
 
 
-def calibration(test: ScoredSet, answers: pd.DataFrame, domain: str) -> dict[str, Any] | None:
+def calibration(test: ScoredSet, answers: pd.DataFrame, domain: str) -> Calibration | None:
     """`error` is the expected calibration error. It is biased upward on few images, and so has no interval."""
     if "confidence" not in answers:
         return None

@@ -1,12 +1,11 @@
 """What a survey would report from a model's answers, against what it would report from the labels."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
 from data_prep.schema.labels import SEPARATOR, is_animal
 from data_prep.schema.times import parse_times
+from trainer.schema.results import CensusScores
 
 INDEPENDENT_MINUTES = 30
 
@@ -33,7 +32,7 @@ class Census:
         self._has_sites = bool((frames["site"] != "").all())
         self._true = self._detections(frames["label"])
 
-    def against(self, predictions: pd.Series) -> dict[str, Any] | None:
+    def against(self, predictions: pd.Series) -> CensusScores | None:
         if self._frames.empty:
             return None
         sites = self._frames["site"].nunique()

@@ -1,18 +1,18 @@
 """Models side by side on one test set, with paired differences."""
 
-from typing import Any
-
 import pandas as pd
 
 from trainer.evaluation.bootstrap import Tally, p_value, share_interval
 from trainer.evaluation.findings import Findings
 from trainer.evaluation.scored_set import ScoredSet
+from trainer.schema.results import Paired
 
 
-def against(test: ScoredSet, answers: pd.DataFrame, reference: pd.DataFrame) -> dict[str, Any]:
+def against(test: ScoredSet, answers: pd.DataFrame, reference: pd.DataFrame) -> Paired:
     """One model's `clean`, `field` and `gap`; under `difference`, each minus the reference's; and the gaps' p-value."""
-    empty: dict[str, Any] = dict.fromkeys(("clean", "field", "gap"))
-    row: dict[str, Any] = empty | {"difference": dict(empty), "gaps_differ_p": None}
+    row = Paired(
+        clean=None, field=None, gap=None, difference=dict.fromkeys(("clean", "field", "gap")), gaps_differ_p=None
+    )
     if not test.gap_classes:
         return row
     findings, bootstrap = Findings(test.bootstrap), test.bootstrap
@@ -25,7 +25,7 @@ def against(test: ScoredSet, answers: pd.DataFrame, reference: pd.DataFrame) -> 
     row["difference"]["field"] = findings.difference(field, their_field)
     if test.answers_photos(answers):
         clean = tally(answers, "clean")
-        row |= {"clean": share_interval(bootstrap.mean(clean)), "gap": findings.difference(clean, field)}
+        row["clean"], row["gap"] = share_interval(bootstrap.mean(clean)), findings.difference(clean, field)
         if test.answers_photos(reference):
             their_clean = tally(reference, "clean")
             gaps = findings.combination((1, clean), (-1, field), (-1, their_clean), (1, their_field))

@@ -1,16 +1,15 @@
 """A contrast on all the test sites, and again on each of two disjoint samples of them."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from trainer.evaluation.bootstrap import Bootstrap, Draws, Tally, interval
+from trainer.schema.results import Finding
 
 Units = NDArray[np.bool_]
 Contrast = Callable[[Units], Draws | None]
-Finding = dict[str, Any] | None
 _LEAST_SHARE_IN_EACH_SAMPLE = 1 / 3
 
 
@@ -19,7 +18,7 @@ class Findings:
         self._bootstrap, self._halves = bootstrap, bootstrap.halves()
         self.everywhere = self._halves[0] | self._halves[1]
 
-    def repeated(self, contrast: Contrast, most: float = 1) -> Finding:
+    def repeated(self, contrast: Contrast, most: float = 1) -> Finding | None:
         """An interval with its `samples`. `holds` is None if the interval includes zero, so that nothing was found."""
         if (draws := contrast(self.everywhere)) is None:
             return None
@@ -28,7 +27,7 @@ class Findings:
         holds = None
         if whole["low"] > 1e-9 or whole["high"] < -1e-9:
             holds = all(part and part["value"] / whole["value"] >= _LEAST_SHARE_IN_EACH_SAMPLE for part in samples)
-        return whole | {"samples": samples, "holds": holds}
+        return {**whole, "samples": samples, "holds": holds}
 
     def combination(self, *terms: tuple[int, Tally]) -> Contrast:
         """A signed sum of balanced accuracies, over the classes that all the terms have: none gains by its mix."""
@@ -44,5 +43,5 @@ class Findings:
 
         return contrast
 
-    def difference(self, first: Tally, second: Tally) -> Finding:
+    def difference(self, first: Tally, second: Tally) -> Finding | None:
         return self.repeated(self.combination((1, first), (-1, second)))

@@ -13,6 +13,7 @@ from trainer.evaluation.bootstrap import Draws, interval, share_interval
 from trainer.evaluation.breakdown import Groups
 from trainer.evaluation.scored_set import ScoredSet
 from trainer.evaluation.scores import site_caveats
+from trainer.schema.studies import RANKING_VERSION, BackboneFacts, Category, Ranking, SeededAccuracy
 
 ALL_LABELS = "all labels"
 
@@ -20,10 +21,12 @@ ALL_LABELS = "all labels"
 def rank_backbones(
     table: pd.DataFrame,
     right: Mapping[str, Mapping[str, Any]],
+    facts: Mapping[str, BackboneFacts],
+    seeds: int,
     taxa: Mapping[str, Taxon],
     min_images: int,
     min_sites: int,
-) -> dict[str, Any]:
+) -> Ranking:
     """`right` holds, by backbone and regime, an array of seeds by the table's rows. Only field frames are scored."""
     frames = table.assign(place=np.arange(len(table))).query("domain == 'field'")
     scored = ScoredSet({"labels": frames}, min_images, min_sites)
@@ -37,15 +40,14 @@ def rank_backbones(
         tally = scored.bootstrap.tally(rows, hits[:, places].mean(axis=0), classes)
         return scored.bootstrap.mean(tally.of(tally.present))
 
-    def regime(hits: Any) -> dict[str, float]:
-        return share_interval(accuracy(hits)) | {
-            "seed_deviation": float(np.std([accuracy(one[None])[0] for one in hits]))
-        }
+    def regime(hits: Any) -> SeededAccuracy:
+        deviation = float(np.std([accuracy(one[None])[0] for one in hits]))
+        return {**share_interval(accuracy(hits)), "seed_deviation": deviation}
 
     overall = {name: accuracy(regimes[ALL_LABELS]) for name, regimes in right.items()}
     winner = max(overall, key=lambda name: overall[name][0])
 
-    def category(rows: Any) -> dict[str, Any]:
+    def category(rows: Any) -> Category:
         scores = {name: accuracy(regimes[ALL_LABELS], rows) for name, regimes in right.items()}
         best = max(scores, key=lambda name: (scores[name][0], name == winner))
         return {
@@ -64,6 +66,8 @@ def rank_backbones(
     for kind, members in Groups(scored).by.items():
         groups |= members if kind in ("light", "collection") else {}
     return {
+        "format_version": RANKING_VERSION,
+        "seeds": seeds,
         "frames": int(counted.sum()),
         "sites": scored.units["field"],
         "classes": classes,
@@ -72,6 +76,7 @@ def rank_backbones(
             name: {
                 "accuracy": {key: regime(hits) for key, hits in right[name].items()},
                 "behind_the_winner": interval(overall[winner] - overall[name]),
+                **facts[name],
             }
             for name in sorted(right, key=lambda name: -overall[name][0])
         },

@@ -8,10 +8,9 @@ import pandas as pd
 
 from data_prep.common.errors import name_some
 from data_prep.schema.labels import BLANK, SEPARATOR, is_animal
-from trainer.evaluation.bootstrap import Draws, Interval, Tally, interval, share_interval
+from trainer.evaluation.bootstrap import Draws, Tally, interval, share_interval
 from trainer.evaluation.scored_set import ScoredSet
-
-FORMAT_VERSION = 1
+from trainer.schema.results import FORMAT_VERSION, ClassScores, Counts, Figures, Interval, Scores
 
 
 @dataclass(frozen=True)
@@ -31,12 +30,12 @@ _NO_FRAMES = Missing("The test set has no field frames.")
 
 def score_tables(
     tuned: pd.DataFrame, baseline: pd.DataFrame | None = None, min_images: int = 10, min_sites: int = 3
-) -> dict[str, Any]:
+) -> Scores:
     tables = {"tuned": tuned} | ({} if baseline is None else {"baseline": baseline})
     return score_models(ScoredSet(tables, min_images, min_sites))
 
 
-def score_models(test: ScoredSet) -> dict[str, Any]:
+def score_models(test: ScoredSet) -> Scores:
     """The test set has a `tuned` model, and perhaps a `baseline`."""
     own: dict[str, pd.Series] = {
         name: test.answers[name]["prediction"] for name in ("tuned", "baseline") if name in test.answers
@@ -47,27 +46,24 @@ def score_models(test: ScoredSet) -> dict[str, Any]:
     )
     reasons: dict[str, str] = {}
 
-    def stated(found: dict[str, Figure], model: str = "") -> dict[str, Interval | None]:
+    def stated(found: dict[str, Figure], model: str = "") -> Figures:
         prefix = f"{model}/" if model else ""
         reasons.update({prefix + name: figure.reason for name, figure in found.items() if isinstance(figure, Missing)})
         return {name: _stated(name, figure, is_change=not model) for name, figure in found.items()}
 
-    everything = test.everything["tuned"]
+    baseline, tuned, changed = stated(before, "baseline"), stated(after, "tuned"), stated(changes(before, after))
     return {
         "format_version": FORMAT_VERSION,
         "test_set_id": test.id,
         "gap_classes": test.gap_classes,
         "left_out": test.left_out,
-        "counts": _counts(test)
-        | {
-            "several_species": int(_has_several(everything).sum()),
-            "unlabelled": int((everything["label"] == "").sum()),
-        },
-        "selected": None,
-        "candidates": {},
-        "baseline": stated(before, "baseline"),
-        "tuned": stated(after, "tuned"),
-        **stated(changes(before, after)),
+        "counts": _counts(test),
+        "baseline": baseline,
+        "tuned": tuned,
+        "field_gain": changed["field_gain"],
+        "clean_change": changed["clean_change"],
+        "gap_reduction": changed["gap_reduction"],
+        "closure": changed["closure"],
         "reasons": reasons,
         "caveats": site_caveats(test),
         "several_species": {name: _names_one_of_several(test.everything[name]) for name in own},
@@ -179,32 +175,43 @@ def _no_gap_classes(test: ScoredSet) -> Missing:
     )
 
 
-def _counts(test: ScoredSet) -> dict[str, int | None]:
-    field, clean = test.rows["field"], test.rows["clean"]
+def _counts(test: ScoredSet) -> Counts:
+    field, clean, everything = test.rows["field"], test.rows["clean"], test.everything["tuned"]
     return {
         "field_images": int(field.sum()),
         "field_sites": test.units["field"],
         "field_boxed": int((field & test.table["boxed"]).sum()) if "boxed" in test.table else None,
         "clean_images": int(clean.sum()),
         "clean_observations": test.units["clean"],
+        "several_species": int(_has_several(everything).sum()),
+        "unlabelled": int((everything["label"] == "").sum()),
     }
 
 
-def _per_class(test: ScoredSet, predictions: dict[str, pd.Series]) -> dict[str, dict[str, Any]]:
-    labels = test.table["label"]
-    rows: dict[str, dict[str, Any]] = {
-        label: {f"{domain}_images": int(images.get(label, 0)) for domain, images in test.images.items()}
-        | {"field_sites": int(test.sites.get(label, 0))}
-        | {model: {"field": None, "clean": None} for model in predictions}
-        for label in sorted(labels.unique())
-    }
-    for model, predicted in predictions.items():
-        for domain, images in test.images.items():
-            if len(images):
-                tally = test.bootstrap.tally(test.rows[domain], predicted == labels, list(images.index))
-                for (label, count), recall in zip(images.items(), test.bootstrap.each(tally).T, strict=True):
-                    rows[label][model][domain] = share_interval(recall, count)
+def _per_class(test: ScoredSet, predictions: dict[str, pd.Series]) -> dict[str, ClassScores]:
+    recalls = {model: _recalls(test, predicted) for model, predicted in predictions.items()}
+    rows = {}
+    for label, tuned in recalls["tuned"].items():
+        rows[label] = ClassScores(
+            field_images=int(test.images["field"].get(label, 0)),
+            clean_images=int(test.images["clean"].get(label, 0)),
+            field_sites=int(test.sites.get(label, 0)),
+            tuned=tuned,
+        )
+        if "baseline" in recalls:
+            rows[label]["baseline"] = recalls["baseline"][label]
     return rows
+
+
+def _recalls(test: ScoredSet, predicted: pd.Series) -> dict[str, Figures]:
+    labels = test.table["label"]
+    recalls: dict[str, Figures] = {label: {"field": None, "clean": None} for label in sorted(labels.unique())}
+    for domain, images in test.images.items():
+        if len(images):
+            tally = test.bootstrap.tally(test.rows[domain], predicted == labels, list(images.index))
+            for (label, count), recall in zip(images.items(), test.bootstrap.each(tally).T, strict=True):
+                recalls[label][domain] = share_interval(recall, count)
+    return recalls
 
 
 def _has_several(table: pd.DataFrame) -> pd.Series:

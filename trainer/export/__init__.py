@@ -1,4 +1,4 @@
 """Writes a model as ONNX, as an offline bundle and for AddaxAI.
 
-It may import `data_prep` and the layers from `config` to `reporting`.
+It may import `data_prep` and the layers from `schema` to `reporting`.
 """

@@ -4,10 +4,8 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +14,7 @@ from data_prep.common.errors import UserError
 from data_prep.common.progress import log, progress
 from data_prep.imaging.images import Pixels, model_view
 from data_prep.io.folders import Location
-from data_prep.io.storage import file_digest, read_versioned_json, remove, remove_partials, write_json, write_text
+from data_prep.io.storage import file_digest, remove, remove_partials, write_json, write_text
 from data_prep.io.tables import write_table
 from data_prep.schema.labels import label_key
 from data_prep.shards.reading import Shards
@@ -29,19 +27,19 @@ from trainer.evaluation.selection import balanced_accuracy
 from trainer.evaluation.tables import predictions_table, read_predictions
 from trainer.evaluation.thresholds import Evidence, calibration_samples, rules_for
 from trainer.export.runtime import write_runner
-from trainer.inference.bundle import DESCRIPTION, FORMAT_VERSION, is_bundle, onnx_logits
+from trainer.inference.bundle import DESCRIPTION, FORMAT_VERSION, is_bundle, onnx_logits, read_bundle
 from trainer.inference.decisions import Rules, Scores, softmax
 from trainer.reporting.model_card import model_card
 from trainer.runs.run_folder import STUDENT, Provenance, RunFolder
+from trainer.schema.model import BundleDescription, OnnxModel
 
 MOST_INT8_COST = 0.01
 _LEAST_AGREEMENT = 0.995
 _RANGE_SAMPLES = 128
 _FP32, _INT8, _CARD, _ADDAXAI = "model.onnx", "model.int8.onnx", "MODEL_CARD.md", "addaxai"
-_FIGURES = ("field_gain", "closure", "gap_classes", "counts", "test_set_id")
 
 
-def export_run(where: Location, out: Location, precision: float | None) -> dict[str, Any]:
+def export_run(where: Location, out: Location, precision: float | None) -> BundleDescription:
     check_precision(precision)
     if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if not find_spec(name)]:
         raise UserError(f"Exporting needs {missing[0]}. Run `pip install '.[export]'` in fieldtune's checkout.")
@@ -66,7 +64,7 @@ class _Export:
         if not self._can_calibrate:
             self._validation = validation_samples(self._shards, recipe.train.labels)
 
-    def write(self) -> dict[str, Any]:
+    def write(self) -> BundleDescription:
         from trainer.export.addaxai import write_addaxai
         from trainer.export.onnx_files import write_fp32
 
@@ -80,25 +78,25 @@ class _Export:
                 "The fp32 file repeats only %.1f%% of the run's answers. Go by its own scores.", 100 * agreement
             )
         trials, int8 = self._choose_int8(models["fp32"]["validation_accuracy"])
-        about: dict[str, Any] = {
+        about: BundleDescription = {
             "format_version": FORMAT_VERSION,
             "name": self._recipe.name,
             "classes": self._classes,
             "taxonomy": {label: saved.taxonomy.get(label_key(label), {}) for label in self._classes},
-            "preprocessing": asdict(self._preprocessing),
+            "preprocessing": self._preprocessing.to_json(),
             "trained_on_crops": saved.trained_on_crops,
             "models": models | ({"int8": int8} if int8 else {}),
             "int8_trials": trials,
         }
-        results = read_versioned_json(self._run.results, scores.FORMAT_VERSION)
+        results = self._run.read_results()
         write_text(folder / _CARD, model_card(about, self._recipe, results, self._shards))
         write_runner(folder)
         addaxai = write_addaxai(saved, about["name"], models["fp32"]["decisions"]["temperature"], folder / _ADDAXAI)
         shutil.copyfile(folder / _CARD, addaxai / _CARD)
         write_json(folder / DESCRIPTION, about)
-        return read_versioned_json(folder / DESCRIPTION, FORMAT_VERSION)
+        return read_bundle(folder)
 
-    def _choose_int8(self, fp32_accuracy: float) -> tuple[dict[str, float | None], dict[str, Any] | None]:
+    def _choose_int8(self, fp32_accuracy: float) -> tuple[dict[str, float | None], OnnxModel | None]:
         """What each method cost on the validation images, and the first that costs little enough."""
         from trainer.export.onnx_files import int8_methods
 
@@ -115,12 +113,12 @@ class _Export:
             else:
                 costs[method] = cost = fp32_accuracy - self._accuracy(validated)
                 if cost <= MOST_INT8_COST + 1e-9:
-                    return costs, self._described("int8", _INT8, validated) | {"method": method}
+                    return costs, {**self._described("int8", _INT8, validated), "method": method}
             for file in self._folder.glob(f"{_INT8}*"):
                 remove(file)
         return costs, None
 
-    def _described(self, weights: str, file: str, validated: Scores) -> dict[str, Any]:
+    def _described(self, weights: str, file: str, validated: Scores) -> OnnxModel:
         """Each form has thresholds of its own, since int8 moves the logits."""
         run, classes, taxa, rules = self._run, self._classes, self._provenance.taxonomy, Rules()
         if self._can_calibrate:
@@ -143,7 +141,16 @@ class _Export:
             "decisions": rules.to_json(),
             "validation_accuracy": self._accuracy(validated),
             "agreement": float((own["prediction"].to_numpy() == torch_own["prediction"].to_numpy()).mean()),
-            "results": {key: scored[key] for key in ("baseline", "tuned", *_FIGURES)} | {"decisions": decisions},
+            "results": {
+                "baseline": scored["baseline"],
+                "tuned": scored["tuned"],
+                "field_gain": scored["field_gain"],
+                "closure": scored["closure"],
+                "gap_classes": scored["gap_classes"],
+                "counts": scored["counts"],
+                "test_set_id": scored["test_set_id"],
+                "decisions": decisions,
+            },
         }
 
     def _accuracy(self, validated: Scores) -> float:

@@ -20,6 +20,7 @@ RUNNER = {
     "data_prep.io": ["disk_cache", "formulas", "pairing", "storage", "user_files"],
     "data_prep.imaging": ["exif", "images", "jpeg"],
     "data_prep.detection": ["detecting", "detections"],
+    "trainer.schema": ["model", "results", "training"],
     "trainer.runtime": ["exit_status", "stopping"],
     "trainer.inference": [module.name for module in iter_modules(inference.__path__)],
 }
@@ -29,9 +30,6 @@ _RUN = '''"""python run.py IMAGES --detections megadetector.json --out answers.c
 
 import sys
 from pathlib import Path
-from pkgutil import iter_modules
-
-from trainer import inference
 
 if __name__ == "__main__":
     if sys.version_info < (3, 11):

@@ -31,7 +31,7 @@ def check_names(names: Collection[str], checklist: Path | str | None, cache: Pat
     if checklist is None:
         return Checked({}, is_complete=False)
     if isinstance(checklist, str):
-        known = gbif.match_names(names, checklist, cache / "gbif.json")
+        known = gbif.match_names(names, checklist, cache)
         return Checked({name: known[name] for name in names if known[name]}, is_complete=True)
     if is_folder(checklist):
         checklist /= next((file for file in walk(checklist) if re.search(r"(^|/)Taxon\.(tsv|txt)$", file)), "Taxon.tsv")

@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from PIL import Image
@@ -14,6 +14,7 @@ from PIL import Image
 from data_prep.common.errors import UserError
 from data_prep.common.progress import progress
 from data_prep.imaging.images import LARGEST_INPUT, VIEW_MARGIN, Crop, open_image, view_region
+from data_prep.io.disk_cache import open_cache
 from data_prep.io.storage import fingerprint
 from data_prep.io.web import FetchError, Web
 from data_prep.shards.reading import Crops
@@ -38,37 +39,29 @@ def ask(
     folder: Path,
     keep: Callable[[Path], None],
 ) -> list[str]:
-    """An answer for each crop. `keep` is told of the file of answers from time to time."""
-    file = folder / f"{fingerprint(model.name, model.vlm, prompt, model.max_tokens)}.jsonl"
-    known = _read(file)
-    due = list({digest: place for place, digest in enumerate(digests) if digest not in known}.items())
-    web = Web(silence_seconds=model.timeout)
-    folder.mkdir(parents=True, exist_ok=True)
-    pool = ThreadPoolExecutor(model.connections)
+    """Return an answer for each crop, asking only about new ones. `keep` is given the file of answers as it grows."""
+    file = folder / f"{fingerprint(model.name, model.vlm, prompt, model.max_tokens)}.sqlite"
+    with open_cache(file, earlier=file.with_suffix(".jsonl")) as cache:
+        known: dict[str, str] = cache.items()
+    due = {digest: place for place, digest in enumerate(digests) if digest not in known}
+    web, pool = Web(silence_seconds=model.timeout), ThreadPoolExecutor(model.connections)
     try:
+        answers = zip(
+            due, pool.map(lambda place: _ask_once(web, model, prompt, crops[place]), due.values()), strict=True
+        )
         with progress(f"Asking {model.name}", total=len(digests), done=len(digests) - len(due)) as bar:
-            answers = pool.map(lambda item: _ask_once(web, model, prompt, crops[item[1]]), due)
-            for number, ((digest, _), answer) in enumerate(zip(due, answers, strict=True), start=1):
-                known[digest] = answer
-                with file.open("a", encoding="utf-8") as saved:
-                    saved.write("\n" + json.dumps([digest, answer]))  # a line that a kill cut short spoils no other
-                bar.update()
-                if number % _ANSWERS_BETWEEN_UPLOADS == 0:
-                    keep(file)
+            for _ in range(0, len(due), _ANSWERS_BETWEEN_UPLOADS):
+                with open_cache(file) as cache:  # closed before each upload, so that the copy is whole
+                    for digest, answer in islice(answers, _ANSWERS_BETWEEN_UPLOADS):
+                        known[digest] = answer
+                        cache.put(digest, answer)
+                        bar.update()
+                keep(file)
     finally:
         web.cancel()
         pool.shutdown(wait=False, cancel_futures=True)
-        if file.exists():
-            keep(file)
+        keep(file)
     return [known[digest] for digest in digests]
-
-
-def _read(file: Path) -> dict[str, str]:
-    known: dict[str, str] = {}
-    for line in file.read_text(encoding="utf-8").splitlines() if file.exists() else []:
-        with suppress(ValueError):
-            known.update([json.loads(line)])
-    return known
 
 
 def _ask_once(web: Web, model: ExternalSection, prompt: str, crop: Crop) -> str:

@@ -11,6 +11,7 @@ from data_prep.io.storage import file_digest, fingerprint, read_versioned_json
 from data_prep.schema.labels import label_key
 from trainer.inference.decisions import Rules, Scores
 from trainer.inference.predictor import Predictor
+from trainer.schema.model import BundleDescription
 
 FORMAT_VERSION = 1
 DESCRIPTION = "bundle.json"
@@ -20,9 +21,13 @@ def is_bundle(folder: Path) -> bool:
     return (folder / DESCRIPTION).is_file()
 
 
+def read_bundle(folder: Path) -> BundleDescription:
+    return read_versioned_json(folder / DESCRIPTION, FORMAT_VERSION)
+
+
 def load_bundle(folder: Path, weights: str | None = None, threads: int = 0) -> Predictor:
     """`weights` is `fp32`, which is the default, or `int8`."""
-    about, weights = read_versioned_json(folder / DESCRIPTION, FORMAT_VERSION), weights or "fp32"
+    about, weights = read_bundle(folder), weights or "fp32"
     try:
         if (form := about["models"].get(weights)) is None:
             raise UserError(f"{folder} has no {weights} model; its MODEL_CARD.md says why. Use fp32.")

@@ -1,13 +1,14 @@
 """What is said of an animal: its class, a taxon that holds the likely classes, or that someone must look."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from data_prep.schema.labels import BLANK
+from trainer.schema.model import StoredOption, StoredRules
 
 Scores = NDArray[np.floating]
 """Animals by classes."""
@@ -46,14 +47,22 @@ class Rules:
     """Classes that the region lacks. They keep their probability, so that a sure one is no proof of another."""
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any] | None) -> Self:
+    def from_json(cls, stored: StoredRules | None) -> Self:
         if stored is None:
             return cls()
-        options = tuple(Option(**option | {"members": tuple(option["members"])}) for option in stored["options"])
+        options = tuple(
+            Option(item["name"], item["level"], tuple(item["members"]), item["threshold"]) for item in stored["options"]
+        )
         return cls(stored["precision"], stored["temperature"], options, tuple(stored["absent"]))
 
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+    def to_json(self) -> StoredRules:
+        options = [
+            StoredOption(name=item.name, level=item.level, members=list(item.members), threshold=item.threshold)
+            for item in self.options
+        ]
+        return StoredRules(
+            precision=self.precision, temperature=self.temperature, options=options, absent=list(self.absent)
+        )
 
     def without(self, absent: tuple[int, ...]) -> Self:
         return replace(self, absent=absent)

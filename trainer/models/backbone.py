@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from data_prep.imaging.images import Preprocessing
+from trainer.schema.model import BackboneConfig
 
 
 class Backbone(nn.Module, ABC):
@@ -19,11 +20,10 @@ class Backbone(nn.Module, ABC):
     An architecture that cannot be taken apart like this is a single block.
     """
 
-    def __init__(self, net: Any, config: dict[str, Any]) -> None:
+    def __init__(self, net: Any, config: BackboneConfig) -> None:
         super().__init__()
         self.net = net
         self.config = config
-        """Plain JSON that, with the weights, is all that `restore` needs."""
         self.recomputes = False
         """Gradient checkpointing: each block runs again in the backward pass, in place of keeping its activations."""
 
@@ -33,7 +33,7 @@ class Backbone(nn.Module, ABC):
 
     @classmethod
     @abstractmethod
-    def restore(cls, config: dict[str, Any], weights: dict[str, Tensor]) -> Self:
+    def restore(cls, config: BackboneConfig, weights: dict[str, Tensor]) -> Self:
         """Rebuild it without the network."""
 
     @abstractmethod

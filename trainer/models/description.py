@@ -3,6 +3,8 @@
 from pathlib import Path
 
 from data_prep.common.errors import UserError
+from data_prep.io.storage import read_versioned_json
+from trainer.schema.model import ModelDescription
 
 FORMAT_VERSION = 1
 WEIGHTS, DESCRIPTION, EVIDENCE = "model.safetensors", "model.json", "validation.npz"
@@ -17,3 +19,7 @@ def model_folder(where: Path) -> Path:
             "Earlier models are under its previous/."
         )
     return folder
+
+
+def read_description(folder: Path) -> ModelDescription:
+    return read_versioned_json(folder / DESCRIPTION, FORMAT_VERSION)

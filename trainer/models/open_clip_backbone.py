@@ -4,7 +4,7 @@ BioCLIP (Stevens et al. 2024, arXiv 2311.18803) and BioCLIP 2 (arXiv 2505.23883)
 """
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self
 
 import open_clip
 from open_clip.transformer import VisionTransformer
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from data_prep.common.errors import UserError
 from data_prep.imaging.images import Preprocessing
 from trainer.models.backbone import Backbone, Pretrained, TextTower, hub_revision
+from trainer.schema.model import BackboneConfig
 
 _TOKEN_TEXT_TOWER = {"context_length": 1, "vocab_size": 1, "width": 8, "heads": 1, "layers": 1}
 """open_clip builds an image tower only as part of a CLIP, so a restored one gets the smallest text tower to discard."""
@@ -50,12 +51,12 @@ class OpenClipBackbone(Backbone):
         )
 
     @classmethod
-    def build(cls, config: dict[str, Any]) -> Self:
+    def build(cls, config: BackboneConfig) -> Self:
         """With random weights."""
         return cls(open_clip.CLIP(**config, text_cfg=_TOKEN_TEXT_TOWER).visual, config)
 
     @classmethod
-    def restore(cls, config: dict[str, Any], weights: dict[str, Tensor]) -> Self:
+    def restore(cls, config: BackboneConfig, weights: dict[str, Tensor]) -> Self:
         backbone = cls.build(config)
         backbone.net.load_state_dict(weights)
         return backbone

@@ -1,23 +1,22 @@
 """The saved model: `model.safetensors` and `model.json`. It loads in a new process with nothing else at hand."""
 
-import os
-import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 
 from data_prep.common.errors import UserError
 from data_prep.imaging.images import Preprocessing
-from data_prep.io.storage import atomic, read_versioned_json, write_json
+from data_prep.io.storage import atomic, write_json
 from data_prep.schema.labels import label_key
 from data_prep.schema.taxonomy import Taxon
 from trainer.inference.decisions import Rules
 from trainer.models.classifier import Classifier, Encoder, Head
-from trainer.models.description import DESCRIPTION, FORMAT_VERSION, WEIGHTS, model_folder
+from trainer.models.description import DESCRIPTION, FORMAT_VERSION, WEIGHTS, model_folder, read_description
 from trainer.models.loading import backbone_class
+from trainer.schema.model import ModelDescription
 
 
 @dataclass(frozen=True)
@@ -35,29 +34,25 @@ def save_model(model: SavedModel, folder: Path) -> None:
     encoder, head = model.classifier.encoder, model.classifier.head
     tensors = {f"backbone.{name}": tensor for name, tensor in encoder.backbone.weights().items()}
     tensors |= {f"head.{name}": tensor for name, tensor in head.state_dict().items()}
-    description = {
+    description: ModelDescription = {
         "format_version": FORMAT_VERSION,
         "classes": head.classes,
         "taxonomy": {label: model.taxonomy.get(label_key(label), {}) for label in head.classes},
-        "preprocessing": asdict(encoder.preprocessing),
+        "preprocessing": encoder.preprocessing.to_json(),
         "trained_on_crops": model.trained_on_crops,
-        "seen_sites": model.seen_sites,
+        "seen_sites": list(model.seen_sites),
         "backbone": {"name": model.backbone_name, "config": encoder.backbone.config},
     }
     with atomic(folder) as partial:
         write_json(partial / DESCRIPTION, description)
-        try:
-            save_file({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}, partial / WEIGHTS)
-        except SafetensorError as error:
-            if number := re.search(r"os error (\d+)", str(error)):  # such as a full disk
-                raise OSError(int(number[1]), os.strerror(int(number[1])), str(folder)) from error
-            raise
+        # safetensors' own writer reports a full disk only in the words of its message.
+        (partial / WEIGHTS).write_bytes(save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}))
 
 
 def load_model(where: Path) -> SavedModel:
     """`where` is a model's folder, or a run's."""
     folder = model_folder(where)
-    description = read_versioned_json(folder / DESCRIPTION, FORMAT_VERSION)
+    description = read_description(folder)
     try:
         tensors = load_file(folder / WEIGHTS)
         name = description["backbone"]["name"]

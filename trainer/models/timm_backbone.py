@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from data_prep.imaging.images import LARGEST_INPUT, Preprocessing
 from data_prep.io.user_files import read_json
 from trainer.models.backbone import Backbone, Pretrained, agree, hub_revision, run_in_turn
+from trainer.schema.model import BackboneConfig
 
 
 class TimmBackbone(Backbone):
@@ -34,7 +35,7 @@ class TimmBackbone(Backbone):
         return Pretrained(backbone, preprocessing, hub_revision(described.get("hf_hub_id"), "model.safetensors"))
 
     @classmethod
-    def restore(cls, config: dict[str, Any], weights: dict[str, Tensor]) -> Self:
+    def restore(cls, config: BackboneConfig, weights: dict[str, Tensor]) -> Self:
         net = timm.create_model(config["architecture"], **config["arguments"])
         net.load_state_dict(weights)
         return cls(net, config)

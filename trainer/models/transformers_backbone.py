@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from data_prep.common.errors import UserError, name_some
 from data_prep.imaging.images import LARGEST_INPUT, Preprocessing
 from trainer.models.backbone import Backbone, Pretrained, TextTower, agree, hub_revision
+from trainer.schema.model import BackboneConfig
 
 # It reports, at length, the classifier that we leave out on purpose. Missing weights are checked below.
 transformers.logging.set_verbosity_error()
@@ -56,7 +57,7 @@ class TransformersBackbone(Backbone):
         )
 
     @classmethod
-    def restore(cls, config: dict[str, Any], weights: dict[str, Tensor]) -> Self:
+    def restore(cls, config: BackboneConfig, weights: dict[str, Tensor]) -> Self:
         kind = getattr(transformers, config["class"])
         described = kind.config_class.from_dict(config["config"])
         net, loading = kind.from_pretrained(None, config=described, state_dict=weights, output_loading_info=True)

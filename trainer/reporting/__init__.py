@@ -1,4 +1,4 @@
 """Presents results in the terminal, as HTML, in a model card and in W&B.
 
-It may import `data_prep` and the layers from `config` to `external`, but never imports torch.
+It may import `data_prep` and the layers from `schema` to `external`, but never imports torch.
 """

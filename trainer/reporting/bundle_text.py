@@ -1,15 +1,14 @@
 """A bundle's figures in words, for the terminal and the model card alike."""
 
-from typing import Any
-
 from trainer.reporting.text import percent, with_bounds
+from trainer.schema.model import BundleDescription, OnnxModel
 
 
-def bundle_rows(about: dict[str, Any]) -> list[list[str]]:
+def bundle_rows(about: BundleDescription) -> list[list[str]]:
     """A table with a column for each of its models, without the figures that were not measured."""
 
-    def column(form: dict[str, Any]) -> dict[str, str]:
-        results, decisions = form["results"], form["results"]["decisions"] or {}
+    def column(form: OnnxModel) -> dict[str, str]:
+        results, decisions = form["results"], form["results"]["decisions"]
         figures = {
             "Field frames": results["tuned"]["field"],
             "Field frames, every class": results["tuned"]["field_all"],
@@ -18,8 +17,8 @@ def bundle_rows(about: dict[str, Any]) -> list[list[str]]:
             "Gap before tuning": results["baseline"]["gap"],
             "Field gain": results["field_gain"],
             "Gap closed": results["closure"],
-            "Frames that need no review": decisions.get("automated"),
-            "Precision on those": decisions.get("precision"),
+            "Frames that need no review": decisions["automated"] if decisions else None,
+            "Precision on those": decisions["precision"] if decisions else None,
         }
         return (
             {"Size in MB": f"{form['bytes'] / 1e6:,.1f}"}
@@ -32,7 +31,7 @@ def bundle_rows(about: dict[str, Any]) -> list[list[str]]:
     return [["At the test sites, in percent", *about["models"]], *(row for row in rows if set(row[1:]) != {"-"})]
 
 
-def int8_verdict(about: dict[str, Any]) -> str:
+def int8_verdict(about: BundleDescription) -> str:
     costs = "; ".join(
         f"{method} {'failed' if cost is None else percent(-cost, signed=True)}"
         for method, cost in about["int8_trials"].items()
@@ -41,6 +40,6 @@ def int8_verdict(about: dict[str, Any]) -> str:
     return f"int8 is {verdict}. Its change in validation accuracy, in points: {costs}."
 
 
-def describe_bundle(about: dict[str, Any]) -> str:
+def describe_bundle(about: BundleDescription) -> str:
     lines = [f"{row[0]:<32}" + "".join(f"{cell:<25}" for cell in row[1:]).rstrip() for row in bundle_rows(about)]
     return "\n".join([*lines, "", int8_verdict(about)])

@@ -1,12 +1,12 @@
 """What a reader must know before believing a run's figures."""
 
-from typing import Any
-
 from data_prep.common.errors import name_some
+from data_prep.shards.reading import Manifest
 from trainer.config.recipe import Recipe
+from trainer.schema.training import TrainingFacts
 
 
-def caveats(recipe: Recipe, manifest: dict[str, Any], results: dict[str, Any]) -> list[str]:
+def caveats(recipe: Recipe, manifest: Manifest, training: TrainingFacts) -> list[str]:
     notes = []
     if recipe.is_synthetic:
         notes.append("The images are synthetic. This run shows that the tools work; its accuracy means nothing.")
@@ -15,27 +15,27 @@ def caveats(recipe: Recipe, manifest: dict[str, Any], results: dict[str, Any]) -
             "The split is random, not by site. The test frames share cameras with the training frames, "
             "so these figures overstate accuracy at a new site."
         )
-    if leaked := results["test_sites_seen_before"]:
+    if leaked := training["test_sites_seen_before"]:
         notes.append(
             f"Training started from a model that had seen test sites of the same names ({name_some(leaked)}). "
             "If they are the same places, these figures overstate accuracy at a new site."
         )
-    if "folds" in results:
+    if "folds" in training:
         notes.append(
-            f"The figures pool {len(results['folds'])} folds, each tested by a model that never saw it. "
+            f"The figures pool {len(training['folds'])} folds, each tested by a model that never saw it. "
             "The saved model, the candidates, the curves and the split shown are the first fold's."
         )
-    if recipe.train.teacher and results["selected"] in ("untuned", "probe"):
+    if recipe.train.teacher and training["selected"] in ("untuned", "probe"):
         notes.append(
-            f"Distillation did not earn its place in validation, so the '{results['selected']}' candidate ships, which "
-            "owes nothing to the teacher. Train for longer."
+            f"Distillation did not earn its place in validation, so the '{training['selected']}' candidate ships, "
+            "which owes nothing to the teacher. Train for longer."
         )
-    if results["baseline_kind"] == "field-probe":
+    if training["baseline_kind"] == "field-probe":
         notes.append(
             "With neither clean photos nor a text tower, the baseline is a probe that has seen the field labels. "
             "The gain is only what this recipe adds to that."
         )
-    if results["baseline_kind"] == "zero-shot" and recipe.data.clean:
+    if training["baseline_kind"] == "zero-shot" and recipe.data.clean:
         notes.append(
             "Clean photos from iNaturalist may be in the backbone's pretraining data, as they are for BioCLIP. "
             "That widens the gap."

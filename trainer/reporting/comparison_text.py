@@ -1,14 +1,15 @@
 """What `compare` and `probe` print."""
 
 import textwrap
-from typing import Any
+from typing import Final
 
 from trainer.reporting.text import REGIMES, percent, with_bounds
+from trainer.schema.studies import Category, Comparison, Ranking
 
-_FIGURES = ("clean", "field", "gap", "closure")
+_FIGURES: Final = ("clean", "field", "gap", "closure")
 
 
-def describe_comparison(comparison: dict[str, Any]) -> str:
+def describe_comparison(comparison: Comparison) -> str:
     runs, reference = comparison["runs"], comparison["reference"]
     others = {name: row for name, row in runs.items() if name != reference}
     own = [[name, *(with_bounds(row[key]) for key in _FIGURES)] for name, row in runs.items()]
@@ -27,7 +28,7 @@ def describe_comparison(comparison: dict[str, Any]) -> str:
     return "\n\n".join("\n".join(lines) for lines in parts)
 
 
-def describe_ranking(ranking: dict[str, Any]) -> str:
+def describe_ranking(ranking: Ranking) -> str:
     backbones = ranking["backbones"]
     regimes = [name for name in REGIMES if any(name in row["accuracy"] for row in backbones.values())]
     scores = [
@@ -56,7 +57,7 @@ def describe_ranking(ranking: dict[str, Any]) -> str:
     return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
 
-def _upset(category: dict[str, Any]) -> str:
+def _upset(category: Category) -> str:
     loss = category["winner_loses_to"]
     return f"the winner loses to {loss['backbone']} by {with_bounds(loss['by'])}" if loss else ""
 
@@ -65,7 +66,7 @@ def _p(value: float | None) -> str:
     return "-" if value is None else f"{value:.3f}"
 
 
-def _notes(content: dict[str, Any]) -> list[str]:
+def _notes(content: Comparison | Ranking) -> list[str]:
     return [textwrap.fill(f"Note: {caveat}", 110) for caveat in content["caveats"]]
 
 

@@ -1,20 +1,23 @@
 """What `inspect` prints."""
 
 import textwrap
-from typing import Any
+from typing import TYPE_CHECKING
 
 from data_prep.common.errors import name_some
+
+if TYPE_CHECKING:  # it imports pandas, which `--help` must not wait for
+    from data_prep.corpus.inspection import CorpusSummary
 
 _COLUMNS, _ROWS, _CELL = 8, 30, 11
 
 
-def describe_corpus(summary: dict[str, Any]) -> str:
+def describe_corpus(summary: "CorpusSummary") -> str:
     counts = [f"{key.replace('_', ' '):<30}{value}" for key, value in summary.items() if isinstance(value, int | str)]
     parts = [counts, _classes(summary), _classes_by_site(summary), _fate(summary)]
     return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
 
-def _classes(summary: dict[str, Any]) -> list[str]:
+def _classes(summary: "CorpusSummary") -> list[str]:
     listed, learned = summary["classes"], summary["learned"]
     width = max(map(len, ["class", *listed, *learned])) + 2
     lines = [f"{'class':<{width}}{'images':>8}{'sites':>7}{'used':>8}"]
@@ -24,7 +27,7 @@ def _classes(summary: dict[str, Any]) -> list[str]:
     return lines
 
 
-def _classes_by_site(summary: dict[str, Any]) -> list[str]:
+def _classes_by_site(summary: "CorpusSummary") -> list[str]:
     if not (by_site := summary["classes_by_site"]):
         return []
     labels, sites = list(summary["classes"])[:_COLUMNS], list(by_site)[:_ROWS]
@@ -43,7 +46,7 @@ def _classes_by_site(summary: dict[str, Any]) -> list[str]:
     return [line for line in lines if line.strip()]
 
 
-def _fate(summary: dict[str, Any]) -> list[str]:
+def _fate(summary: "CorpusSummary") -> list[str]:
     lines = []
     if tail := summary["long_tail"]:
         lines += textwrap.wrap(f"The long tail, with too few images or sites to score: {name_some(tail, 30)}.", 110)

@@ -2,7 +2,6 @@
 
 import re
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -15,12 +14,18 @@ from trainer.config.recipe import Recipe, SourceSection
 from trainer.reporting import text
 from trainer.reporting.bundle_text import bundle_rows, int8_verdict
 from trainer.reporting.caveats import caveats
+from trainer.schema.model import BundleDescription
+from trainer.schema.results import Results
 
 _MOST_NAMED = 30
 
 
-def model_card(about: dict[str, Any], recipe: Recipe, results: dict[str, Any], shards: Shards) -> str:
-    manifest, images = shards.manifest | {"skipped": 0}, shards.index.query("box_number == 0 and not background")
+def model_card(about: BundleDescription, recipe: Recipe, results: Results, shards: Shards) -> str:
+    images = shards.index.query("box_number == 0 and not background")
+    # The card describes one model, and names neither a site nor a file of the run.
+    training = results.copy()
+    training["test_sites_seen_before"] = []
+    training.pop("folds", None)
     frames = images.query("domain == 'field' and split == 'train'")
     sources = {
         f"{domain}-{number}": source
@@ -41,15 +46,11 @@ def model_card(about: dict[str, Any], recipe: Recipe, results: dict[str, Any], s
         sources=[_about_source(name, source, images[images["source"] == name]) for name, source in sources.items()],
         night_share=frames["night"].mean() if len(frames) else None,
         poor=text.with_verdict(results, "poor") if "trust" in results else [],
-        caveats=caveats(
-            recipe,
-            manifest,
-            {key: results[key] for key in ("baseline_kind", "selected")} | {"test_sites_seen_before": []},
-        ),
+        caveats=caveats(recipe, {**shards.manifest, "skipped": 0}, training),
     )
 
 
-def _about_source(name: str, source: SourceSection, images: pd.DataFrame) -> dict[str, Any]:
+def _about_source(name: str, source: SourceSection, images: pd.DataFrame) -> dict[str, object]:
     def commonest(column: str) -> str:
         return name_some(images.loc[images[column] != "", column].value_counts().index, _MOST_NAMED)
 

@@ -1,6 +1,8 @@
 """The report's plots, as SVG. Class names appear only in its HTML, where they are escaped."""
 
 import io
+from collections.abc import Mapping, Sequence
+from math import nan
 from typing import Any
 
 import pandas as pd
@@ -8,11 +10,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from trainer.reporting.text import LEGIBILITY
+from trainer.schema.results import Breakdown, Calibration, Interval, Scores
+from trainer.schema.training import Point
 
 _COLOURS = {"baseline": "#8a8f98", "tuned": "#1b6e5a"}
 
 
-def gap_plot(results: dict[str, Any]) -> bytes | None:
+def gap_plot(results: Scores) -> bytes | None:
     """Clean and field accuracy, before and after."""
     names = {"clean": "Clean photos", "field": "Field frames", "field_boxed": "Field frames\nwith a box"}
     shown = [key for key in names if results["tuned"][key]]
@@ -22,7 +26,7 @@ def gap_plot(results: dict[str, Any]) -> bytes | None:
     axes = _plain(figure.subplots(), grid="x")
     for offset, (model, colour) in zip((-0.17, 0.17), _COLOURS.items(), strict=True):
         for row, key in enumerate(shown):
-            value, low, high = (100 * results[model][key][part] for part in ("value", "low", "high"))
+            value, low, high = _in_percent((results["tuned"] if model == "tuned" else results["baseline"])[key])
             axes.plot([low, high], [row + offset] * 2, color=colour, linewidth=2)
             axes.plot(value, row + offset, "o", color=colour, label=None if row else model)
             axes.annotate(
@@ -34,7 +38,7 @@ def gap_plot(results: dict[str, Any]) -> bytes | None:
     return _svg(figure)
 
 
-def comparison_plot(rows: list[dict[str, Any]]) -> bytes | None:
+def comparison_plot(rows: Sequence[Mapping[str, Any]]) -> bytes | None:
     """Models by their number in the table beside it."""
     titles = {"clean": "Clean photos", "field": "Field frames", "gap": "Gap", "closure": "Gap closed"}
     if not (shown := [key for key in titles if any(row.get(key) for row in rows)]):
@@ -51,16 +55,14 @@ def comparison_plot(rows: list[dict[str, Any]]) -> bytes | None:
     return _svg(figure)
 
 
-def legibility_plot(where: dict[str, Any]) -> bytes | None:
+def legibility_plot(where: dict[str, Breakdown]) -> bytes | None:
     if not (shown := [key for key in LEGIBILITY if where["tuned"].get("groups", {}).get(key)]):
         return None
     figure = Figure(figsize=(9, 2.6), layout="constrained")
     for axes, key in zip(figure.subplots(1, len(shown), sharey=True, squeeze=False)[0], shown, strict=True):
         for offset, (model, colour) in zip((-0.08, 0.08), _COLOURS.items(), strict=True):
             groups = where[model]["groups"][key]
-            value, low, high = (
-                [100 * group["field"][part] for group in groups.values()] for part in ("value", "low", "high")
-            )
+            value, low, high = zip(*(_in_percent(group["field"]) for group in groups.values()), strict=True)
             places = [place + offset for place in range(len(groups))]
             axes.vlines(places, low, high, color=colour)
             axes.plot(places, value, "o-", color=colour, label=model if key == shown[0] else None)
@@ -72,7 +74,7 @@ def legibility_plot(where: dict[str, Any]) -> bytes | None:
     return _svg(figure)
 
 
-def calibration_plot(calibration: dict[str, Any]) -> bytes | None:
+def calibration_plot(calibration: dict[str, dict[str, Calibration | None]]) -> bytes | None:
     if not calibration["tuned"]["field"]:
         return None
     figure = Figure(figsize=(4.6, 3), layout="constrained")
@@ -88,7 +90,7 @@ def calibration_plot(calibration: dict[str, Any]) -> bytes | None:
     return _svg(figure)
 
 
-def curves_plot(history: list[dict[str, float]]) -> bytes | None:
+def curves_plot(history: list[Point]) -> bytes | None:
     if not history:
         return None
     points = pd.DataFrame(history).set_index("step")
@@ -104,6 +106,10 @@ def curves_plot(history: list[dict[str, float]]) -> bytes | None:
         axes.set_title(title, fontsize=10)
         axes.set_xlabel("Step")
     return _svg(figure)
+
+
+def _in_percent(figure: Interval | None) -> tuple[float, float, float]:
+    return (100 * figure["value"], 100 * figure["low"], 100 * figure["high"]) if figure else (nan, nan, nan)
 
 
 def _plain(axes: Axes, grid: Any) -> Axes:

@@ -15,6 +15,8 @@ from data_prep.schema.labels import has_one_label
 from data_prep.shards.reading import Shards
 from trainer.config.recipe import Recipe
 from trainer.reporting import plots, text
+from trainer.schema.results import Results
+from trainer.schema.training import Point, Speed
 
 _MISTAKES = 18
 _CLASSES_IN_MATRIX = 25
@@ -25,21 +27,23 @@ _THUMBNAIL = Preprocessing(size=192, mean=(), std=(), stretch=True)
 def write_report(
     target: Path,
     recipe: Recipe,
-    results: dict[str, Any],
-    history: list[dict[str, float]],
+    results: Results,
+    history: list[Point],
     tuned: pd.DataFrame,
     shards: Shards,
-    speed: dict[str, Any] | None = None,
+    speed: Speed | None = None,
 ) -> None:
     frames = tuned[(tuned["domain"] == "field") & has_one_label(tuned["label"])]
-    external = [{key: results["tuned"][key] for key in ("clean", "field", "gap")}, *results["against_tuned"].values()]
+    own = {key: results["tuned"][key] for key in ("clean", "field", "gap")}
     write_page(
         target,
         "report.html",
         title=recipe.name,
         recipe=recipe,
         results=results,
-        external_plot=plots.comparison_plot(external) if recipe.evaluate.others else None,
+        external_plot=plots.comparison_plot([own, *results["against_tuned"].values()])
+        if recipe.evaluate.others
+        else None,
         legibility_plot=plots.legibility_plot(results["where"]),
         calibration_plot=plots.calibration_plot(results["calibration"]),
         gap_plot=plots.gap_plot(results),
@@ -57,7 +61,7 @@ def write_page(target: Path, template: str, **content: Any) -> None:
     write_text(target, pages.get_template(template).render(text=text, **content))
 
 
-def _confusion(frames: pd.DataFrame) -> dict[str, Any]:
+def _confusion(frames: pd.DataFrame) -> dict[str, object]:
     """The commonest classes by name, so that the matrix stays legible, and every other answer in one column."""
     labels = sorted(frames["label"].value_counts().index[:_CLASSES_IN_MATRIX])
     shown = frames[frames["label"].isin(labels)]
@@ -68,7 +72,7 @@ def _confusion(frames: pd.DataFrame) -> dict[str, Any]:
     return {"columns": columns, "rows": dict(zip(labels, counts.to_numpy().tolist(), strict=True))}
 
 
-def _mistakes(frames: pd.DataFrame, shards: Shards) -> list[dict[str, Any]]:
+def _mistakes(frames: pd.DataFrame, shards: Shards) -> list[dict[str, object]]:
     wrong = frames[frames["prediction"] != frames["label"]].astype({"confidence": float})
     samples = shards.index.query("box_number == 0 and not background")
     worst = wrong.nlargest(_MISTAKES, "confidence")[["source", "file", "prediction", "confidence"]].merge(samples)

@@ -2,11 +2,12 @@
 
 import textwrap
 from collections import Counter
-from typing import Any
+from typing import Literal
 
 from data_prep.common.errors import name_some
-
-Interval = dict[str, float] | None
+from trainer.schema.results import Analysis, Automation, Interval, Results, TableResults
+from trainer.schema.studies import Ablation
+from trainer.schema.training import Preview
 
 FIGURES = {
     "clean": "Clean photos",
@@ -21,7 +22,7 @@ FIGURES = {
     "blanks_as_animals": "Blanks taken for animals",
     "animals_as_blanks": "Animals taken for blanks",
 }
-CHANGES = {
+CHANGES: dict[Literal["field_gain", "clean_change", "gap_reduction", "closure"], tuple[str, str]] = {
     "field_gain": ("Field gain", "points"),
     "clean_change": ("Clean change", "points"),
     "gap_reduction": ("Gap reduction", "points"),
@@ -48,22 +49,22 @@ def percent(value: float, signed: bool = False) -> str:
     return f"{100 * value:{'+' if signed else ''}z.1f}"
 
 
-def bounds(figure: dict[str, float]) -> str:
+def bounds(figure: Interval) -> str:
     return f"{percent(figure['low'])} to {percent(figure['high'])}"
 
 
-def with_bounds(figure: Interval, signed: bool = False, unit: str = "") -> str:
+def with_bounds(figure: Interval | None, signed: bool = False, unit: str = "") -> str:
     return "-" if figure is None else f"{percent(figure['value'], signed)}{unit} ({bounds(figure)})"
 
 
-def shipped_candidates(results: dict[str, Any]) -> str:
+def shipped_candidates(results: Results) -> str:
     if "folds" not in results:
-        return str(results["selected"])
+        return results["selected"]
     chosen = Counter(fold["selected"] for fold in results["folds"])
     return ", ".join(f"{name} in {folds} of {chosen.total()}" for name, folds in chosen.most_common())
 
 
-def describe_results(results: dict[str, Any]) -> str:
+def describe_results(results: Results | TableResults) -> str:
     counts = results["counts"]
     where = "sites" if results.get("split_by", "site") == "site" else "sites or bursts"
     lines = [
@@ -75,20 +76,21 @@ def describe_results(results: dict[str, Any]) -> str:
         if results["tuned"][key] is not None:
             lines.append(f"{name:<30}{with_bounds(results['baseline'][key]):<25}{with_bounds(results['tuned'][key])}")
     lines.append("")
-    for key, (name, unit) in CHANGES.items():
-        said = with_bounds(results[key], True, unit if unit == "%" else f" {unit}")
-        lines.append(f"{name:<16}{said if results[key] else 'none. ' + results['reasons'][key]}")
+    for change, (name, unit) in CHANGES.items():
+        said = with_bounds(results[change], True, unit if unit == "%" else f" {unit}")
+        lines.append(f"{name:<16}{said if results[change] else 'none. ' + results['reasons'][change]}")
     lines += ["", f"Gap classes: {', '.join(results['gap_classes']) or 'none'}"]
     if results["left_out"]:
         lines.append("Left out: " + ", ".join(f"{label} ({why})" for label, why in results["left_out"].items()))
-    lines += _species_lines(results) + decision_lines(results.get("decisions")) + _external_lines(results)
-    if results["selected"]:
+    lines += _species_lines(results)
+    if results["selected"] is not None:
+        lines += decision_lines(results.get("decisions")) + _external_lines(results)
         lines.append(f"Baseline: {BASELINES[results['baseline_kind']]}. Shipped: {shipped_candidates(results)}.")
     lines += [textwrap.fill(f"Note: {caveat}", 110) for caveat in results.get("caveats", [])]
     return "\n".join(lines)
 
 
-def describe_student(student: dict[str, Any], teacher: dict[str, Any]) -> str:
+def describe_student(student: Results, teacher: Results) -> str:
     own, theirs = (
         with_bounds(results["tuned"]["field"] or results["tuned"]["field_all"]) for results in (student, teacher)
     )
@@ -99,7 +101,7 @@ def describe_student(student: dict[str, Any], teacher: dict[str, Any]) -> str:
     return "\n".join(lines + decision_lines(student["decisions"]) + notes)
 
 
-def decision_lines(decisions: dict[str, Any] | None) -> list[str]:
+def decision_lines(decisions: Automation | None) -> list[str]:
     if not decisions:
         return []
     line = (
@@ -111,7 +113,7 @@ def decision_lines(decisions: dict[str, Any] | None) -> list[str]:
     return [line, *filter(None, [precision_shortfall(decisions)])]
 
 
-def precision_shortfall(decisions: dict[str, Any]) -> str | None:
+def precision_shortfall(decisions: Automation) -> str | None:
     if not (reached := decisions["precision"]):
         return "No threshold reaches that precision. Add validation images, or lower decide.precision."
     if reached["value"] >= decisions["precision_asked"]:
@@ -120,18 +122,18 @@ def precision_shortfall(decisions: dict[str, Any]) -> str | None:
     return f"That is less than was asked for{doubt}. More validation sites make thresholds that carry over better."
 
 
-def with_verdict(results: dict[str, Any], verdict: str) -> list[str]:
+def with_verdict(results: Analysis, verdict: str) -> list[str]:
     return [name for name, row in results["trust"].items() if row["verdict"] == verdict]
 
 
-def _species_lines(results: dict[str, Any]) -> list[str]:
+def _species_lines(results: Analysis) -> list[str]:
     if "trust" not in results:
         return []
-    census = results["census"]["tuned"] or {"added": [], "missed": []}
+    census = results["census"]["tuned"]
     named = {
         "Do not trust (recall or precision under 80%)": with_verdict(results, "poor"),
-        "A census would wrongly add": census["added"],
-        "A census would miss": census["missed"],
+        "A census would wrongly add": census["added"] if census else [],
+        "A census would miss": census["missed"] if census else [],
     }
     lines = [f"{title}: {name_some(names, 12)}" for title, names in named.items() if names]
     if ranks := results["where"]["tuned"].get("ranks"):
@@ -146,36 +148,37 @@ def _species_lines(results: dict[str, Any]) -> list[str]:
     return lines
 
 
-def _external_lines(results: dict[str, Any]) -> list[str]:
+def _external_lines(results: Analysis) -> list[str]:
     external = {name: row for name, row in results.get("against_tuned", {}).items() if name != "baseline"}
     if not external:
         return []
     width = max(map(len, [*external, "Other models"])) + 2
     lines = ["", f"{'Other models':<{width}}{'clean':<25}{'field':<25}field, minus tuned"]
     for name, row in external.items():
-        figures = "".join(f"{with_bounds(row[key]):<25}" for key in ("clean", "field"))
+        figures = "".join(f"{with_bounds(figure):<25}" for figure in (row["clean"], row["field"]))
         lines.append(f"{name:<{width}}{figures}{with_bounds(row['difference']['field'], signed=True)}")
     return [*lines, ""]
 
 
-def describe_ablation(ablation: dict[str, Any]) -> str:
+def describe_ablation(ablation: Ablation) -> str:
     gains = f"{'gain on the step before':<26}{'on the baseline':<24}"
     lines = [f"{'step':<10}{'clean':>7}{'field':>7}{'boxed':>7}   {gains}shipped"]
     for row in ablation["steps"]:
         values = "".join(
-            f"{percent(row[key]['value']) if row[key] else '-':>7}" for key in ("clean", "field", "field_boxed")
+            f"{percent(figure['value']) if figure else '-':>7}"
+            for figure in (row["clean"], row["field"], row["field_boxed"])
         )
-        step, overall = (with_bounds(row[key], signed=True) for key in ("step_gain", "field_gain"))
+        step, overall = (with_bounds(gain, signed=True) for gain in (row["step_gain"], row["field_gain"]))
         lines.append(f"{row['step']:<10}{values}   {step:<26}{overall:<24}{row['shipped'] or ''}")
     return "\n".join(lines + [textwrap.fill(f"Note: {caveat}", 110) for caveat in ablation["caveats"]])
 
 
-def describe_camera(camera: dict[str, Any]) -> str:
+def describe_camera(camera: Preview) -> str:
     if not camera["shots"]:
         return "No camera was fitted: it needs clean photos, and field frames at the training sites."
     lines = [f"{'The fitted camera':<20}{'10%':>10}{'median':>10}{'90%':>10}"]
     for name in camera["shots"][0]:
-        if values := sorted(float(shot[name]) for shot in camera["shots"] if shot[name] is not None):
+        if values := sorted(float(value) for shot in camera["shots"] if (value := shot[name]) is not None):
             lines.append(f"{name:<20}" + "".join(f"{values[int(len(values) * q)]:>10.2f}" for q in (0.1, 0.5, 0.9)))
     lines += ["", f"{'Distance to real crops (0 is alike)':<38}{'statistics':>11}{'features':>10}"]
     names = {"clean": "clean photos", "unfitted": "through an unfitted camera", "fitted": "through the fitted camera"}

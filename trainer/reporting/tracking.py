@@ -12,10 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from data_prep.common.progress import log
-from data_prep.io.user_files import read_json
+from data_prep.shards.reading import Manifest
 from trainer.config.recipe import Recipe
+from trainer.models.description import read_description
 from trainer.reporting.wandb_records import config_of, flattened
 from trainer.runs.run_folder import RunFolder
+from trainer.schema.training import Point
 
 _PATIENCE_SECONDS = 20
 _SECONDS_WHEN_STOPPING = 5
@@ -38,7 +40,7 @@ class Tracker:
             self._run.define_metric("train/*", step_metric="step")
             self._run.define_metric("val/*", step_metric="step")
 
-    def log(self, point: Mapping[str, float]) -> None:
+    def log(self, point: Point) -> None:
         """Give it the whole curve after every restart. It takes each step once."""
         if self._run and (step := int(point["step"])) >= self._next_step:
             with self._tolerating_failure():
@@ -68,13 +70,13 @@ class Tracker:
                     logged[f"{name} of {title}"] = wandb.plot.bar(table, columns[0], title, title=title)
                 self._run.log(logged)
 
-    def log_artifacts(self, manifest: Mapping[str, Any], run: RunFolder, training_fingerprint: str) -> None:
+    def log_artifacts(self, manifest: Manifest, run: RunFolder, training_fingerprint: str) -> None:
         """The data and the model by their descriptions, which name no site. Weights go only if the recipe says so."""
         if self._run and not self._run.disabled:
             # The client waits for the server here, without a limit.
             _wait_for(lambda: self._log_artifacts(manifest, run, training_fingerprint), 3 * _PATIENCE_SECONDS)
 
-    def _log_artifacts(self, manifest: Mapping[str, Any], run: RunFolder, training_fingerprint: str) -> None:
+    def _log_artifacts(self, manifest: Manifest, run: RunFolder, training_fingerprint: str) -> None:
         import wandb
 
         try:
@@ -83,7 +85,7 @@ class Tracker:
                 json.dump(manifest, file)
             # Only the server can record that a run used an artifact. Offline, the model's metadata is the link.
             (self._run.log_artifact if self._run.offline else self._run.use_artifact)(data)
-            description = read_json(run.model / "model.json") | {"seen_sites": []}
+            description = read_description(run.model) | {"seen_sites": []}
             lineage = {"data": f"data-{manifest['fingerprint']}", "backbone": description["backbone"]["name"]}
             model = wandb.Artifact(f"model-{training_fingerprint}", "model", metadata=lineage)
             with model.new_file("model.json", encoding="utf-8") as file:

@@ -3,13 +3,15 @@
 import json
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Final
 
 from trainer.config.recipe import Recipe
 from trainer.reporting.text import CHANGES, FIGURES
+from trainer.schema.results import Results
+from trainer.schema.training import Choice
 
 CANDIDATES = ("untuned", "probe", "blend-50", "blend-75", "tuned")
-_BOUNDS = ("value", "low", "high")
+_BOUNDS: Final = ("value", "low", "high")
 
 
 def config_of(recipe: Recipe) -> dict[str, Any]:
@@ -19,23 +21,28 @@ def config_of(recipe: Recipe) -> dict[str, Any]:
     return dict(json.loads(re.sub(r'(://)(?:[^"/@]*@)?([^"?]*)(?:\?[^"]*)?', r"\1\2", json.dumps(config))))
 
 
-def validation_summary(training: Mapping[str, Any]) -> dict[str, Any]:
-    """Known before any test site is looked at. A sweep optimises `validation/accuracy`."""
+def validation_summary(training: Choice) -> dict[str, object]:
+    """Return what is known before any test site is looked at. A sweep optimises `validation/accuracy`."""
     scores = training["candidates"]
     summary = {f"candidates/{name}": scores.get(name) for name in CANDIDATES}
-    return summary | {"selected": training["selected"], "validation/accuracy": scores[training["selected"]]}
+    return {**summary, "selected": training["selected"], "validation/accuracy": scores[training["selected"]]}
 
 
-def results_summary(results: Mapping[str, Any]) -> dict[str, Any]:
-    """Every run has the same keys. A figure that was not measured is null."""
-    figures = {f"{model}/{name}": results[model][name] for model in ("baseline", "tuned") for name in FIGURES}
-    figures |= {name: results[name] for name in CHANGES}
-    figures |= {f"decisions/{name}": (results.get("decisions") or {}).get(name) for name in ("precision", "automated")}
-    summary = {f"{name}/{bound}": figure and figure[bound] for name, figure in figures.items() for bound in _BOUNDS}
-    summary |= {f"counts/{name}": count for name, count in results["counts"].items()}
+def results_summary(results: Results) -> dict[str, object]:
+    """Return the figures under the same keys for every run. One that was not measured is None."""
+    models, decisions = {"baseline": results["baseline"], "tuned": results["tuned"]}, results.get("decisions")
+    figures = {f"{model}/{name}": own[name] for model, own in models.items() for name in FIGURES}
+    figures.update((name, results[name]) for name in CHANGES)
+    figures["decisions/precision"] = decisions["precision"] if decisions else None
+    figures["decisions/automated"] = decisions["automated"] if decisions else None
     calibration = results["calibration"]["tuned"]["field"]
-    summary |= {"calibration_error": calibration and calibration["error"], "test_set_id": results["test_set_id"]}
-    return summary | validation_summary(results)
+    return {
+        **{f"{name}/{bound}": figure and figure[bound] for name, figure in figures.items() for bound in _BOUNDS},
+        **{f"counts/{name}": count for name, count in results["counts"].items()},
+        "calibration_error": calibration and calibration["error"],
+        "test_set_id": results["test_set_id"],
+        **validation_summary(results),
+    }
 
 
 def flattened(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -1,8 +1,6 @@
 """Fill in what a recipe leaves out, to suit the device."""
 
-from typing import Any
-
-from trainer.config.recipe import Recipe
+from trainer.config.recipe import Keys, Recipe
 from trainer.runs.inputs import local_inputs
 from trainer.runs.run_folder import Provenance
 
@@ -15,7 +13,7 @@ def with_defaults(recipe: Recipe, on_cpu: bool) -> Recipe:
     has_field_labels = recipe.train.labels == "all"
     is_student = recipe.train.teacher is not None
     tune = recipe.model.tune or ("full" if is_student else "lora" if has_field_labels else "probe")
-    defaults: dict[str, Any] = {
+    defaults: Keys = {
         "model.tune": tune,
         "model.blocks": 4 if tune == "last-blocks" else None,
         "train.align": not has_field_labels,
@@ -32,7 +30,7 @@ def with_defaults(recipe: Recipe, on_cpu: bool) -> Recipe:
     return recipe.with_keys({key: value for key, value in defaults.items() if given[key] is None})
 
 
-def resolve(recipe: Recipe, stored: tuple[Recipe, Provenance] | None) -> tuple[Recipe, dict[str, Any]]:
+def resolve(recipe: Recipe, stored: tuple[Recipe, Provenance] | None) -> tuple[Recipe, Keys]:
     """The recipe with its defaults, and those defaults. A run keeps the ones it began with, on any machine."""
     left_out = recipe.keys_left_out()
     if stored and _asks_the_same(recipe, *stored):

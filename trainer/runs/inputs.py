@@ -2,20 +2,19 @@
 
 import shutil
 from pathlib import Path
-from typing import Any
 
 from data_prep.common.errors import UserError
 from data_prep.io.storage import atomic, file_digest, fingerprint
-from trainer.config.recipe import Recipe
+from trainer.config.recipe import Keys, Recipe
 from trainer.runs.run_folder import RunFolder
 
 _LOCAL = "local-dir:"
 _BACKBONE_FILES = (".json", ".safetensors", ".bin", ".pt", ".pth")
 
 
-def input_digests(recipe: Recipe, run: RunFolder) -> dict[str, Any]:
+def input_digests(recipe: Recipe, run: RunFolder) -> Keys:
     """They are known by what they hold, wherever they are."""
-    digests: dict[str, Any] = {}
+    digests: Keys = {}
     folders = local_inputs(recipe)
     if backbone := folders.get("model.backbone"):
         files = sorted(file for file in backbone.glob("*") if file.suffix in _BACKBONE_FILES)

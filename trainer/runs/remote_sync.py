@@ -23,7 +23,7 @@ from data_prep.io.user_files import read_json
 
 _NOT_SYNCED = re.compile(r"(.*/)?(\.[^/]*|data|shards|synthetic|cache|wandb|ablation|trials)(/.*)?")
 _WANDB = re.compile(r"(.*/)?wandb/offline-run-[^/]*/([^/]*\.wandb|files/.*)")
-_FEATURES = re.compile(r"(.*/)?cache/activations/[^/]*/features/[^.][^/]*\.npz")
+_FEATURES = re.compile(r"(.*/)?cache/activations/[^/]*/features/[^.][^/]*\.np[yz]")  # an earlier release wrote .npz
 _PREVIOUS = re.compile(r"(.*/)?previous/\d+(?=/)")
 LAST_UPLOAD_SECONDS = 9.0
 _LEAST_BYTES_PER_SECOND = 10**7
@@ -85,12 +85,8 @@ class RemoteSync:
             self._lease.check()
         if not path.is_relative_to(self.root) or self._sent.get(self._name(path)) == _stamp(path):
             return
-        # A second name keeps this version alive when the next one replaces it.
         held = self.root / f".{uuid.uuid4().hex}.partial"
-        try:
-            os.link(path, held)
-        except OSError:
-            shutil.copy2(path, held)
+        _keep_version(path, held)
         with self._turn:
             if isinstance(superseded := self._waiting.get(path), partial):
                 remove(superseded.args[0])
@@ -202,6 +198,15 @@ class RemoteSync:
 
     def _name(self, path: Path) -> str:
         return path.relative_to(self.root).as_posix()
+
+
+def _keep_version(path: Path, held: Path) -> None:
+    """A second name is enough for a file that is replaced whole. A database is changed in place, so it is copied."""
+    if path.suffix != ".sqlite":
+        with suppress(OSError):
+            return os.link(path, held)
+    shutil.copy2(path, held)
+    return None
 
 
 def _is_synced(name: str) -> bool:

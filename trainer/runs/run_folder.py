@@ -6,7 +6,6 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 import yaml
 from filelock import FileLock, Timeout
@@ -18,8 +17,11 @@ from data_prep.io.folders import Location
 from data_prep.io.storage import read_versioned_json, remove_partials, write_json, write_text
 from data_prep.schema.taxonomy import Taxon
 from trainer.config import recipe_files
-from trainer.config.recipe import Recipe
+from trainer.config.recipe import Keys, Recipe
 from trainer.runs.remote_sync import RemoteSync
+from trainer.schema import results
+from trainer.schema.results import Results
+from trainer.schema.training import Speed, TrainingOutcome
 
 FORMAT_VERSION = 1
 STUDENT = "student"
@@ -31,7 +33,7 @@ class Provenance:
     data_fingerprint: str
     shards: str
     """Relative to the run's folder; or, in a store, an absolute path or a URL."""
-    defaults: dict[str, Any] = field(default_factory=dict)
+    defaults: Keys = field(default_factory=dict)
     """The keys of `model` and `train` that the recipe left out, and what they came to."""
     training_fingerprint: str | None = None
     backbone_revision: str | None = None
@@ -108,6 +110,15 @@ class RunFolder:
 
     def table(self, model: str) -> Path:
         return self.predictions / f"{model}.csv"
+
+    def read_training(self) -> TrainingOutcome:
+        return read_versioned_json(self.training, FORMAT_VERSION)
+
+    def read_speed(self) -> Speed | None:
+        return read_versioned_json(self.speed, FORMAT_VERSION) if self.speed.exists() else None
+
+    def read_results(self) -> Results:
+        return read_versioned_json(self.results, results.FORMAT_VERSION)
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -191,7 +202,7 @@ class RunFolder:
     def _is_ours(self) -> bool:
         return self._stages.exists()
 
-    def _done(self) -> dict[str, Any]:
+    def _done(self) -> dict[str, object]:
         return read_versioned_json(self._stages, FORMAT_VERSION) if self._is_ours else {}
 
     def _refuse_if_not_ours(self) -> None:

@@ -1,4 +1,4 @@
 """Finds the device, coordinates the ranks and handles signals.
 
-It may import `data_prep` and `config`.
+It may import `data_prep`, `schema` and `config`.
 """

@@ -1,4 +1,4 @@
-"""The processes that train one model. The leader, rank 0, alone touches the run's folder, and hands out jobs.
+"""The processes that train one model. Rank 0 alone touches the run's folder, and hands out jobs.
 
 They talk through a key-value store that they poll, so that a signal is never stuck behind a blocking call.
 """
@@ -27,6 +27,8 @@ from trainer.runtime.stopping import Stopped, on_stop_signal, stop
 
 _Result = TypeVar("_Result")
 _POLL_SECONDS = 0.1
+_HEARTBEAT_SECONDS = 0.5
+_SILENCE_SECONDS = 5
 _TIMEOUT = timedelta(minutes=30)
 
 
@@ -43,12 +45,13 @@ class ProcessGroup:
             return work()
         self._calls, self._is_running, self.was_signalled = self._calls + 1, True, False
         try:
-            return self._run_jobs() if self.rank else self._run_rank_zero(work)
+            with self._sending_heartbeats():
+                return self._run_jobs() if self.rank else self._run_rank_zero(work)
         finally:
             self._is_running = False
 
     def broadcast_job(self, job: Callable[["ProcessGroup"], object], on_gpu: bool) -> None:
-        """Have every process call `job`."""
+        """Send `job` to every other rank, which calls it."""
         self._order("job", on_gpu)
         self._connect(on_gpu)
         distributed.broadcast_object_list([job], src=0, group=self._control)
@@ -98,10 +101,40 @@ class ProcessGroup:
         try:
             yield
         except RuntimeError as error:
-            if not isinstance(error, distributed.DistError) and "gloo" not in str(error):
+            # gloo reports a lost rank as a plain RuntimeError, like any other fault.
+            if not isinstance(error, distributed.DistError) and self._all_are_alive():
                 raise
             log.warning("Rank %d has lost touch with another: %s", self.rank, str(error).splitlines()[0][:200])
             raise Stopped from error
+
+    @contextmanager
+    def _sending_heartbeats(self) -> Iterator[None]:
+        done = threading.Event()
+
+        def beat() -> None:
+            with suppress(distributed.DistError):
+                while not done.wait(_HEARTBEAT_SECONDS):
+                    self._store.add(f"heartbeats-{self.rank}", 1)
+
+        thread = threading.Thread(target=beat, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join(1)
+
+    def _all_are_alive(self) -> bool:
+        """Whether every other rank sends two more heartbeats. One may have been on its way when a rank died."""
+        keys = [f"heartbeats-{rank}" for rank in range(self.size) if rank != self.rank]
+        deadline = time.monotonic() + _SILENCE_SECONDS
+        with suppress(distributed.DistError):
+            awaited = {key: self._store.add(key, 0) + 2 for key in keys}
+            while time.monotonic() < deadline:
+                if all(self._store.add(key, 0) >= count for key, count in awaited.items()):
+                    return True
+                time.sleep(_POLL_SECONDS)
+        return False
 
     def _relay_signals(self, done: threading.Event, key: str) -> None:
         with suppress(distributed.DistError):
@@ -119,7 +152,7 @@ class ProcessGroup:
                 self._connect(on_gpu=value)
                 job: list[Any] = [None]
                 distributed.broadcast_object_list(job, src=0, group=self._control)
-                # The leader meets these too, and says so once it has saved.
+                # Rank 0 meets these too, and says so once it has saved.
                 with suppress(Stopped, UserError), self._stopping_if_one_is_lost():
                     job[0](self)
         with suppress(distributed.DistError):
@@ -183,7 +216,7 @@ def with_process_group(wanted: MachineSection, work: Callable[[ProcessGroup], _R
         return work(launched_group())
     if (size := world_size(wanted)) == 1:
         return work(ProcessGroup())
-    results = []  # the processes have no use for it
+    results = []  # the other ranks have no use for it
     with _started_ranks(size) as group:
         group.run(lambda: results.append(work(group)))
     return results[0]
@@ -227,7 +260,7 @@ def _started_ranks(size: int) -> Iterator[ProcessGroup]:
 def _serve(port: int, launched: Launch) -> None:
     store = distributed.TCPStore("127.0.0.1", port, launched.size, timeout=_TIMEOUT)
     store.add("ready", 1)
-    with suppress(KeyboardInterrupt, UserError):  # the leader reports them
+    with suppress(KeyboardInterrupt, UserError):  # rank 0 reports them
         ProcessGroup(launched.rank, launched.size, store).run(lambda: None)
 
 

@@ -1,4 +1,4 @@
 """Prepares, trains, tests and calibrates, skipping what is up to date.
 
-It may import `data_prep` and the layers from `config` to `export`.
+It may import `data_prep` and the layers from `schema` to `export`.
 """

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from data_prep.io.storage import read_versioned_json, remove, write_json
+from data_prep.io.storage import remove, write_json
 from data_prep.io.tables import write_table
 from data_prep.schema.taxonomy import Taxon
 from data_prep.shards.reading import Shards
@@ -13,7 +13,7 @@ from trainer.config.recipe import Recipe
 from trainer.evaluation.automation import decisions_table
 from trainer.evaluation.thresholds import Evidence, calibration_samples, rules_for
 from trainer.inference.decisions import Rules, Scores
-from trainer.models.description import DESCRIPTION, EVIDENCE, FORMAT_VERSION
+from trainer.models.description import DESCRIPTION, EVIDENCE, read_description
 from trainer.runs.run_folder import RunFolder
 
 
@@ -21,7 +21,7 @@ def calibrate(run: RunFolder, recipe: Recipe, shards: Shards, taxa: Mapping[str,
     if (rows := calibration_samples(recipe, shards)).empty:
         remove(run.decisions)
         return
-    description = read_versioned_json(run.model / DESCRIPTION, FORMAT_VERSION)
+    description = read_description(run.model)
     classes = description["classes"]
     if not (run.model / EVIDENCE).exists():
         from trainer.data.forward import logits_of

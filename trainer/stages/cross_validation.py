@@ -5,19 +5,19 @@ import uuid
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from typing import Any
 
 import pandas as pd
 
 from data_prep.common.progress import log
-from data_prep.io.storage import atomic, file_digest, fingerprint, read_versioned_json, remove, write_json
+from data_prep.io.storage import atomic, file_digest, fingerprint, remove, write_json
 from data_prep.io.tables import read_table, write_table
 from data_prep.shards.reading import Shards
 from trainer.config.recipe import Recipe
-from trainer.evaluation import scores
 from trainer.reporting.tracking import Tracker
 from trainer.reporting.wandb_records import results_summary
-from trainer.runs.run_folder import FORMAT_VERSION, Provenance, RunFolder
+from trainer.runs.run_folder import Provenance, RunFolder
+from trainer.schema.results import Results
+from trainer.schema.training import Choice
 from trainer.stages.pipeline import Pipeline
 
 
@@ -47,7 +47,7 @@ class CrossValidation:
         remove(self.run.activations)
         self._adopt_first_fold()
 
-    def evaluate(self) -> dict[str, Any]:
+    def evaluate(self) -> Results:
         run, recipe = self.run, self._recipe
         for pipeline in self._pipelines():
             pipeline.evaluate()
@@ -56,7 +56,7 @@ class CrossValidation:
         external = [file_digest(fold.table(name)) for name in others for fold in self._folds]
         report_id = fingerprint(provenance.training_fingerprint, recipe.reporting_keys(), external)
         if run.is_done("report", report_id, run.results, run.report, run.table("baseline"), run.table("tuned")):
-            return read_versioned_json(run.results, scores.FORMAT_VERSION)
+            return run.read_results()
         from trainer.reporting.publishing import publish
 
         self.did_work = True
@@ -141,8 +141,8 @@ class CrossValidation:
         for original, copy in ((first.baseline, run.baseline), (first.model, run.model)):
             with atomic(copy) as partial:
                 shutil.copytree(original, partial)
-        trainings = [read_versioned_json(fold.training, FORMAT_VERSION) for fold in self._folds]
-        folds = [{key: training[key] for key in ("selected", "candidates")} for training in trainings]
+        trainings = [fold.read_training() for fold in self._folds]
+        folds = [Choice(selected=training["selected"], candidates=training["candidates"]) for training in trainings]
         leaked = sorted(site for training in trainings for site in training["test_sites_seen_before"])
         write_json(run.training, trainings[0] | {"folds": folds, "test_sites_seen_before": leaked})
         return resolved, provenance

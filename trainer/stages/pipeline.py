@@ -7,21 +7,21 @@ import uuid
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from data_prep.common.errors import UserError, name_some
 from data_prep.common.progress import log
-from data_prep.io.storage import fingerprint, read_versioned_json, remove, write_json, write_text
+from data_prep.io.storage import fingerprint, remove, write_json, write_text
 from data_prep.shards.reading import SKIPPED, SPLIT, Shards
 from data_prep.sources.taxonomy_files import write_taxonomy
 from trainer.config.recipe import Recipe
-from trainer.evaluation import scores
 from trainer.evaluation.scored_set import id_of_samples
 from trainer.reporting.tracking import Tracker, sweep_run_id
 from trainer.reporting.wandb_records import results_summary, validation_summary
 from trainer.runs.defaults import resolve
 from trainer.runs.inputs import input_digests, keep_inputs, with_inputs_at_hand
-from trainer.runs.run_folder import FORMAT_VERSION, STUDENT, Provenance, RunFolder
+from trainer.runs.run_folder import STUDENT, Provenance, RunFolder
+from trainer.schema.results import Results
 from trainer.stages.external import check_external_files, write_external_tables
 from trainer.stages.preparation import RunData, find_data, warn_of_uncovered
 
@@ -116,16 +116,19 @@ class Pipeline:
         tracker = self._open_tracker(shards)
         outcome = stage.run(tracker.log)
         speed = report_speed(stage.throughput, Machine.detect(self._recipe.machine), self._recipe)
-        tracker.summarise(validation_summary(outcome) | {f"speed/{name}": value for name, value in speed.items()})
-        write_json(self.run.speed, {"format_version": FORMAT_VERSION} | speed)
-        write_json(self.run.training, {"format_version": FORMAT_VERSION} | outcome)
+        tracker.summarise(
+            validation_summary(outcome)
+            | {f"speed/{name}": speed.get(name) for name in ("images_per_second", "waiting_share")}
+        )
+        write_json(self.run.speed, speed)
+        write_json(self.run.training, outcome)
         remove(self.run.activations)
         self.run.push()
         log.info("Shipped the '%s' candidate to %s.", outcome["selected"], self.run.location_of(self.run.model))
         if outcome["selected"] not in BLENDS and self._recipe.model.tune != "probe":
             log.info("The tuned weights did not earn their place in validation. More epochs or more data may help.")
 
-    def evaluate(self) -> dict[str, Any]:
+    def evaluate(self) -> Results:
         run, recipe = self.run, self._recipe
         if not self._is_trained:
             cause = f"{self.changed} since the model was trained" if run.model.exists() else "There is no model yet"
@@ -145,13 +148,13 @@ class Pipeline:
         report_id = fingerprint(self._training_id, recipe.reporting_keys(), external)
         if run.is_done("report", report_id, run.results, run.report):
             self._record()
-            return read_versioned_json(run.results, scores.FORMAT_VERSION)
+            return run.read_results()
         self.did_work = True
         results = self._report(shards)
         run.mark_done("report", report_id)
         return results
 
-    def distil(self, may_train: bool = True) -> dict[str, Any] | None:
+    def distil(self, may_train: bool = True) -> Results | None:
         """A whole run of the recipe's student, if it has one, on these shards. Returns its results."""
         if not self._recipe.distill.student:
             return None
@@ -167,7 +170,7 @@ class Pipeline:
         self.did_work |= student.did_work
         return results
 
-    def _report(self, shards: Shards) -> dict[str, Any]:
+    def _report(self, shards: Shards) -> Results:
         from trainer.reporting.publishing import publish
         from trainer.stages.calibration import calibrate
 

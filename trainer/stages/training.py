@@ -4,7 +4,6 @@ import copy
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 import torch
@@ -35,12 +34,13 @@ from trainer.models.classifier import Classifier, Encoder, Head
 from trainer.models.heads import probe_head, zero_shot_head
 from trainer.models.saved import SavedModel, load_model, save_model
 from trainer.models.tuning import Tuning, frozen_blocks
-from trainer.runs.run_folder import RunFolder
+from trainer.runs.run_folder import FORMAT_VERSION, RunFolder
 from trainer.runtime.machine import Machine
 from trainer.runtime.process_group import ProcessGroup, with_process_group
 from trainer.runtime.stopping import on_stop_signal
+from trainer.schema.training import BaselineKind, Point, TrainingOutcome
 from trainer.training.callbacks import TrainingLogger, ValidationSet
-from trainer.training.checkpoints import Checkpoint, Point, load_checkpoint, save_checkpoint
+from trainer.training.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
 from trainer.training.loop import TrainingPlan, fit
 from trainer.training.module import total_steps
 from trainer.training.rank_job import Packed, RankJob
@@ -72,7 +72,7 @@ class TrainingStage:
         self._tables: dict[str, pd.DataFrame] = {}
         """Each candidate's answers on the validation images, simplest candidate first."""
 
-    def run(self, report: Callable[[Point], None]) -> dict[str, Any]:
+    def run(self, report: Callable[[Point], None]) -> TrainingOutcome:
         """Save the baseline and the shipped model. Returns how they came about."""
         baseline_kind, baseline = self._baseline()
         self._enter("untuned", baseline, self._data.frozen_features(self._validation_rows))
@@ -104,6 +104,7 @@ class TrainingStage:
             shipped = self._saved(probe if selection.name == "probe" else head)
         save_model(shipped, self._run.model)
         return {
+            "format_version": FORMAT_VERSION,
             "selected": selection.name,
             "candidates": selection.scores,
             "selection_rule": selection.rule,
@@ -114,7 +115,7 @@ class TrainingStage:
             "history": history,
         }
 
-    def _baseline(self) -> tuple[str, Head]:
+    def _baseline(self) -> tuple[BaselineKind, Head]:
         """The backbone before it has seen a field image, where that can classify at all."""
         classes = sorted(set(self._labelled["label"]))
         if self._text:
@@ -188,7 +189,7 @@ class TrainingStage:
             training, self._training_rows, recipe.train, ValidationSet(validation, curve_rows), teacher
         )
         if not recipe.train.views:  # cached views are too large to send, and must be made along with their features
-            for features in sorted(self._cache.glob("*/features/*.npz"), key=lambda path: path.stat().st_mtime_ns):
+            for features in sorted(self._cache.glob("*/features/[!.]*.npy"), key=lambda path: path.stat().st_mtime_ns):
                 self._run.push_soon(features)
         if saved := load_checkpoint(*self._run.checkpoints):
             log.info("Resuming from step %d of %d.", saved.step, total_steps(recipe.train, len(self._training_rows)))

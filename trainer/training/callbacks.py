@@ -19,7 +19,8 @@ from trainer.evaluation.tables import predictions_table
 from trainer.models.classifier import Classifier
 from trainer.runtime.machine import Machine
 from trainer.runtime.process_group import ProcessGroup
-from trainer.training.checkpoints import Checkpoint, Point
+from trainer.schema.training import Point
+from trainer.training.checkpoints import Checkpoint
 from trainer.training.module import TuningModule
 
 _VALIDATIONS = 3

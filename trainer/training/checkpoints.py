@@ -11,10 +11,9 @@ from torch import Tensor
 from data_prep.common.errors import UserError
 from data_prep.common.progress import log
 from data_prep.io.storage import atomic, check_format_version
+from trainer.schema.training import Point
 
 FORMAT_VERSION = 1
-Point = dict[str, float]
-"""One step of the training curves."""
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,9 @@ from trainer.models.classifier import Classifier
 from trainer.runtime.machine import Machine
 from trainer.runtime.process_group import ProcessGroup
 from trainer.runtime.stopping import Stopped
+from trainer.schema.training import Point
 from trainer.training.callbacks import StepCallback, StopTrainingError, TrainingLogger, ValidationSet, trainable
-from trainer.training.checkpoints import Checkpoint, Point
+from trainer.training.checkpoints import Checkpoint
 from trainer.training.module import UNLABELLED, Schedule, TuningModule, total_steps, train_dataloader
 from trainer.training.teacher import Teacher
 

@@ -17,7 +17,8 @@ from torch.utils.data import DataLoader, Dataset
 
 from data_prep.common.progress import log
 from trainer.config.recipe import TrainSection
-from trainer.data.datasets import Item, ViewDataset, loader
+from trainer.data.datasets import Item, ViewDataset
+from trainer.data.loader import loader
 from trainer.data.sampler import SampleOrder
 from trainer.models.classifier import Classifier
 from trainer.runtime.machine import Machine

@@ -5,7 +5,6 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 from torch import Tensor
@@ -22,6 +21,7 @@ from trainer.models.loading import backbone_class
 from trainer.models.tuning import Tuning, frozen_blocks
 from trainer.runtime.machine import Machine
 from trainer.runtime.process_group import ProcessGroup
+from trainer.schema.model import BackboneConfig
 from trainer.training.callbacks import TrainingLogger, ValidationSet
 from trainer.training.checkpoints import Checkpoint
 from trainer.training.loop import TrainingPlan, fit
@@ -33,7 +33,7 @@ class Packed:
     """A classifier as plain values, which any machine can unpack."""
 
     backbone_name: str
-    config: dict[str, Any]
+    config: BackboneConfig
     weights: dict[str, Tensor]
     preprocessing: Preprocessing
     head: Head

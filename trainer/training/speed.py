@@ -4,16 +4,22 @@ from data_prep.common.cores import usable_cores
 from data_prep.common.progress import log
 from data_prep.common.throughput import Throughput
 from trainer.config.recipe import Recipe
+from trainer.runs.run_folder import FORMAT_VERSION
 from trainer.runtime.machine import Machine
+from trainer.schema.training import Speed
 
 
-def report_speed(throughput: Throughput, machine: Machine, recipe: Recipe) -> dict[str, float | None]:
+def report_speed(throughput: Throughput, machine: Machine, recipe: Recipe) -> Speed:
     if not throughput.images:  # everything was cached, or done by an earlier attempt
-        return {"images_per_second": None, "waiting_share": None}
+        return Speed(format_version=FORMAT_VERSION, images_per_second=None, waiting_share=None)
     log.info("Speed: %s.", throughput)
     if throughput.is_held_back:
         log.warning("The loader is the limit. %s", advice(machine, recipe, usable_cores()))
-    return {"images_per_second": throughput.images_per_second, "waiting_share": throughput.waiting_share}
+    return Speed(
+        format_version=FORMAT_VERSION,
+        images_per_second=throughput.images_per_second,
+        waiting_share=throughput.waiting_share,
+    )
 
 
 def advice(machine: Machine, recipe: Recipe, cores: int) -> str:

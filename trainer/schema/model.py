@@ -1,0 +1,91 @@
+"""What model.json and bundle.json hold."""
+
+from typing import Any, NotRequired, TypedDict
+
+from data_prep.imaging.images import StoredPreprocessing
+from data_prep.schema.taxonomy import Taxon
+from trainer.schema.results import Automation, Counts, Figures, Interval
+
+BackboneConfig = dict[str, Any]
+"""JSON whose keys belong to the backbone's library. With the weights, it is enough to rebuild the network."""
+
+
+class StoredOption(TypedDict):
+    """A name that may be given, the numbers of its classes, and the probability that they must reach together."""
+
+    name: str
+    level: str
+    members: list[int]
+    threshold: float | None
+
+
+class StoredRules(TypedDict):
+    """How logits become decisions."""
+
+    precision: float | None
+    temperature: float
+    options: list[StoredOption]
+    absent: list[int]
+
+
+class StoredBackbone(TypedDict):
+    """The backbone's name in the recipe, and its architecture."""
+
+    name: str
+    config: BackboneConfig
+
+
+class ClassifierFacts(TypedDict):
+    """What a classifier takes and what it answers, whichever runtime holds its weights."""
+
+    format_version: int
+    classes: list[str]
+    taxonomy: dict[str, Taxon]
+    preprocessing: StoredPreprocessing
+    trained_on_crops: bool
+
+
+class ModelDescription(ClassifierFacts):
+    """The content of model.json."""
+
+    seen_sites: list[str]
+    backbone: StoredBackbone
+    decisions: NotRequired[StoredRules]
+
+
+class OnnxResults(TypedDict):
+    """An ONNX file's own scores at the test sites."""
+
+    baseline: Figures
+    tuned: Figures
+    field_gain: Interval | None
+    closure: Interval | None
+    gap_classes: list[str]
+    counts: Counts
+    test_set_id: str
+    decisions: Automation | None
+
+
+class OnnxModel(TypedDict):
+    """One form of a bundle's weights."""
+
+    file: str
+    files: dict[str, str]
+    """The digest of each file that it needs."""
+    bytes: int
+    decisions: StoredRules
+    validation_accuracy: float
+    agreement: float
+    """The share of test images on which it gives torch's top class."""
+    results: OnnxResults
+    method: NotRequired[str]
+    """How it was quantised."""
+
+
+class BundleDescription(ClassifierFacts):
+    """The content of bundle.json."""
+
+    name: str
+    models: dict[str, OnnxModel]
+    int8_trials: dict[str, float | None]
+    """What each method cost in validation accuracy, or None if it failed."""

@@ -1,0 +1,55 @@
+"""What training.json, speed.json and camera.json hold."""
+
+from typing import Literal, NotRequired, TypedDict
+
+Point = dict[str, float]
+"""One step of the training curves: `step`, `train/loss`, `train/lr` and, if it was validated, `val/accuracy`."""
+BaselineKind = Literal["zero-shot", "clean-probe", "field-probe"]
+
+
+class Choice(TypedDict):
+    """The candidate that was shipped, and each candidate's balanced accuracy in validation."""
+
+    selected: str
+    candidates: dict[str, float]
+
+
+class TrainingFacts(Choice):
+    """How a model came about. results.json repeats this."""
+
+    selection_rule: str
+    baseline_kind: BaselineKind
+    classes: dict[str, list[str]]
+    """Those of the `baseline`, and those of the `tuned` model."""
+    training_samples: int
+    test_sites_seen_before: list[str]
+    """By a model that training started from, or learned from."""
+    folds: NotRequired[list[Choice]]
+
+
+class TrainingOutcome(TrainingFacts):
+    """The content of training.json."""
+
+    format_version: int
+    history: list[Point]
+
+
+class Speed(TypedDict):
+    """The content of speed.json. Both figures are None if an earlier attempt did all the work."""
+
+    format_version: int
+    images_per_second: float | None
+    waiting_share: float | None
+
+
+class Camera(TypedDict):
+    """The content of camera.json, in which each shot has the fields of `fieldtune.augment.Shot`."""
+
+    format_version: int
+    shots: list[dict[str, float | None]]
+
+
+class Preview(Camera):
+    """The content of preview.json. It adds each kind of photo's distance from real crops."""
+
+    distances: dict[str, dict[str, float]]
