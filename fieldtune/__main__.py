@@ -1,3 +1,5 @@
+"""Runs the command line for `python -m fieldtune`."""
+
 from trainer.cli.main import entry
 
 if __name__ == "__main__":

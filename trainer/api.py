@@ -1,4 +1,4 @@
-"""What the commands do, as functions. Heavy imports wait until a function is called."""
+"""The public functions, one for each command. Heavy imports wait until a function is called."""
 
 import os
 import tempfile
@@ -190,7 +190,7 @@ def inspect(labels: Location, *, overrides: Overrides = None) -> "CorpusSummary"
 
 
 def init(labels: Location, *, overrides: Overrides = None, out: Location | None = None) -> str:
-    """Returns a commented recipe for a labels file or folder, and writes it to `out`, which must not exist."""
+    """Return a commented recipe for a labels file or folder, and write it to `out`, which must not exist."""
     from data_prep.io.storage import write_text
     from trainer.commands.init import initial_recipe
     from trainer.config.recipe_files import RECIPE_FILE, local_path, recipe_for
@@ -206,11 +206,12 @@ def init(labels: Location, *, overrides: Overrides = None, out: Location | None 
 
 
 def recipes() -> dict[str, str]:
-    """The text of each built-in recipe, by name."""
+    """Return the text of each built-in recipe, by name."""
     return {name: path.read_text(encoding="utf-8") for name, path in builtin_recipes().items()}
 
 
 def locate_run(recipe: Location, overrides: Overrides, out: Location | None) -> tuple["Recipe", "RunFolder"]:
+    """Load a recipe with its overrides, and find the folder of its run."""
     from trainer.config.recipe_files import load_recipe, locate
     from trainer.runs.run_folder import RunFolder
 
@@ -221,6 +222,7 @@ def locate_run(recipe: Location, overrides: Overrides, out: Location | None) -> 
 def open_pipeline(
     recipe: Location, overrides: Overrides, out: Location | None
 ) -> AbstractContextManager["Pipeline | CrossValidation"]:
+    """Claim a run's folder, and yield its stages."""
     located = locate_run(recipe, overrides, out)
     from trainer.runs.run_folder import STUDENT
 

@@ -13,13 +13,14 @@ class SourceAbsentError(UserError):
 
 
 def did_you_mean(word: str, options: Iterable[str]) -> str:
-    """A sentence that offers the nearest option, or lists them all if none is near."""
+    """Return a sentence that offers the nearest option, or lists them all if none is near."""
     choices = sorted(options)
     nearest = get_close_matches(word, choices, n=1)
     return f"Did you mean '{nearest[0]}'?" if nearest else f"The choices are: {', '.join(choices)}."
 
 
 def name_some(names: Iterable[str], most: int = 5) -> str:
+    """Join the first few names, and count the rest."""
     listed = list(names)
     more = f" and {len(listed) - most} more" if len(listed) > most else ""
     return ", ".join(listed[:most]) + more

@@ -1,4 +1,4 @@
-"""How long work reports to the user: one logger, and bars with the time left."""
+"""The logger and the progress bars through which long work reports to the user."""
 
 import logging
 import sys
@@ -19,7 +19,7 @@ def progress(
     unit: str = "image",
     done: int = 0,
 ) -> "tqdm[Any]":
-    """Without a description, nothing is shown."""
+    """Return a progress bar with the time left. Without a description, nothing is shown."""
     from tqdm import tqdm  # a bundle's runner takes `log` from here, and has no tqdm
 
     # In a job's log file every refresh stays, so refresh seldom there.

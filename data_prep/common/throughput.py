@@ -1,4 +1,4 @@
-"""How fast a model gets through images, and how much of that time it waits for them."""
+"""Measures how fast a model gets through images, and how much of that time it waits for them."""
 
 import time
 from collections.abc import Iterator
@@ -12,6 +12,8 @@ _LEAST_SECONDS = 10
 
 @dataclass
 class Throughput:
+    """A running total of images, of seconds, and of the seconds spent waiting."""
+
     images: int = 0
     seconds: float = 0.0
     """In all, the waiting included."""
@@ -30,7 +32,7 @@ class Throughput:
         return self.waiting_share > _WAITING_LIMIT and self.seconds > _LEAST_SECONDS
 
     def add(self, seconds: float, images: int = 0) -> None:
-        """Time that is spent on no image is waiting."""
+        """Add a stretch of time. Time that is spent on no image counts as waiting."""
         self.images += images
         self.seconds += seconds
         self.waited += 0 if images else seconds

@@ -12,13 +12,15 @@ Grouping = Callable[[Record], Hashable]
 
 @dataclass(frozen=True)
 class Caps:
+    """The most images to keep for each burst, site and class."""
+
     per_burst: int | None = None
     per_site: int | None = None
     per_class: int | None = None
 
 
 def capped(records: Sequence[Record], caps: Caps) -> list[Record]:
-    """The same records, with those over a cap marked as skipped.
+    """Return the same records, with those over a cap marked as skipped.
 
     Each cap keeps what is most varied: a site's classes take turns, as do a class's sites, and within those, bursts.
     """

@@ -1,4 +1,4 @@
-"""From the sources' labels to the classes that are learned. docs/data.md states each policy."""
+"""Turns the sources' labels into the classes that are learned. docs/data.md states each policy."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -17,6 +17,8 @@ Lookup = Callable[[Mapping[str, Taxon]], dict[str, Taxon]]
 
 @dataclass(frozen=True)
 class LabelRules:
+    """The recipe's rules for renaming, merging and dropping labels."""
+
     rename: Mapping[str, str] = field(default_factory=dict)
     merge: Mapping[str, Sequence[str]] = field(default_factory=dict)
     drop: Sequence[str] = ()
@@ -28,7 +30,7 @@ class LabelRules:
 def to_classes(
     records: list[Record], stated: Mapping[str, Taxon], rules: LabelRules, look_up: Lookup
 ) -> tuple[list[Record], dict[str, Taxon]]:
-    """The records under their classes, with those that a policy leaves out marked; and each class's taxon.
+    """Return the records under their classes, with those that a policy leaves out marked, and each class's taxon.
 
     `stated` holds the sources' own taxa. Both it and the taxa returned go by `label_key`.
     """
@@ -96,7 +98,7 @@ def _by_the_recipe(spellings: Mapping[str, str], rules: LabelRules) -> dict[str,
 def _inherited_taxa(
     spellings: Mapping[str, str], names: Mapping[str, str | None], known: Mapping[str, Taxon], look_up: Lookup
 ) -> dict[str, Taxon]:
-    """A merged class is the smallest taxon that holds its parts, unless the taxonomy has a row for it."""
+    """Give a merged class the smallest taxon that holds its parts, unless the taxonomy has a row for it."""
     parts = defaultdict(list)
     for label, name in names.items():
         if name:
@@ -107,7 +109,7 @@ def _inherited_taxa(
 def _synonyms(
     records: Sequence[Record], spellings: Mapping[str, str], taxa: Mapping[str, Taxon], ruled: set[str]
 ) -> dict[str, str]:
-    """A later source's `Vulpes vulpes` is an earlier one's `red fox`. Within a source, labels differ on purpose."""
+    """Map a later source's `Vulpes vulpes` to an earlier one's `red fox`. Within a source, labels differ on purpose."""
     of_source: dict[str, set[str]] = defaultdict(set)
     for source, labels in dict.fromkeys((record.source, record.labels) for record in records):
         of_source[source].update(spellings[label] for label in labels)

@@ -1,4 +1,4 @@
-"""One frame filed twice. camtrapR, and people who sort by hand, put a copy in the folder of each species seen."""
+"""Merges frames that were filed twice. camtrapR puts a copy in the folder of each species seen, and so do people."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -8,7 +8,7 @@ from data_prep.schema.records import Record, SkipReason, frame_labels
 
 
 def without_copies(records: list[Record], digest: Callable[[Sequence[Record]], Mapping[str, Digest]]) -> list[Record]:
-    """Copies have one site, file name and content, but other labels. The first takes them all."""
+    """Merge records that have one site, file name and content, but other labels. The first takes all the labels."""
     namesakes = defaultdict(list)
     for number, record in enumerate(records):
         if record.domain == "field" and not record.url and record.skip in (None, SkipReason.PERSON):

@@ -44,6 +44,8 @@ class CorpusPlan:
 
 @dataclass(frozen=True)
 class Listed:
+    """What a recipe's sources list, before any image is opened."""
+
     records: list[Record]
     """Every image that the sources list. Those to be left out have a `skip`."""
     taxa: dict[str, Taxon]
@@ -52,7 +54,7 @@ class Listed:
 
 @contextmanager
 def _without_cycle_collection() -> Iterator[None]:
-    """Records form no cycles, and searching millions of them for some takes longer the more there are."""
+    """Pause the garbage collector. Records form no cycles, and searching millions of them is slow."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -64,6 +66,7 @@ def _without_cycle_collection() -> Iterator[None]:
 
 @_without_cycle_collection()
 def read_sources(plan: CorpusPlan) -> list[Listing]:
+    """Read each source's labels, and join its detections to them."""
     listings = []
     for name, (domain, source) in plan.named_sources().items():
         listing = read_labels(source)
@@ -80,7 +83,7 @@ def read_sources(plan: CorpusPlan) -> list[Listing]:
 
 @_without_cycle_collection()
 def list_corpus(plan: CorpusPlan, listings: list[Listing], cache: Path) -> Listed:
-    """`listings` are those of `read_sources`, and are used up."""
+    """Merge the listings from `read_sources`, and apply the label rules and caps. It uses the listings up."""
     records, stated, sites = [], dict[str, Taxon](), SiteNames()
     for source in (*plan.field, *plan.clean):
         listing = listings.pop(0)
@@ -97,7 +100,7 @@ def list_corpus(plan: CorpusPlan, listings: list[Listing], cache: Path) -> Liste
 def _look_up(
     known: Mapping[str, Taxon], from_file: Mapping[str, Taxon], gbif: str | None, cache: Path
 ) -> dict[str, Taxon]:
-    """The recipe's file comes first, then the source, and GBIF fills in what both leave open."""
+    """Find each label's taxon: in the recipe's file, then in the source, and then at GBIF."""
     taxa = {
         label: from_file.get(label_key(label)) or from_file.get(label_key(scientific_name(taxon))) or taxon
         for label, taxon in known.items()

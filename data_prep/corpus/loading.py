@@ -1,4 +1,4 @@
-"""From the images that a recipe lists to those that can be used, with a reason for each that is left out."""
+"""Checks the images that a recipe lists, and gives a reason for each that is left out."""
 
 import hashlib
 from collections import Counter
@@ -26,6 +26,8 @@ _PLACES = ("root", "url", "alias")
 
 @dataclass(frozen=True)
 class Workspace:
+    """The folders and workers that loading a corpus may use."""
+
     cache: Path
     downloads: Path | None = None
     """Inside `cache` unless given."""
@@ -40,12 +42,14 @@ class Workspace:
 
     @property
     def shared(self) -> Path:
-        """Folds and ablations have caches of their own, but one folder of downloads."""
+        """Return the folder of downloads, which folds and ablations share although their caches differ."""
         return self.downloads or self.cache / "downloads"
 
 
 @dataclass(frozen=True)
 class Corpus:
+    """The records that can be used, those that were skipped, and a fingerprint of the data."""
+
     records: list[Record]
     skipped: list[Skipped]
     fingerprint: str
@@ -55,6 +59,7 @@ class Corpus:
 
 
 def load_corpus(plan: CorpusPlan, workspace: Workspace) -> Corpus:
+    """Read the sources, fetch and check their images, and run their detectors."""
     listed = list_corpus(plan, read_sources(plan), workspace.cache)
     digests = partial(digest_images, cache_file=workspace.cache / "digests.sqlite", workers=workspace.workers)
     records = listed.records
@@ -137,7 +142,7 @@ def _with_exif_times(records: list[Record], found: dict[str, Digest]) -> list[Re
 
 
 def _stated(record: Record) -> dict[str, object]:
-    """The fields that are not at their defaults, so that a release which adds one changes no fingerprint."""
+    """Return the fields that are not at their defaults, so that a release which adds one changes no fingerprint."""
     usual = Record._field_defaults
     stated = {key: value for key, value in record._asdict().items() if key not in _PLACES and value != usual.get(key)}
     stated["boxes"] = [

@@ -9,7 +9,7 @@ from data_prep.schema.records import Record
 
 
 class SiteNames:
-    """An id that an earlier corpus has used becomes `<corpus>/<id>`."""
+    """Gives each site a unique id. One that an earlier corpus has used becomes `<corpus>/<id>`."""
 
     def __init__(self) -> None:
         self.ties: dict[str, str] = {}

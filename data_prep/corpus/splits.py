@@ -28,6 +28,8 @@ _PASSES = 4
 
 @dataclass(frozen=True)
 class SplitPlan:
+    """The recipe's `data.split`, with the sites that an earlier split has placed."""
+
     seed: int = 0
     val: float = 0.15
     test: float = 0.25
@@ -50,6 +52,8 @@ class SplitPlan:
 
 @dataclass(frozen=True)
 class Split:
+    """The split of each record and of each site."""
+
     of_record: list[str]
     of_site: dict[str, str]
     """Empty for a random split."""
@@ -67,6 +71,7 @@ class _Parts:
 
 
 def split_records(records: Sequence[Record], plan: SplitPlan) -> Split:
+    """Assign each record to train, val or test. Sites stay whole, or in a random split, bursts do."""
     frames = [record for record in records if record.domain == "field"]
     photos = [record for record in records if record.domain == "clean"]
     of_site: dict[str, str] = {}
@@ -90,6 +95,7 @@ def split_records(records: Sequence[Record], plan: SplitPlan) -> Split:
 
 
 def read_split(path: Path) -> dict[str, str]:
+    """Return each site's split from a split.csv."""
     of_site: dict[str, str] = {}
     for line, row in read_table(path, ["site", "split"]).iterrows():
         name = row["split"].lower()
@@ -169,7 +175,7 @@ def _count_by_site(frames: Sequence[Record], sites: Sequence[str], tied_to: Mapp
 def _best_deal(
     counts: NDArray[np.float64], start: NDArray[np.int64], parts: _Parts, rng: np.random.Generator
 ) -> NDArray[np.int64]:
-    """The part that each site goes to. Those with a `start` of -1 are free."""
+    """Return the part that each site goes to. Those with a `start` of -1 are free."""
     restarts = max(1, min(20, _SEARCH_BUDGET // len(counts)))
     tries = [_search(counts, start, parts, rng) for _ in range(restarts)]
     return min(tries, key=lambda found: found[0])[1]

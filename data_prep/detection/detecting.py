@@ -16,21 +16,24 @@ LEAST_CONFIDENCE = 0.01
 
 
 class Detector(Protocol):
-    """It loads its weights when it is first shown an image."""
+    """The protocol of an animal detector. It loads its weights when it is first shown an image."""
 
     identity: str
     """Changes when its boxes would."""
     usual_threshold: float
 
     def detect(self, frame: Image.Image) -> list[dict[str, Any]]:
-        """MegaDetector's entries: `category` (one of CATEGORIES), `conf` and `bbox`."""
+        """Return MegaDetector's entries: `category` (one of CATEGORIES), `conf` and `bbox`."""
 
 
 OpenDetector = Callable[[str], Detector]
 
 
 def detect(detector: Detector, path: Path, version: str, threshold: float | None, cache: DiskCache) -> Detected:
-    """`version` tells this image from any other. One that cannot be read is reported by whoever reads it next."""
+    """Return what the detector finds in each image, from the cache where it can.
+
+    `version` tells this image from any other. One that cannot be read is reported by whoever reads it next.
+    """
     key = fingerprint(detector.identity, version)
     if (found := cache.get(key)) is None:
         try:

@@ -21,6 +21,8 @@ _V4_THRESHOLD = 0.8
 
 @dataclass(frozen=True, slots=True)
 class Detected:
+    """What a detector found in one image: boxes of animals or, without any, its own answer."""
+
     boxes: tuple[Box, ...] = ()
     """Of animals."""
     answer: str | None = None
@@ -33,7 +35,7 @@ class Detected:
 def detections_by_file(
     records: Sequence[Record], detections: Mapping[str, Detected], path: Path
 ) -> dict[str, Detected]:
-    """What the file at `path` says of each record that it lists."""
+    """Return what the file at `path` says of each record that it lists."""
     matches = match_paths([record.file for record in records], detections, records[0].root.resolve().name)
     # A detector may have run on the cameras' own files, or on the folder of downloads.
     for other_name in (lambda record: record.alias, lambda record: record.url and download_name(record.url)):
@@ -57,6 +59,7 @@ def detections_by_file(
 
 
 def parse_detections(content: Any, path: Path, threshold: float | None) -> dict[str, Detected]:
+    """Return what was found in each image of a parsed MegaDetector or SpeciesNet file."""
     place = ""
     try:
         categories = content.get("detection_categories") or CATEGORIES
@@ -75,6 +78,7 @@ def parse_detections(content: Any, path: Path, threshold: float | None) -> dict[
 
 
 def usual_threshold(info: dict[str, Any]) -> float:
+    """Return the confidence threshold that suits the detector which a file's `info` names."""
     stated = (info.get("detector_metadata") or {}).get("typical_detection_threshold")
     if stated is not None:
         return float(stated)
@@ -87,6 +91,7 @@ def usual_threshold(info: dict[str, Any]) -> float:
 
 
 def detected_in(image: dict[str, Any], categories: dict[str, str], threshold: float) -> Detected:
+    """Apply the threshold to one image's entry."""
     if image.get("failure") or "DETECTOR" in (image.get("failures") or ()) or image.get("detections") is None:
         return Detected()  # a failed frame is not an empty one
     animals = []
@@ -115,7 +120,7 @@ def detected_in(image: dict[str, Any], categories: dict[str, str], threshold: fl
 
 
 def joined(record: Record, detected: Detected) -> Record:
-    """With the detector's animal boxes, unless it has boxes of its own."""
+    """Return the record with the detector's animal boxes, unless it has boxes of its own."""
     if detected.shows_person:
         record = record._replace(shows_person=True)
     if record.boxes:

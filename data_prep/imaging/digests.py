@@ -1,4 +1,4 @@
-"""What is in each image file, remembered by size and time so that a second look costs one `stat`."""
+"""Digests of image files. They are cached by size and time, so that a second look costs one `stat`."""
 
 import hashlib
 from collections.abc import Sequence
@@ -20,6 +20,8 @@ _CHUNK = 256
 
 
 class Digest(NamedTuple):
+    """The hashes and capture time of one image file, or the reason why it cannot be used."""
+
     stamp: str
     content: str = ""
     look: str = ""

@@ -15,7 +15,7 @@ _MOST_BITS_APART = 10
 
 
 def perceptual_hashes(image: Image.Image) -> str:
-    """The DCT hash of the image and of its mirror image, as 32 hex digits."""
+    """Return the DCT hash of the image and of its mirror image, as 32 hex digits."""
     grey = np.asarray(image.convert("L").resize((32, 32), Image.Resampling.LANCZOS), dtype=np.float32)
     coarse = [fft.dctn(side, norm="ortho")[:8, :8] for side in (grey, grey[:, ::-1])]
     return np.packbits([waves > np.median(waves) for waves in coarse]).tobytes().hex()

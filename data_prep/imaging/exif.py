@@ -1,4 +1,4 @@
-"""Capture times as cameras store them."""
+"""Reads capture times from EXIF."""
 
 import re
 import struct
@@ -19,7 +19,10 @@ def _standard_time(text: str) -> str | None:
 
 
 def exif_time(image: Image.Image, parse: Callable[[str], str | None] = _standard_time) -> str | None:
-    """In ISO 8601. A `parse` that knows more than EXIF's own spelling needs a library, which a bundle lacks."""
+    """Return the capture time in ISO 8601, or None.
+
+    A bundle lacks the library that parses other spellings than EXIF's own, so the caller supplies `parse`.
+    """
     try:
         exif = image.getexif()
         details = exif.get_ifd(ExifTags.IFD.Exif)

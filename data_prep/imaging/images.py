@@ -49,7 +49,7 @@ _DECODED_AT_ONCE = 2**22
 
 
 class UnreadableImageError(Exception):
-    """Its message is the reason that goes into the image's row."""
+    """An image cannot be used. The message is the reason that goes into the image's row."""
 
 
 class MissingImageError(UnreadableImageError):
@@ -68,6 +68,8 @@ class DamagedImageError(UnreadableImageError):
 
 @dataclass(frozen=True)
 class Crop:
+    """A JPEG of one box with its surroundings, or of a whole frame. This is what a shard stores."""
+
     jpeg: bytes
     rect: Rect | None
     """Where the animal is in this crop. None for a whole frame."""
@@ -75,6 +77,8 @@ class Crop:
 
 @dataclass(frozen=True)
 class Frame:
+    """A decoded image, with the size of its original."""
+
     image: Image.Image
     """Upright and in RGB. It may be smaller than the original, and may lack its lower rows."""
     size: Size
@@ -120,7 +124,7 @@ class Preprocessing:
 
 
 def find_images(folder: Path, suffixes: frozenset[str] = IMAGE_SUFFIXES) -> list[str]:
-    """Image files at any depth, relative to `folder`, in order."""
+    """List the image files at any depth, relative to `folder`, in order."""
     if not is_folder(folder):
         raise UserError(f"{folder} is not a folder. Give the folder that holds the images.")
     found = [file for file in walk(folder) if suffix_of(file) in suffixes]
@@ -130,10 +134,12 @@ def find_images(folder: Path, suffixes: frozenset[str] = IMAGE_SUFFIXES) -> list
 
 
 def suffix_of(file: str) -> str:
+    """Return a file name's suffix in lower case."""
     return file[file.rfind(".") :].lower()
 
 
 def read_bytes(path: Path) -> bytes:
+    """Return an image file's content, or raise UnreadableImageError."""
     try:
         with open_binary(path, MOST_IMAGE_BYTES) as file:
             content = file.read()
@@ -165,14 +171,14 @@ def open_frame(content: bytes, rects: Sequence[Rect | None]) -> Frame:
 
 
 def open_crop(crop: Crop, preprocessing: Preprocessing) -> Frame:
-    """Decoded no finer than this model needs."""
+    """Decode a crop, no finer than this model needs."""
     header = open_header(crop.jpeg)
     shrink = _shrink_for(view_region(header.size, crop.rect, preprocessing.margin), preprocessing.size)
     return _frame(crop.jpeg, header, shrink, header.height)
 
 
 def open_header(content: bytes) -> Image.Image:
-    """An image's size and metadata, with no pixel decoded."""
+    """Return an image's size and metadata, with no pixel decoded."""
     too_large = f"too large: over {MOST_PIXELS // 10**6} megapixels"
     try:
         image = Image.open(io.BytesIO(content), formats=_FORMATS)
@@ -188,12 +194,13 @@ def open_header(content: bytes) -> Image.Image:
 
 
 def to_pixels(rect: Rect, size: Size) -> Region:
+    """Convert a box from shares of the image to pixels."""
     x, y, width, height = rect
     return x * size[0], y * size[1], min(x + width, 1.0) * size[0], min(y + height, 1.0) * size[1]
 
 
 def square_around(rect: Rect, size: Size, margin: float) -> Region:
-    """A square about the box, slid to stay inside the image, and cut where the image is the narrower."""
+    """Return a square about the box, slid to stay inside the image, and cut where the image is the narrower."""
     left, top, right, bottom = to_pixels(rect, size)
     side = max(right - left, bottom - top, 2.0) * margin
     width, height = min(side, size[0]), min(side, size[1])
@@ -226,11 +233,15 @@ def cut_crop(frame: Frame, rect: Rect | None) -> Crop:
 
 
 def view_region(size: Size, rect: Rect | None, margin: float) -> Region:
+    """Return the region that a model sees: a square around the box, or the whole frame."""
     return square_around(rect, size, margin) if rect else (0, 0, *size)
 
 
 def model_view(crop: Crop, preprocessing: Preprocessing) -> Pixels:
-    """What the model is shown. It subtracts the mean and divides by the deviation itself, on its device."""
+    """Return the uint8 pixels that the model is shown.
+
+    The model subtracts the mean and divides by the deviation itself, on its device.
+    """
     frame, side = open_crop(crop, preprocessing), preprocessing.size
     region, method = view_region(frame.size, crop.rect, preprocessing.margin), preprocessing.interpolation.upper()
     return contrast_stretched(
@@ -239,7 +250,10 @@ def model_view(crop: Crop, preprocessing: Preprocessing) -> Pixels:
 
 
 def contrast_stretched(pixels: Pixels, preprocessing: Preprocessing) -> Pixels:
-    """The last step. One gain for all channels keeps hues; a limit on it keeps a flat crop from turning to noise."""
+    """Stretch a view's contrast to the full range, if the model asks for that.
+
+    One gain for all channels keeps hues, and a limit on it keeps a flat crop from turning to noise.
+    """
     if not preprocessing.stretch:
         return pixels
     # The 0.5th and 99.5th percentiles, as numpy defines them, from a histogram in a fifth of its time.
@@ -296,12 +310,12 @@ def _shorter_side(region: Region) -> float:
 
 
 def _shrink_for(view: Region, side: int) -> int:
-    """The largest power of two by which the view can shrink and still have this many pixels."""
+    """Return the largest power of two by which the view can shrink and still have this many pixels."""
     return 2 ** max(int(math.log2(max(_shorter_side(view), 1) / side)), 0)
 
 
 def _jpeg_quality(image: Image.Image) -> float | None:
-    """The libjpeg quality whose brightness table is as coarse as this file's."""
+    """Return the libjpeg quality whose brightness table is as coarse as this file's."""
     if not (table := getattr(image, "quantization", {}).get(0)):
         return None
     scale = 100 * sum(table) / _QUALITY_50_TABLE_SUM

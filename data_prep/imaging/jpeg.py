@@ -1,4 +1,4 @@
-"""What can be told and done from a JPEG file's markers, without decoding it."""
+"""Reads a JPEG file's markers, so that a decoder can be stopped below the lowest box."""
 
 import struct
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ class WholeJpeg:
     """All but its metadata, which takes longer to parse than a few rows take to decode."""
 
     def top(self, rows: int) -> bytes:
-        """The same picture, claiming to be only this high, so that a decoder stops there."""
+        """Return the same file with a header that claims only this many rows, so that a decoder stops there."""
         content, at = memoryview(self.content), self._frame_at + 5
         return b"".join(
             b"".join([content[part.start : at], struct.pack(">H", rows), content[at + 2 : part.stop]])
@@ -29,6 +29,7 @@ class WholeJpeg:
 
 
 def whole_jpeg(content: bytes) -> WholeJpeg | None:
+    """Parse a baseline JPEG's markers. Return None for any other file, and for one that was cut short."""
     at, frame, kept = 2, 0, [slice(0, 2)]
     while content.startswith(b"\xff\xd8") and at + 10 < len(content) and content[at] == 0xFF:
         if (marker := content[at + 1]) == _START_OF_SCAN:

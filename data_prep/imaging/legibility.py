@@ -1,4 +1,4 @@
-"""How easy a crop is to read, in numbers that do not depend on any model."""
+"""Measures how easy a crop is to read, in numbers that do not depend on any model."""
 
 import math
 
@@ -17,6 +17,7 @@ _BLOWN_OUT = 250
 
 
 def measure(frame: Frame, rect: Rect | None) -> dict[str, float | bool]:
+    """Return each of COLUMNS for one box, or for the whole frame."""
     left, top, right, bottom = to_pixels(rect or (0, 0, 1, 1), frame.original_size)
     region = to_pixels(rect or (0, 0, 1, 1), frame.size)
     patch = frame.image.crop((*map(math.floor, region[:2]), *map(math.ceil, region[2:]))).convert("L")  # type: ignore[arg-type]
@@ -33,7 +34,7 @@ def measure(frame: Frame, rect: Rect | None) -> dict[str, float | bool]:
 
 
 def is_infrared(frame: Image.Image) -> bool:
-    """Traps switch to colourless infrared in the dark. A tenth may have colour, as a logo in the banner does."""
+    """Return whether an image is colourless, as at night. A tenth may have colour, as a logo in the banner does."""
     pixels = np.asarray(frame.resize((32, 32), Image.Resampling.NEAREST))
     telling = pixels[pixels.min(axis=2) < _BLOWN_OUT]  # a white sky has no colour by day either
     return bool((np.ptp(telling, axis=1) > _INFRARED_CHROMA).sum() <= 0.1 * len(telling))

@@ -21,26 +21,29 @@ _Result = TypeVar("_Result")
 
 
 class BucketError(UserError):
-    pass
+    """A bucket cannot be reached, read or written."""
 
 
 class Entry(NamedTuple):
+    """The size and version of one stored object."""
+
     size: int
     version: str
 
 
 def is_bucket(location: object) -> bool:
+    """Return whether a location is a bucket's URL."""
     return isinstance(location, str) and bool(re.match(BUCKET_URL, location)) and not location.startswith("http")
 
 
 def local_cache() -> Path:
-    """Where this machine keeps its copies of what is in buckets."""
+    """Return where this machine keeps its copies of what is in buckets."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "fieldtune")
 
 
 @dataclass(frozen=True)
 class Bucket:
-    """It holds no connection, so it can go to another process."""
+    """A folder in a bucket. It holds no connection, so it can go to another process."""
 
     location: str
 
@@ -48,7 +51,7 @@ class Bucket:
         return Bucket(f"{self.location.rstrip('/')}/{name}")
 
     def listing(self) -> dict[str, Entry]:
-        """Every object at any depth, by its path from here."""
+        """Return every object at any depth, by its path from here."""
 
         def find(files: Any, root: str) -> dict[str, Entry]:
             found = files.find(root, detail=True).items()
@@ -64,7 +67,7 @@ class Bucket:
             return {}
 
     def read(self, name: str, start: int | None = None, stop: int | None = None) -> bytes:
-        """Raises FileNotFoundError if there is no such object."""
+        """Return an object's bytes, or raise FileNotFoundError."""
         return self._patiently(lambda files, root: files.cat_file(f"{root}/{name}", start=start, end=stop))
 
     def fetch(self, name: str, target: Path) -> None:
@@ -79,7 +82,7 @@ class Bucket:
         return self._writing(upload)
 
     def write(self, name: str, content: bytes, only_if_new: bool = False) -> None:
-        """With `only_if_new`, raises FileExistsError if there is such an object."""
+        """Store an object. With `only_if_new`, raise FileExistsError if it is already there."""
         mode = "create" if only_if_new else "overwrite"
         self._writing(lambda files, root: files.pipe_file(f"{root}/{name}", content, mode=mode))
 
@@ -149,7 +152,10 @@ class Bucket:
 
 @contextmanager
 def fetched(url: str, names: Iterable[str], what: str) -> Iterator[Path]:
-    """A temporary folder with these objects. `what` ends the sentence 'URL holds no ...', for when one is missing."""
+    """Yield a temporary folder with these objects.
+
+    `what` ends the sentence 'URL holds no ...', for when one is missing.
+    """
     with tempfile.TemporaryDirectory(prefix="fieldtune-") as folder:
         try:
             for name in names:

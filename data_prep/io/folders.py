@@ -1,4 +1,4 @@
-"""The few things that shards need of a folder, whether it is on disk or in a bucket."""
+"""The operations that shards need of a folder, whether it is on disk or in a bucket."""
 
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, suppress
@@ -17,6 +17,8 @@ Location = Path | str
 
 @dataclass(frozen=True)
 class LocalFolder:
+    """A folder on disk, with the methods of a Bucket."""
+
     location: Path
 
     def __truediv__(self, name: str) -> "LocalFolder":
@@ -50,11 +52,12 @@ Folder = LocalFolder | Bucket
 
 
 def open_folder(location: Location) -> Folder:
+    """Return a Bucket for a URL, and a LocalFolder for a path."""
     return Bucket(location) if isinstance(location, str) else LocalFolder(location)
 
 
 def only_writer(folder: Folder) -> AbstractContextManager[object]:
-    """Waits for any other."""
+    """Lock a folder for writing, and wait first for any other writer."""
     if isinstance(folder, Bucket):
         return Lease(folder).held(wait=True)
     folder.location.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""One writer for a folder in a bucket. A holder renews its lease; one that stops is replaced.
+"""A lock on a folder in a bucket. The holder renews its lease, and one that stops doing so is replaced.
 
 Each holder creates the next numbered object, which only one can do, and has lost once a later one exists.
 No clocks are compared, since two machines' need not agree.
@@ -20,6 +20,8 @@ STALE_SECONDS = 20.0
 
 
 class Lease:
+    """The right to be the only writer of a folder in a bucket."""
+
     def __init__(self, bucket: Bucket, machine: str = "") -> None:
         """Give `machine` only if no other process with that name can be alive: its lease is then taken at once."""
         self._location, self._folder = bucket.location, bucket / ".lease"
@@ -43,7 +45,7 @@ class Lease:
             renewing.join(2)  # unless it is ended by then, it goes stale
 
     def check(self) -> None:
-        """Call it before writing."""
+        """Raise if the lease was lost. Call it before writing."""
         if self.is_lost or not self._is_ours():
             self.is_lost = True
             raise UserError(f"Another process has taken over {self._location}, so this one stops. Let that one finish.")

@@ -34,11 +34,12 @@ def match_paths(ours: Sequence[str], theirs: Iterable[str], folder: str = "") ->
 
 
 def pair_paths(ours: list[str], theirs: Iterable[str], path: Path) -> dict[str, str]:
+    """Pair paths by their tails, or else below the folder that all of ours share."""
     return match_paths(ours, theirs) or below_the_shared_folder(ours, theirs, path)
 
 
 def below_the_shared_folder(ours: list[str], theirs: Iterable[str], path: Path) -> dict[str, str]:
-    """`images/A/1.JPG` and `/mnt/data/A/1.JPG`, where all of ours start with `images/`."""
+    """Pair `images/A/1.JPG` with `/mnt/data/A/1.JPG`, where all of ours start with `images/`."""
     shared = posixpath.commonprefix([file.rpartition("/")[0] for file in ours]).rpartition("/")[0] + "/"
     found = match_paths([file.removeprefix(shared) for file in ours], theirs) if shared != "/" else {}
     if found:

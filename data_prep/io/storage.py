@@ -1,4 +1,4 @@
-"""Files that are either whole or absent, and fingerprints of what they were made from."""
+"""Atomic writes, fingerprints, and the check of a stored file's format version."""
 
 import hashlib
 import json
@@ -15,11 +15,12 @@ from data_prep.io.user_files import read_json
 
 
 def fingerprint(*parts: Any) -> str:
-    """A short, stable hash of JSON-like values."""
+    """Return a short, stable hash of JSON-like values."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:20]
 
 
 def file_digest(path: Path) -> str:
+    """Return a short hash of a file's bytes."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:20]
 
@@ -42,6 +43,7 @@ def atomic(target: Path) -> Iterator[Path]:
 
 
 def remove(path: Path) -> None:
+    """Delete a file or a folder, if it exists."""
     if path.is_dir():
         shutil.rmtree(path)
     else:
@@ -55,15 +57,18 @@ def remove_partials(folder: Path) -> None:
 
 
 def write_text(target: Path, text: str) -> None:
+    """Write UTF-8 text atomically."""
     with atomic(target) as partial:
         partial.write_text(text, encoding="utf-8")
 
 
 def write_json(target: Path, content: Any) -> None:
+    """Write JSON atomically. NaN is refused, since it is not JSON."""
     write_text(target, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
 
 
 def check_format_version(path: Path | str, found: object, newest: int) -> None:
+    """Raise a UserError if a stored file has no format version, or one that is too new."""
     if not isinstance(found, int):
         raise UserError(f"{path} has no format_version, so fieldtune did not write it. Check the path.")
     if found > newest:

@@ -1,4 +1,4 @@
-"""CSV, TSV and xlsx as people save them, and CSV that is safe to open in a spreadsheet."""
+"""Reads CSV, TSV and xlsx as people save them, and writes CSV that is safe to open in a spreadsheet."""
 
 import csv
 import io
@@ -30,7 +30,7 @@ NOTHING = frozenset({"NA", "N/A", "#N/A", "n/a", "NULL", "null", "NaN", "nan"})
 
 
 def column_key(name: str) -> str:
-    """What `File Name`, `file_name` and `FileName` have in common."""
+    """Return the one spelling of a column's name that `File Name`, `file_name` and `FileName` share."""
     return re.sub(r"[\W_]", "", name.casefold())
 
 
@@ -70,7 +70,7 @@ class Table:
         return name_some(filter(None, self.header), 30)[:500]
 
     def allow_row_names(self) -> None:
-        """R's `write.table` starts each row with its name, and gives that column no cell in the header."""
+        """Accept rows that start with a name which has no cell in the header, as R's `write.table` makes them."""
         with closing(self._lines(self._layout, strict=False)) as lines:
             _, first = next(islice(lines, self._header_row + 1, None), (0, []))
         if len(first) == len(self.header) + 1 and first[0].strip().isdecimal() and first[-1].strip():
@@ -86,7 +86,7 @@ class Table:
             raise UserError(f"{self.path} has two columns called '{repeated[0]}'. Rename or delete one.")
 
     def cells(self, required: Collection[str]) -> Iterator[tuple[int, list[str]]]:
-        """Each row's line in the file, and a cell for each column."""
+        """Yield each row's line in the file, and a cell for each column."""
         self.require(required)
         least = max((self._keys.index(column_key(name)) + 1 for name in required), default=0)
         rows = islice(self._lines(self._layout, strict=True), self._header_row, None)
@@ -102,7 +102,7 @@ class Table:
                     yield line, [cells.get(key, "") for key in self._keys]
 
     def rows(self, required: Sequence[str], optional: Sequence[str] = ()) -> Iterator[tuple[int, Row]]:
-        """Trimmed text under the names asked for. `NA`, and a column that is absent, read as empty."""
+        """Yield trimmed text under the names asked for. `NA`, and a column that is absent, read as empty."""
         places = [(name, self._keys.index(column_key(name))) for name in (*required, *optional) if self.has(name)]
         empty = dict.fromkeys((*required, *optional), "")
         for line, cells in self.cells(required):
@@ -127,7 +127,7 @@ class Table:
         return self.path.suffix.lower() in (".xlsx", ".xlsm")
 
     def _openings(self) -> Iterator[tuple[str, list[list[str]]]]:
-        """The first rows under each layout: a sheet's name, or a delimiter."""
+        """Give the first rows under each layout: a sheet's name, or a delimiter."""
         for layout in _workbook(self.path).sheetnames if self._is_workbook else _DELIMITERS:
             with closing(self._lines(layout, strict=False)) as lines:
                 yield layout, [row for _, row in islice(lines, _MOST_TITLE_ROWS)]
@@ -185,13 +185,13 @@ def write_table(target: Path, table: pd.DataFrame) -> None:
 
 
 def is_true(cell: str) -> bool:
-    """A count above zero is too."""
+    """Return whether a cell says yes. A count above zero does."""
     is_count = re.fullmatch(r"[1-9]\d*([.,]0+)?", cell) is not None
     return is_count or cell.casefold() in ("true", "t", "yes", "y", "wahr", "vrai", "verdadero")
 
 
 def to_number(cell: str) -> float:
-    """For fractions and counts, where a comma can only be the decimal mark."""
+    """Parse a fraction or a count, in which a comma can only be the decimal mark."""
     return float(cell.replace(",", "."))
 
 

@@ -38,30 +38,36 @@ codecs.register_error("windows-1252", _as_windows_1252)
 
 
 def portable(file: str) -> str:
+    """Return a path with forward slashes, and without a leading `./`."""
     return file.strip().replace("\\", "/").removeprefix("./")
 
 
 def is_file(path: Path) -> bool:
+    """Return whether this is a file, on disk or inside a zip."""
     if inside := _inside_zip(path):
         return inside[1] in inside[0].members
     return os.path.isfile(path)  # noqa: PTH113, since Path.is_file raises on a name that is too long
 
 
 def is_folder(path: Path) -> bool:
-    """A zip counts as one."""
+    """Return whether this is a folder. A zip counts as one."""
     if inside := _inside_zip(path):
         return any(name.startswith(inside[1] + "/") for name in inside[0].members)
     return path.is_dir() or (path.suffix.lower() == ".zip" and path.is_file())
 
 
 def children(folder: Path) -> list[Path]:
+    """List what a folder or a zip holds directly, without hidden files."""
     if _inside_zip(folder / "any"):
         return [folder / name for name in sorted({file.partition("/")[0] for file in walk(folder)})]
     return sorted(path for path in folder.iterdir() if not path.name.startswith(_CLUTTER))
 
 
 def walk(folder: Path) -> list[str]:
-    """Files at any depth, relative to `folder`, in order. Hidden ones, such as macOS's `._a.JPG`, are left out."""
+    """List the files at any depth, relative to `folder`, in order.
+
+    Hidden ones, such as macOS's `._a.JPG`, are left out.
+    """
     if inside := _inside_zip(folder / "any"):
         start = inside[1].removesuffix("any")
         names = (name.removeprefix(start) for name in inside[0].members if name.startswith(start))
@@ -80,7 +86,7 @@ def walk(folder: Path) -> list[str]:
 
 
 def stamp(path: Path) -> str:
-    """Changes when the file does. Empty if there is no such file."""
+    """Return text that changes when the file does. It is empty if there is no such file."""
     try:
         if inside := _inside_zip(path):
             member = inside[0].members[inside[1]]
@@ -93,7 +99,7 @@ def stamp(path: Path) -> str:
 
 @contextmanager
 def open_binary(path: Path, most_bytes: int) -> Iterator[IO[bytes]]:
-    """Whatever is wrong with the file comes as an OSError."""
+    """Open a file, on disk or inside a zip. Whatever is wrong with it comes as an OSError."""
     if inside := _inside_zip(path):
         if (member := inside[0].members.get(inside[1])) is None:
             raise FileNotFoundError(errno.ENOENT, "No such file in the zip")
@@ -116,6 +122,7 @@ def open_binary(path: Path, most_bytes: int) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def open_labels(path: Path, most_bytes: int = MOST_LABEL_BYTES) -> Iterator[IO[bytes]]:
+    """Open a labels file as bytes. Whatever is wrong with it comes as a UserError."""
     try:
         with open_binary(path, most_bytes) as file:
             yield file
@@ -125,7 +132,7 @@ def open_labels(path: Path, most_bytes: int = MOST_LABEL_BYTES) -> Iterator[IO[b
 
 @contextmanager
 def open_text(path: Path, most_bytes: int = MOST_LABEL_BYTES) -> Iterator[IO[str]]:
-    """UTF-8, UTF-16 or Windows-1252, with line ends left as they are."""
+    """Open UTF-8, UTF-16 or Windows-1252 text, with line ends left as they are."""
     with open_labels(path, most_bytes) as file:
         encoding = json.detect_encoding(file.read(4))
         file.seek(0)
@@ -135,11 +142,13 @@ def open_text(path: Path, most_bytes: int = MOST_LABEL_BYTES) -> Iterator[IO[str
 
 
 def read_text(path: Path, most_bytes: int = MOST_LABEL_BYTES) -> str:
+    """Return all of a text file."""
     with open_text(path, most_bytes) as file:
         return file.read()
 
 
 def read_json(path: Path, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
+    """Parse a JSON file, or raise a UserError that says where it is wrong."""
     try:
         return json.loads(read_text(path), object_hook=object_hook)
     except ValueError as error:
@@ -151,6 +160,7 @@ def read_json(path: Path, object_hook: Callable[[dict[str, Any]], Any] | None = 
 
 
 def check_zip(path: Path, archive: zipfile.ZipFile) -> None:
+    """Refuse a zip that has a password, or that would unpack to far more than its size."""
     members = archive.infolist()
     if any(member.flag_bits & 1 for member in members):
         raise UserError(f"{path} has a password. Unpack it, and give the folder.")

@@ -1,4 +1,4 @@
-"""HTTP that is patient with servers: bounded retries with back-off, and one pause per host when it asks for one."""
+"""An HTTP client with bounded retries and back-off. It pauses for a host that asks it to."""
 
 import random
 import threading
@@ -23,6 +23,8 @@ _WORTH_RETRYING = {408, 425, 429, 500, 502, 503, 504}
 
 
 class FetchError(Exception):
+    """A request failed. `is_transient` says whether a later one might succeed."""
+
     def __init__(self, reason: str, is_transient: bool) -> None:
         super().__init__(reason)
         self.is_transient = is_transient
@@ -33,11 +35,12 @@ class _PauseAskedError(FetchError):
 
 
 def is_url(text: str) -> bool:
+    """Return whether text is an HTTP or HTTPS address."""
     return text[:8].lower().startswith(("http://", "https://"))
 
 
 class Web:
-    """One may serve many threads."""
+    """An HTTP client that many threads may share."""
 
     def __init__(self, silence_seconds: float | None = None) -> None:
         self._silence_seconds = silence_seconds or SILENCE_SECONDS
@@ -52,7 +55,7 @@ class Web:
         return self._request("GET", url, most_bytes)
 
     def post(self, url: str, content: object, headers: dict[str, str], most_bytes: int) -> bytes:
-        """Only for a question that is safe to ask twice."""
+        """Send a POST request. It may be retried, so it must be safe to send twice."""
         return self._request("POST", url, most_bytes, json=content, headers=headers)
 
     def _request(self, method: str, url: str, most_bytes: int, **more: Any) -> bytes:
@@ -123,7 +126,7 @@ class Web:
 
 
 def _retry_after(header: str) -> float | None:
-    """It holds seconds or a date."""
+    """Parse the Retry-After header, which holds seconds or a date."""
     if header.strip().isdecimal():
         return float(header)
     try:

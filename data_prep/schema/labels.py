@@ -27,19 +27,19 @@ _UNKNOWNS = {
 
 @lru_cache(maxsize=2**16)
 def label_key(label: str) -> str:
-    """What `Red Fox`, `red fox` and `red_fox` have in common."""
+    """Return the one spelling of a label that `Red Fox`, `red fox` and `red_fox` share."""
     plain = unicodedata.normalize("NFKC", tidy(label)).replace("_", " ").replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
     return " ".join(plain.split()).casefold()
 
 
 def tidy(text: str) -> str:
-    """Single spaces, and none of the invisible characters that would pass for nothing or drive a terminal."""
+    """Return text with single spaces, and without invisible or control characters."""
     return "".join(filter(str.isprintable, " ".join(unicodedata.normalize("NFC", text).split()))).strip()
 
 
 @lru_cache(maxsize=2**16)
 def parse_label(text: str) -> str | None:
-    """A label as a source wrote it, tidied. None if it says that the content is not known."""
+    """Return a source's label, tidied, or None if it says that the content is not known."""
     key = label_key(text)
     if key in _UNKNOWNS:
         return None
@@ -47,15 +47,17 @@ def parse_label(text: str) -> str | None:
 
 
 def is_person(label: str) -> bool:
-    """Also `Human-Pedestrian`, `Homo sapiens` and `dog and human`."""
+    """Return whether a label names a person, as `Human-Pedestrian`, `Homo sapiens` and `dog and human` do."""
     return _PEOPLE.search(label_key(label)) is not None
 
 
 def is_vehicle(label: str) -> bool:
+    """Return whether a label names a vehicle."""
     return label_key(label) in _VEHICLES
 
 
 def is_animal(label: str) -> bool:
+    """Return whether a label names neither a blank, a person nor a vehicle."""
     return label != BLANK and not is_person(label) and not is_vehicle(label)
 
 

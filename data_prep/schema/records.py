@@ -26,6 +26,8 @@ class SkipReason(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Box:
+    """A bounding box, in shares of the upright image."""
+
     rect: Rect
     label: str | None = None
     confidence: float | None = None
@@ -79,17 +81,17 @@ class Record(NamedTuple):
 
     @property
     def name(self) -> str:
-        """Unique within a corpus."""
+        """The record's name, which is unique within a corpus."""
         return f"{self.source}/{self.file}"
 
     def label_of(self, box: Box | None) -> str | None:
-        """What a crop shows, if that can be told: an unnamed box in a frame with two species could be either."""
+        """Return a box's label, if it can be told. An unnamed box in a frame with two species could be either."""
         if box and box.label:
             return box.label
         return self.labels[0] if len(self.labels) == 1 else None
 
     def renamed(self, names: Mapping[str, str | None]) -> "Record":
-        """A label that maps to None is forgotten; one that is not in `names` stays."""
+        """Return a copy under new labels. One that maps to None is forgotten, and one not in `names` stays."""
         if all(names.get(label, label) == label for label in self.labels):
             return self
         labels = frame_labels(names.get(label, label) for label in self.labels)
@@ -102,12 +104,14 @@ class Record(NamedTuple):
         return self._replace(labels=labels, boxes=tuple(boxes))
 
     def skipped(self, reason: str | None) -> "Record":
-        """The first reason stands."""
+        """Return a copy that is marked as skipped. An earlier reason stands."""
         return self if self.skip or not reason else self._replace(skip=reason)
 
 
 @dataclass(frozen=True, slots=True)
 class Skipped:
+    """An image that was left out, and the reason."""
+
     file: str
     reason: str
     source: str
@@ -118,13 +122,13 @@ class Skipped:
 
 
 def frame_labels(labels: Iterable[str | None]) -> tuple[str, ...]:
-    """Each label once, in order of name. A frame in which anything was seen is not blank."""
+    """Return each label once, in order of name. A frame in which anything was seen is not blank."""
     named = {label for label in labels if label}
     return tuple(sorted(named - {BLANK} or named))
 
 
 def clipped(x: float, y: float, width: float, height: float) -> Rect | None:
-    """The part of a rectangle that is inside the frame. None for a point, or one wholly outside."""
+    """Return the part of a rectangle that is inside the frame. None for a point, or one wholly outside."""
     if not all(math.isfinite(value) for value in (x, y, width, height)):
         return None
     left, top, right, bottom = max(x, 0.0), max(y, 0.0), min(x + width, 1.0), min(y + height, 1.0)
@@ -134,16 +138,16 @@ def clipped(x: float, y: float, width: float, height: float) -> Rect | None:
 
 
 def ranked(boxes: Sequence[Box]) -> list[Box]:
-    """The box that answers for the image comes first: the most confident, or else the largest. Labels play no part."""
+    """Sort boxes so that the one which answers for the image is first: the most confident, or else the largest."""
     return sorted(boxes, key=lambda box: (-(box.confidence or 0.0), -box.rect[2] * box.rect[3], box.rect))
 
 
 def download_name(url: str) -> str:
-    """A hash, so that no address can choose where its file is written."""
+    """Return the file name for a URL. It is a hash, so that no address can choose where it is written."""
     digest = hashlib.sha256(url.encode(errors="replace")).hexdigest()[:32]
     return f"{digest[:2]}/{digest}.jpg"
 
 
 def count_reasons(reasons: Iterable[str]) -> dict[str, int]:
-    """Commonest first, and without the details that follow a colon."""
+    """Count the reasons for skipping, commonest first, without the details that follow a colon."""
     return dict(Counter(reason.partition(":")[0] for reason in reasons).most_common())

@@ -1,4 +1,4 @@
-"""Where each label sits in the tree of life, and the prompt that BioCLIP knows it by."""
+"""Taxa: each label's names by rank, and the prompt that BioCLIP knows it by."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -17,7 +17,7 @@ _NO_EPITHET = {"sp", "sp.", "spp", "spp.", "species"}
 
 
 def make_taxon(names: Mapping[str, object], scientific_name: str = "", rank: str = "") -> Taxon:
-    """From whatever a source gives: names by rank, a scientific name of the stated rank, or both."""
+    """Build a taxon from whatever a source gives: names by rank, a scientific name of the stated rank, or both."""
     taxon = {key: text for key in (*RANKS, "common_name") if (text := tidy(str(names.get(key) or "")))}
     # Authors and years follow the name, and a subgenus stands in brackets.
     words = re.sub(r"\(.*?\)", "", scientific_name).split()[:2]
@@ -43,22 +43,25 @@ def make_taxon(names: Mapping[str, object], scientific_name: str = "", rank: str
 
 
 def lowest_rank(taxon: Taxon) -> str | None:
+    """Return the finest rank that a taxon names."""
     return next((rank for rank in reversed(RANKS) if rank in taxon), None)
 
 
 def scientific_name(taxon: Taxon) -> str:
+    """Return a species' binomial, or a coarser taxon's name at its finest rank."""
     if (rank := lowest_rank(taxon)) == "species":
         return f"{taxon.get('genus', '')} {taxon['species']}".strip()
     return taxon[rank] if rank else ""
 
 
 def contains(outer: Taxon, inner: Taxon) -> bool:
-    """Whether `inner` is a finer taxon within `outer`."""
+    """Return whether `inner` is a finer taxon within `outer`."""
     rank = lowest_rank(outer)
     return rank is not None and inner.get(rank) == outer[rank] and lowest_rank(inner) != rank
 
 
 def common_ancestor(taxa: Iterable[Taxon]) -> Taxon:
+    """Return the finest taxon that holds all of these."""
     first, *others = taxa
     shared: Taxon = {}
     for key in (*RANKS, "common_name"):
@@ -70,7 +73,7 @@ def common_ancestor(taxa: Iterable[Taxon]) -> Taxon:
 
 
 def taxonomic_name(label: str, taxon: Taxon) -> str:
-    """'Kingdom Phylum Class Order Family Genus species with common name X', as far as it is known."""
+    """Return 'Kingdom Phylum Class Order Family Genus species with common name X', as far as it is known."""
     if label == BLANK:
         return "empty scene with no animal"
     lineage = " ".join(taxon[rank] for rank in RANKS if rank in taxon)

@@ -1,4 +1,4 @@
-"""Capture times: as tables spell them, and the bursts that they imply."""
+"""Parses capture times, and groups frames into bursts by them."""
 
 import re
 from collections import defaultdict
@@ -21,7 +21,10 @@ _SPREADSHEET_SERIAL = re.compile(r"\d{5}([.,]\d+)?")
 def iso_times(
     texts: Sequence[str | None], day_first: bool | None, path: Path, needed: bool = False
 ) -> list[str | None]:
-    """One file's times in ISO 8601. Those that cannot be read are None, with a warning, or an error if `needed`."""
+    """Return one file's times in ISO 8601.
+
+    Those that cannot be read are None, with a warning, or an error if they are `needed`.
+    """
     times, order = parse_times(texts, day_first)
     if unread := sorted({text for text, found in zip(texts, times, strict=True) if text and not found}):
         _complain(path, unread, order, needed)
@@ -29,7 +32,7 @@ def iso_times(
 
 
 def parse_times(texts: Sequence[str | None], day_first: bool | None) -> tuple[list[str | None], bool | None]:
-    """The times, and whether the day was taken to come first."""
+    """Return the times, and whether the day was taken to come first."""
     times = [_from_iso(text) if text else None for text in texts]
     if others := {text for text, found in zip(texts, times, strict=True) if text and not found}:
         day_first = _infer_day_first(others) if day_first is None else day_first
@@ -41,25 +44,31 @@ def parse_times(texts: Sequence[str | None], day_first: bool | None) -> tuple[li
 
 
 def any_time(text: str) -> str | None:
+    """Parse one time in any usual spelling to ISO 8601, or return None."""
     return _from_any(text, None)
 
 
 def has_clock(iso: str | None) -> bool:
+    """Return whether an ISO time has more than a date."""
     return iso is not None and len(iso) > 10
 
 
 def has_zone(iso: str) -> bool:
+    """Return whether an ISO time has an offset from UTC."""
     return len(iso) > 19
 
 
 def instant(iso: str) -> float:
-    """Seconds on one scale, whatever the zone. A time without a zone is taken as it stands."""
+    """Return seconds on one scale, whatever the zone. A time without a zone is taken as it stands."""
     moment = datetime.fromisoformat(iso)
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
 
 def with_bursts(records: Sequence[Record]) -> list[Record]:
-    """Field frames without a sequence join the frame before them at their site, if it is at most a minute older."""
+    """Give a burst to each field frame that has none.
+
+    A frame joins the one before it at its site, if that is at most a minute older.
+    """
     timed = defaultdict(list)
     for number, record in enumerate(records):
         if record.domain == "field" and not record.sequence and record.time and has_clock(record.time):

@@ -25,11 +25,15 @@ Item = TypeVar("Item")
 
 @dataclass(frozen=True)
 class CacheLimits:
+    """The folder for local copies of shards, and the room that they may take."""
+
     folder: Path = field(default_factory=lambda: local_cache() / "shards")
     most_bytes: int = 20 * 10**9
 
 
 class ShardCache:
+    """Local copies of one bucket's shards, fetched as they are needed."""
+
     def __init__(self, bucket: Bucket, entries: Mapping[str, Entry], limits: CacheLimits) -> None:
         self._bucket, self._entries, self._limits = bucket, entries, limits
         self._copies = {
@@ -85,7 +89,7 @@ class ShardCache:
             wanted.put(None)
 
     def _copy(self, shard: str, keep: list[str]) -> None:
-        """The least recently wanted copies make room. If only those in `keep` could, this one is not made."""
+        """Copy a shard, evicting the least recently wanted copies. Give up if only those in `keep` could make room."""
         folder, target, size = self._limits.folder, self._copies[shard], self._entries[shard].size
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / ".lock"):

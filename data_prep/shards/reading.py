@@ -60,7 +60,7 @@ class Shards:
 
     @cached_property
     def index(self) -> pd.DataFrame:
-        """One row per sample, in the order stored."""
+        """The index, with one row per sample, in the order stored."""
         try:
             return pd.read_parquet(io.BytesIO(self.files.read(INDEX)))
         except (FileNotFoundError, ValueError) as error:
@@ -97,7 +97,7 @@ class Crops:
         return (self[position] for position in self.prefetching(range(len(self)), int))
 
     def prefetching(self, items: Iterable[Item], position_of: Callable[[Item], int]) -> Iterator[Item]:
-        """The items as they are. Shards in a bucket are fetched ahead of them."""
+        """Yield the items as they are, while shards in a bucket are fetched ahead of them."""
         if isinstance(self._reader, LocalFolder):
             return iter(items)
         return self._reader.prefetching(items, lambda item: self._shard[position_of(item)])

@@ -14,12 +14,17 @@ from data_prep.schema.records import Box, Record, ranked
 
 @dataclass(frozen=True)
 class Sample:
+    """One crop, with its row of the index."""
+
     jpeg: bytes
     metadata: dict[str, Any]
 
 
 def make_samples(record: Record, as_background: bool = False) -> Iterator[Sample]:
-    """Box 0 answers for the image. A background is a further copy of the whole frame, with its box marked."""
+    """Yield a sample for each box, or one for the whole frame.
+
+    Box 0 answers for the image. A background is a further copy of the whole frame, with its box marked.
+    """
     content = read_bytes(record.path)
     boxes: list[Box | None] = [*ranked(record.boxes)] or [None]
     frame = open_frame(content, [box.rect if box else None for box in boxes])

@@ -26,6 +26,8 @@ Advance = Callable[[int], object]
 
 @dataclass(frozen=True)
 class ShardTask:
+    """All that a worker needs to write one shard."""
+
     folder: Folder
     tar: str
     receipt: str
@@ -36,7 +38,7 @@ class ShardTask:
 
 
 def write_shard(task: ShardTask, advance: Advance = lambda _: None, each: Callable[..., Iterator[Any]] = map) -> None:
-    """`each` is `map`, or a pool's."""
+    """Write one tar, and then its rows of the index. `each` is `map`, or a pool's."""
     rows: list[dict[str, Any]] = []
     skipped = []
 
@@ -68,7 +70,7 @@ def write_shard(task: ShardTask, advance: Advance = lambda _: None, each: Callab
 
 
 def write_on_threads(tasks: Sequence[ShardTask], workers: int, advance: Advance) -> None:
-    """Threads suffice, because Pillow releases the GIL while it decodes, resizes and encodes."""
+    """Write shards on threads. They suffice, because Pillow releases the GIL for its work."""
     abandoned, turn = threading.Event(), threading.Lock()
 
     def in_turn(images: int) -> None:
@@ -88,6 +90,7 @@ def write_on_threads(tasks: Sequence[ShardTask], workers: int, advance: Advance)
 
 
 def write_on_cluster(tasks: Sequence[ShardTask], scheduler: str, advance: Advance) -> None:
+    """Write shards on a Dask cluster."""
     try:
         from distributed import Client, KilledWorker, as_completed
     except ModuleNotFoundError as error:

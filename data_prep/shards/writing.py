@@ -29,6 +29,7 @@ _MAY_BE_EMPTY = ("jpeg_quality", "detector_confidence", "box_confidence", "box_w
 
 
 def data_fingerprint(corpus: Corpus, split: Split) -> str:
+    """Return the fingerprint of the shards that this corpus and split give."""
     return fingerprint(FORMAT_VERSION, corpus.fingerprint, split.of_record, split.of_site)
 
 
@@ -132,7 +133,7 @@ def _write_tables(corpus: Corpus, split: Split, tasks: Sequence[ShardTask]) -> l
 
 
 def _choose_backgrounds(records: Sequence[Record]) -> set[str]:
-    """The frames of each site that show most of the scene: empty ones, then those with one small animal."""
+    """Choose each site's frames that show most of the scene: empty ones, then those with one small animal."""
     candidates = defaultdict(list)
     for record in records:
         if record.domain != "field" or not record.site:

@@ -1,4 +1,4 @@
-"""Boxes from a file of their own: a detector's, or COCO Camera Traps."""
+"""Reads boxes from a file of their own: a detector's, or COCO Camera Traps."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,12 +13,13 @@ from data_prep.sources.source import Source
 
 
 def with_detections(records: Sequence[Record], path: Path, threshold: float | None = None) -> list[Record]:
+    """Return the records with the boxes that the file gives them."""
     found = detections_by_file(records, read_detections(path, threshold), path)
     return [joined(record, found[record.file]) if record.file in found else record for record in records]
 
 
 def read_detections(path: Path, threshold: float | None = None) -> dict[str, Detected]:
-    """What was found in each image. The boxes of a COCO Camera Traps file serve too, without their labels."""
+    """Return what was found in each image. The boxes of a COCO Camera Traps file serve too, without their labels."""
     path = unwrapped(Source(path)).path
     content = read_json(path, compact)
     if isinstance(content, dict) and "annotations" in content:

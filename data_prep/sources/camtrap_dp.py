@@ -1,4 +1,4 @@
-"""Camtrap DP 1.x and 0.1.6: https://camtrap-dp.tdwg.org."""
+"""The reader of Camtrap DP 1.x and 0.1.6: https://camtrap-dp.tdwg.org."""
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
@@ -29,6 +29,7 @@ _LABEL_OF_TYPE = {"blank": BLANK, "human": PERSON, "vehicle": VEHICLE}
 
 
 def read_camtrap_dp(source: Source) -> Listing:
+    """Read a package's media, with their deployments and observations."""
     folder = source.path if is_folder(source.path) else source.path.parent
     package = _Package(folder, source.path if source.path.suffix == ".json" else folder / "datapackage.json")
     sites = {
@@ -146,7 +147,7 @@ def _join_events(media: list[Row], events: list[Row], source: Source) -> tuple[l
 
 
 def _observed(frame: Record, own: list[Row], events: list[Row], path: Path) -> Record:
-    """The two levels describe the same animals, so one is taken: a person's before a model's, the image's first."""
+    """Take one level of observations, since both describe the same animals: a person's first, then the image's."""
     # `unclassified` says only that nobody has looked.
     looked = [[row for row in rows if row["observationType"].lower() != "unclassified"] for rows in (own, events)]
     reviewed = [[row for row in rows if not _is_by_machine(row)] for rows in looked]

@@ -1,4 +1,4 @@
-"""Cells that several table formats have in common."""
+"""Parses cells that several table formats have in common."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ _ROUNDING = 0.5
 
 
 def rect_in(row: Row, columns: Sequence[str]) -> Rect | None:
-    """From x, y, width and height. None if any is empty, as for a point."""
+    """Return a box from the cells for x, y, width and height, or None if any is empty, as for a point."""
     if not all(row[name] for name in columns):
         return None
     try:
@@ -22,7 +22,7 @@ def rect_in(row: Row, columns: Sequence[str]) -> Rect | None:
 
 
 def media_reason(media_type: str) -> str | None:
-    """Why a file of this MIME or Dublin Core type is skipped, if it is."""
+    """Return why a file of this MIME or Dublin Core type is skipped, if it is."""
     kind = media_type.lower()
     if kind.startswith("video") or kind.endswith("movingimage"):
         return "video"

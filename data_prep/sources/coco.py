@@ -1,4 +1,4 @@
-"""COCO Camera Traps JSON, as LILA publishes it, and the iNaturalist competitions' JSON, which has the same shape."""
+"""The reader of COCO Camera Traps JSON, and of the iNaturalist competitions' JSON, which has the same shape."""
 
 import math
 import sys
@@ -44,7 +44,7 @@ class _Annotation(NamedTuple):
 
 
 def compact(entry: Entry) -> Entry | _Image | _Annotation:
-    """A JSON hook. Keeping only what is used, as each entry is parsed, lets a million images fit in memory."""
+    """Keep only the keys that are used. As a JSON hook, this lets a million images fit in memory."""
     get = entry.get
     # Ids are compared as text, since files mix 7 and "7".
     if (image_id := _text(get("image_id"))) and (category_id := _shared(get("category_id"))):
@@ -59,11 +59,12 @@ def compact(entry: Entry) -> Entry | _Image | _Annotation:
 
 
 def read_coco(source: Source) -> Listing:
+    """Read a COCO file's images and annotations."""
     return parse_coco(source, read_json(source.path, compact))
 
 
 def parse_coco(source: Source, content: Any) -> Listing:
-    """`content` was parsed with `compact`, and is used up."""
+    """Return the records of JSON that was parsed with `compact`. It uses `content` up."""
     path = source.path
     _check_is_labels(path, content)
     images = _section(path, content, "images", _Image, ("id", "file_name"))

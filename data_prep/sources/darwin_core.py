@@ -1,4 +1,4 @@
-"""Darwin Core: a GBIF download, or a publisher's pair of occurrence and media tables."""
+"""The reader of Darwin Core: a GBIF download, or a publisher's pair of occurrence and media tables."""
 
 import re
 from collections.abc import Iterator
@@ -30,6 +30,7 @@ _MEDIUM = (*_ADDRESS, *_TYPE, *_LICENCE, *_CREDIT, *_TIME)
 
 
 def read_darwin_core(source: Source) -> Listing:
+    """Read each image, with the taxon of its occurrence."""
     folder = source.path if is_folder(source.path) else source.path.parent
     is_table = source.path.suffix.lower() in TABLE_SUFFIXES
     given = source.path if is_table and _open(source.path).first_of("basisOfRecord", "scientificName") else None

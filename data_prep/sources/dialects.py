@@ -30,6 +30,8 @@ ROLES = (*_USUAL, "split", *BOX_ROLES, *RANKS)
 
 @dataclass(frozen=True)
 class Dialect:
+    """One tool's names for the columns of its table."""
+
     name: str
     signature: tuple[str, ...]
     """The columns that give it away."""

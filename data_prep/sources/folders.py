@@ -1,4 +1,4 @@
-"""Labels in paths: `<label>/.../<image>`, or wherever the source's `site_pattern` has `{label}`."""
+"""The reader of labels in paths: `<label>/.../<image>`, or wherever the source's `site_pattern` has `{label}`."""
 
 import re
 
@@ -10,6 +10,7 @@ from data_prep.sources.source import Listing, Source
 
 
 def read_folders(source: Source) -> Listing:
+    """List a folder's images, with the labels that their paths give."""
     files = find_images(source.path, IMAGE_SUFFIXES | VIDEO_SUFFIXES)
     pattern = source.site_pattern if "{label}" in (source.site_pattern or "") else None
     if not pattern and (source.site_pattern or "").startswith("{site}/"):
@@ -30,7 +31,10 @@ def read_folders(source: Source) -> Listing:
 
 
 def path_expression(pattern: str) -> re.Pattern[str]:
-    """`*/{site}/*` finds `cam 4` in `deer/cam 4/2024/a.jpg`. A star stops at a slash, unless it ends the pattern."""
+    """Compile a `site_pattern` to a regular expression.
+
+    `*/{site}/*` finds `cam 4` in `deer/cam 4/2024/a.jpg`. A star stops at a slash, unless it ends the pattern.
+    """
     expression = re.escape(re.sub(r"\*+", "*", pattern.replace("\\", "/"))).replace(r"\*", "[^/]*?")
     for name in ("site", "label"):
         expression = expression.replace(rf"\{{{name}\}}", f"(?P<{name}>[^/]+?)")

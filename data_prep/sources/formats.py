@@ -38,6 +38,7 @@ def unwrapped(source: Source) -> Source:
 
 
 def detect_format(source: Source) -> str:
+    """Return the name of a source's format, or raise a UserError if it has none that is known."""
     path, suffix = source.path, source.path.suffix.lower()
     if is_folder(path):
         return _export_in(source) or _folder_per_label(source)

@@ -70,7 +70,7 @@ def located(records: list[Record], source: Source, layouts: Sequence[Callable[[R
 
 
 def _absolute_prefix(files: list[str]) -> str:
-    """The folder that absolute paths share. It is no part of their names, so that moving a corpus changes none."""
+    """Return the folder that absolute paths share. Names leave it out, so moving a corpus changes none."""
     if not all(map(_ABSOLUTE.match, files)):
         return ""
     # Each keeps its own folder, which tells one camera's IMG_0001.JPG from another's in a detector's file.

@@ -1,4 +1,4 @@
-"""One reader per format, each yielding records."""
+"""The table of readers, with one for each format, and the function that calls them."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -31,7 +31,7 @@ READERS: dict[str, Callable[[Source], Listing]] = {
 
 
 def read_labels(source: Source) -> Listing:
-    """A record for each distinct image, in order of name. The images themselves need not be there."""
+    """Return a record for each distinct image, in order of name. The images themselves need not be there."""
     if not (is_file(source.path) or is_folder(source.path)):
         raise UserError(f"{source.path} does not exist. Give the path of a labels file, or of a folder per label.")
     if source.format and source.format not in READERS:

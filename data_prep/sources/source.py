@@ -1,4 +1,4 @@
-"""What a reader is given, and what it gives back."""
+"""The types that a reader takes and returns."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from data_prep.schema.taxonomy import Taxon
 
 @dataclass(frozen=True)
 class Source:
-    """docs/recipes.md describes these, as the keys of a source."""
+    """One labels file or folder, and how to read it. docs/recipes.md describes the fields."""
 
     path: Path
     format: str | None = None
@@ -29,6 +29,8 @@ class Source:
 
 @dataclass(frozen=True)
 class Listing:
+    """The records and taxa that a reader found."""
+
     format: str
     records: list[Record]
     """A reader may give an image several, one for each row."""

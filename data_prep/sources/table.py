@@ -1,4 +1,4 @@
-"""Any table with a row for each image, or for each animal in one."""
+"""The reader of any table with a row for each image, or for each animal in one."""
 
 import re
 import sys
@@ -27,11 +27,13 @@ _AT_TRAINING_SITES = ("id_val", "id_test")
 
 
 def open_table(source: Source) -> Table:
+    """Open a source's table, looking for a header among the known columns and those that the recipe names."""
     mapped = [name for names in source.columns.values() for name in names]
     return Table(source.path, [*KNOWN_COLUMNS, *mapped])
 
 
 def read_rows(source: Source, dialect: Dialect) -> Listing:
+    """Read a table whose columns are named as in this dialect."""
     if dialect is WILDS and is_folder(source.path):
         source = replace(source, path=source.path / "metadata.csv")
     table = open_table(source)

@@ -1,4 +1,4 @@
-"""Taxonomies as files: a table, or SpeciesNet's list."""
+"""Reads and writes taxonomy files: a table, or SpeciesNet's list."""
 
 import re
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ _SPECIESNET_LINE = re.compile(r"[0-9a-f]{8}-[0-9a-f-]{27};")
 
 
 def read_taxonomy(path: Path) -> dict[str, Taxon]:
-    """Taxa by the `label_key` of their labels, and of their scientific and common names where no label has it."""
+    """Return taxa by the `label_key` of their labels, and of their other names where no label has that key."""
     with open_labels(path) as file:
         opening = file.read(200).replace(b"\0", b"").decode("ascii", "ignore")
     taxa = _read_speciesnet(path) if _SPECIESNET_LINE.match(opening.lstrip()) else _read_table(path)
@@ -27,6 +27,7 @@ def read_taxonomy(path: Path) -> dict[str, Taxon]:
 
 
 def write_taxonomy(target: Path, taxa: Mapping[str, Taxon]) -> None:
+    """Write taxa as a table that `read_taxonomy` reads back."""
     rows = [{"label": label} | taxon for label, taxon in sorted(taxa.items())]
     write_table(target, pd.DataFrame(rows, columns=["label", *RANKS, "common_name"]))
 

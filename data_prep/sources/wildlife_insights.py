@@ -1,4 +1,4 @@
-"""Wildlife Insights exports. Image projects label each image; sequence projects, each burst in sequences.csv."""
+"""The reader of Wildlife Insights exports."""
 
 import re
 from collections import defaultdict
@@ -23,6 +23,7 @@ _BOX = re.compile(r"detectionBox\W*?\[([^\]]*)\]")
 
 
 def read_wildlife_insights(source: Source) -> Listing:
+    """Read an export. Image projects label each image, and sequence projects label each burst."""
     folder = source.path if is_folder(source.path) else source.path.parent
     places = _places(folder / "deployments.csv")
     of_sequence = defaultdict(list)

@@ -15,7 +15,7 @@ from trainer.augment import physics
 
 @dataclass(frozen=True)
 class Shot:
-    """Each default leaves its effect out."""
+    """A trap camera's settings for one photograph. Each default leaves its effect out."""
 
     pixels_across: float | None = None
     """Sensor pixels along the view's longer side. It stands for both distance and sensor resolution."""
@@ -49,7 +49,7 @@ class Shot:
 
 
 def photograph(pixels: Pixels, shot: Shot, rng: np.random.Generator) -> Pixels:
-    """The image that the camera would store, at the sensor's resolution, with one channel under infrared."""
+    """Return the image that the camera would store, at the sensor's resolution, with one channel under infrared."""
     light = physics.to_light(np.atleast_3d(pixels))
     # Sampling is linear, like all that precedes the sensor, so it can come first and make the rest cheap.
     if shot.pixels_across:
@@ -69,7 +69,7 @@ def photograph(pixels: Pixels, shot: Shot, rng: np.random.Generator) -> Pixels:
 
 
 def draw_shot(rng: np.random.Generator) -> Shot:
-    """From ranges wide enough for any trap. Fitting narrows them to the user's cameras."""
+    """Draw a shot from ranges wide enough for any trap. Fitting narrows them to the user's cameras."""
 
     def log_uniform(low: float, high: float) -> float:
         return float(np.exp(rng.uniform(np.log(low), np.log(high))))
@@ -127,6 +127,7 @@ class TrapFraming(BaseCrop):
 
 
 def reframed(view: Region, animal: Region, size: Size, rng: np.random.Generator) -> Region:
+    """Return a view that is zoomed and shifted at random, and still shows the animal."""
     left, top, right, bottom = view
     is_partial = rng.random() < 0.12
     zoom = rng.uniform(0.6, 0.8) if is_partial else rng.uniform(0.8, 1.2)

@@ -34,6 +34,8 @@ _MOST_SHOTS = 2400
 
 @dataclass(frozen=True)
 class RealCrop:
+    """A field crop, with what is known of how it was taken."""
+
     pixels: Pixels
     """At the sensor's own resolution."""
     infrared: bool
@@ -41,6 +43,7 @@ class RealCrop:
 
 
 def fit_shots(crops: Sequence[RealCrop], photos: Sequence[Pixels], seed: int) -> list[Shot]:
+    """Return, for each real crop, a shot that gives clean photos its statistics."""
     rng = np.random.default_rng(seed)
 
     def like(crop: RealCrop) -> Shot:

@@ -1,4 +1,4 @@
-"""What happens to light between an animal and a JPEG file, one effect to a function.
+"""The optical and sensor effects of a trap camera, one to a function.
 
 `Light` is linear radiance: float32, height by width by 1 or 3 channels, with 1.0 where the sensor saturates.
 """
@@ -19,11 +19,12 @@ _INFRARED_WEIGHTS = np.array([[0.6], [0.3], [0.1]], dtype=np.float32)
 
 
 def to_light(pixels: Pixels) -> Light:
+    """Convert stored pixel values to linear light."""
     return _LINEAR[pixels]
 
 
 def sample(light: Light, pixels_across: float) -> Light:
-    """Each sensor pixel averages the light that falls on it. Twice the distance leaves half the pixels."""
+    """Reduce the resolution, with each sensor pixel averaging the light that falls on it."""
     height, width = light.shape[:2]
     scale = pixels_across / max(height, width)
     if scale >= 1:
@@ -43,11 +44,12 @@ def occlude(light: Light, share: float, rng: np.random.Generator) -> Light:
 
 
 def see_infrared(light: Light) -> Light:
+    """Reduce colour to the one channel that an infrared sensor sees."""
     return light @ _INFRARED_WEIGHTS if light.shape[2] == 3 else light
 
 
 def fall_off(light: Light, stops: float) -> Light:
-    """The flash's inverse-square law, for a scene that recedes from the centre. The corners lose `stops`."""
+    """Darken the view from the centre out, by the flash's inverse-square law. The corners lose `stops`."""
     down, across = (np.linspace(-1, 1, side, dtype=np.float32) ** 2 for side in light.shape[:2])
     distance = 1 + np.float32(2 ** (stops / 2) - 1) * np.sqrt((down[:, None] + across) / 2)
     return light / distance[..., None] ** 2
@@ -76,7 +78,7 @@ def defocus(light: Light, radius_px: float) -> Light:
 
 
 def veil(light: Light, share: float) -> Light:
-    """Fog, or a dirty lens, scatters this share of the light evenly. Contrast falls, and the mean does not."""
+    """Scatter this share of the light evenly, as fog or a dirty lens does. Contrast falls, and the mean does not."""
     return light * np.float32(1 - share) + light.mean(axis=(0, 1)) * np.float32(share)
 
 
@@ -86,16 +88,18 @@ def expose(light: Light, stops: float) -> Light:
 
 
 def count_electrons(light: Light, full_well_e: float, read_noise_e: float, rng: np.random.Generator) -> Light:
-    """Shot noise has a variance equal to the signal, in electrons; read noise adds a constant one."""
+    """Add shot noise, whose variance equals the signal in electrons, and constant read noise."""
     deviation = np.sqrt(np.maximum(light, 0) * np.float32(full_well_e) + np.float32(read_noise_e**2))
     return light + rng.standard_normal(light.shape, dtype=np.float32) * deviation / np.float32(full_well_e)
 
 
 def tone(light: Light, gamma: float) -> Pixels:
+    """Convert linear light to 8-bit pixels through a gamma curve."""
     return (np.clip(light, 0, 1) ** np.float32(1 / gamma) * 255 + 0.5).astype(np.uint8)
 
 
 def compress(pixels: Pixels, quality: float) -> Pixels:
+    """Save pixels as a JPEG of this quality, and decode them again."""
     _, encoded = cv2.imencode(
         ".jpg", np.ascontiguousarray(pixels[..., ::-1]), [cv2.IMWRITE_JPEG_QUALITY, round(quality)]
     )

@@ -14,7 +14,7 @@ _FLOOR = 0.05
 
 
 def image_statistics(pixels: Pixels) -> NDArray[np.float64]:
-    """Brightness, contrast, detail at five scales, noise, streakiness, vignetting and colour, mostly as logarithms."""
+    """Measure brightness, contrast, detail, noise, streakiness, vignetting and colour, mostly as logarithms."""
     pixels = np.atleast_3d(pixels)
     grey = pixels.mean(axis=2, dtype=np.float32)
     darkest, lightest = np.percentile(grey, [3, 97])
@@ -41,12 +41,12 @@ def image_statistics(pixels: Pixels) -> NDArray[np.float64]:
 
 
 def statistics_distance(made: NDArray[np.float64], real: NDArray[np.float64]) -> float:
-    """The mean Wasserstein distance over statistics, in standard deviations of the real images."""
+    """Return the mean Wasserstein distance over statistics, in standard deviations of the real images."""
     spread = np.maximum(real.std(axis=0), 0.1)
     return float(np.mean([wasserstein_distance(*pair) for pair in zip(made.T, real.T, strict=True)] / spread))
 
 
 def feature_distance(made: NDArray[np.float32], real: NDArray[np.float32]) -> float:
-    """Energy distance, over the mean distance between real images: 0 for two samples of one population."""
+    """Return the energy distance over the mean distance between real images. It is 0 within one population."""
     within = pdist(real).mean()
     return float((2 * cdist(made, real).mean() - pdist(made).mean() - within) / max(within, 1e-9))

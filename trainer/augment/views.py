@@ -27,6 +27,8 @@ _SHARE_THROUGH_CAMERA = 0.7
 
 
 class Augmenter:
+    """Draws random views of crops, in one style of augmentation."""
+
     def __init__(self, preprocessing: Preprocessing, style: str, shots: Sequence[Shot] = ()) -> None:
         self._preprocessing = preprocessing
         self._style = style
@@ -51,8 +53,10 @@ class Augmenter:
 
 
 def _resized(image: Image.Image, region: Region, preprocessing: Preprocessing) -> Pixels:
-    """OpenCV is several times as fast as Pillow. It smooths less, which matters little: the crop has been decoded at
-    under twice the model's size."""
+    """Resize a region with OpenCV, which is several times as fast as Pillow.
+
+    It smooths less, which matters little: the crop has been decoded at under twice the model's size.
+    """
     side, (left, top, right, bottom) = preprocessing.size, region
     pixels = np.asarray(image.crop((int(left), int(top), math.ceil(right), math.ceil(bottom))))
     is_sharp = max(pixels.shape[:2]) < side and preprocessing.interpolation in ("bicubic", "lanczos")
@@ -60,6 +64,7 @@ def _resized(image: Image.Image, region: Region, preprocessing: Preprocessing) -
 
 
 def transformed(transforms: albumentations.Compose, pixels: Pixels, rng: np.random.Generator) -> Pixels:
+    """Apply albumentations transforms with randomness taken from `rng`."""
     # `set_random_seed` would give every transform the same seed, and so the same coin flips.
     transforms.set_random_state(rng, random.Random(int(rng.integers(2**63))))
     return transforms(image=pixels)["image"]

@@ -13,6 +13,7 @@ from trainer.runtime.exit_status import STOPPED, exit_status
 
 
 def entry() -> None:
+    """Run the command line, and exit with its status."""
     if (status := main()) == STOPPED:
         # All is saved. A library that is waiting for its server must not keep a pre-empted machine from stopping.
         deadline = threading.Timer(3, os._exit, [status])
@@ -22,11 +23,13 @@ def entry() -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
     options = build_parser().parse_args(arguments)
     return exit_status(lambda: options.command(options))
 
 
 def build_parser() -> argparse.ArgumentParser:
+    """Return the parser of every command and flag."""
     parser = argparse.ArgumentParser(
         prog="fieldtune",
         description="Fine-tune a species classifier for camera traps, and measure the gap it closed at unseen sites.",

@@ -30,6 +30,7 @@ STEPS = {
 
 
 def ablate(recipe: Recipe, home: RunFolder, skip: Sequence[str]) -> Ablation:
+    """Train and score a run for each step, and write ablation.json."""
     folder = RunFolder((open_folder(home.location) / "ablation").location)
     if recipe.train.teacher:
         raise UserError(

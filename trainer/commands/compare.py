@@ -42,7 +42,7 @@ class _Run:
 
 
 def compare(locations: Sequence[str | Path], out: Path, overrides: Keys) -> Comparison:
-    """Writes comparison.json and comparison.html in `out`, and logs to the first run's W&B project."""
+    """Write comparison.json and comparison.html in `out`, and log to the first run's W&B project."""
     if len(places := list(dict.fromkeys(map(locate, locations)))) < 2:
         raise UserError("A comparison needs two different runs. Give their folders or URLs.")
     if others := [key for key in overrides if not key.startswith(("wandb.", "evaluate.min_"))]:

@@ -30,6 +30,7 @@ _TAR_OVERHEAD = 2560
 
 
 def dry_run(recipe: Recipe, run: RunFolder) -> str:
+    """Return a description of the split, with estimates of the disk and the time that the run needs."""
     runs = 1
     if recipe.data.split.folds and not recipe.data.split.fold:
         runs, recipe = recipe.data.split.folds, recipe.with_keys({"data.split.fold": 1})

@@ -18,7 +18,10 @@ _MANY_IMAGES = 100_000
 
 
 def initial_recipe(recipe: Recipe, summary: CorpusSummary, target: Path) -> str:
-    """The keys that `recipe` sets, with advice to suit `summary`. Paths start from the folder of `target`."""
+    """Return the text of a recipe with the keys that `recipe` sets, and advice to suit `summary`.
+
+    Paths start from the folder of `target`.
+    """
     given = _relative(recipe.model_dump(exclude_unset=True), target.parent)
     data, sites = given.pop("data"), summary["sites"]
     if (sites < 3 or summary["images_without_site"]) and "by" not in data.get("split", {}):

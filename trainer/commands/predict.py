@@ -28,7 +28,7 @@ def predict(
     weights: str | None = None,
     also: Callable[[Predictor], Write] | None = None,
 ) -> str:
-    """Returns a summary."""
+    """Classify a folder of images, write the outputs, and return a summary."""
     check_precision(precision)
     if is_bundle(Path(model)):
         if precision is not None:
@@ -48,6 +48,7 @@ def predict(
 
 
 def torch_predictor(folder: Path, given: str) -> Predictor:
+    """Load a saved model as a Predictor that runs under torch."""
     import torch
 
     from trainer.models.saved import load_model

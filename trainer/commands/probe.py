@@ -44,6 +44,7 @@ Fold = tuple[NDArray[np.intp], NDArray[np.intp]]
 
 
 def probe(recipe: Recipe, run: RunFolder, backbones: Sequence[str], seeds: int) -> Ranking:
+    """Score each frozen backbone away from the test sites, and write probe.json."""
     with run.claimed(), shards_beside(recipe, run) as (shards, taxa):
         rows = shards.index.query("split != 'test' and box_number == 0 and not background")
         rows = at_most(
@@ -100,7 +101,7 @@ def _try(
     regimes: Mapping[str, list[list[Fold]]],
     taxa: Mapping[str, Taxon],
 ) -> tuple[BackboneFacts, dict[str, NDArray[np.bool_]]]:
-    """What the backbone costs; and for each regime, seeds by samples, whether it was right."""
+    """Return what the backbone costs, and for each regime whether it was right, as seeds by samples."""
     log.info("Loading %s.", name)
     pretrained, machine = load_pretrained(name), Machine.detect(recipe.machine)
     encoder, labels = Encoder(pretrained.backbone, pretrained.preprocessing), rows["image_label"].to_numpy()

@@ -59,6 +59,7 @@ Backbone = Annotated[str, AfterValidator(_names_its_library)]
 
 
 def check_detector(detector: str) -> str:
+    """Return a detector's name, or raise a ValueError if it names no known kind."""
     family, _, name = detector.partition(":")
     if family != "megadetector" and not (family == "transformers" and name):
         raise ValueError(f"'{detector}' is not a detector. Write megadetector, megadetector:MODEL or transformers:NAME")
@@ -66,11 +67,14 @@ def check_detector(detector: str) -> str:
 
 
 def check_precision(precision: float | None) -> None:
+    """Raise a UserError unless a precision is a share from 0.5 to below 1."""
     if precision is not None and not 0.5 <= precision < 1:
         raise UserError(f"The precision is {precision}. Give a share from 0.5 to below 1, such as 0.95.")
 
 
 class Section(BaseModel):
+    """The base of every section. It is frozen, refuses unknown keys, and takes a null as left out."""
+
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False, str_strip_whitespace=True)
 
     @model_validator(mode="before")
@@ -85,6 +89,8 @@ class Section(BaseModel):
 
 
 class SourceSection(Section):
+    """One entry of `data.field` or `data.clean`."""
+
     path: Path
     format: str | None = None
     images: Annotated[Address | Path, Field(union_mode="left_to_right")] | None = None
@@ -121,6 +127,8 @@ class SourceSection(Section):
 
 
 class LabelsSection(Section):
+    """`data.labels`: how labels become classes."""
+
     rename: dict[str, str] = Field(default_factory=dict)
     merge: dict[str, Names] = Field(default_factory=dict)
     drop: Names = ()
@@ -138,12 +146,16 @@ class LabelsSection(Section):
 
 
 class CapsSection(Section):
+    """`data.caps`: the most images to keep."""
+
     per_class: PositiveInt | None = None
     per_site: PositiveInt | None = None
     per_burst: PositiveInt | None = None
 
 
 class SplitSection(Section):
+    """`data.split`: which sites train, validate and test."""
+
     seed: Seed = 0
     val: Share = 0.15
     test: Share = 0.25
@@ -170,6 +182,8 @@ class SplitSection(Section):
 
 
 class DataSection(Section):
+    """`data`: the sources, and how they are labelled and split."""
+
     field: tuple[SourceSection, ...]
     clean: tuple[SourceSection, ...] = ()
     labels: LabelsSection = LabelsSection()
@@ -195,6 +209,8 @@ class DataSection(Section):
 
 
 class ModelSection(Section):
+    """`model`: the backbone, and which of its weights are tuned."""
+
     backbone: Backbone
     tune: Tune | None = None
     blocks: PositiveInt | None = None
@@ -204,6 +220,8 @@ class ModelSection(Section):
 
 
 class TrainSection(Section):
+    """`train`: what is learned from, and the optimiser's settings."""
+
     labels: Literal["all", "clean"] = "all"
     boxless: Literal["skip", "learn"] = "skip"
     align: bool | None = None
@@ -224,6 +242,8 @@ class TrainSection(Section):
 
 
 class DistillSection(Section):
+    """`distill`: a smaller model that learns from the run's own."""
+
     student: Backbone | None = None
     size: InputSize | None = None
     epochs: PositiveInt | None = None
@@ -238,12 +258,16 @@ class DistillSection(Section):
 
 
 class DecideSection(Section):
+    """`decide`: which answers are given without review."""
+
     precision: Annotated[float, Field(ge=0.5, lt=1)] | None = None
     """None stands for PRECISION, so that naming even that figure calibrates a run which was stored without it."""
     species: Names = ()
 
 
 class ExternalSection(Section):
+    """One entry of `evaluate.others`: another model to score on the same images."""
+
     name: Annotated[str, Field(pattern=r"^\w[\w .+-]{0,60}$")]
     file: Path | None = None
     backbone: Backbone | None = None
@@ -265,7 +289,7 @@ class ExternalSection(Section):
         return self
 
     def tables(self) -> dict[str, str | None]:
-        """The name of each of its predictions tables, and for a VLM, the question."""
+        """Return the name of each of its predictions tables, and for a VLM, the question."""
         return {f"{self.name} ({question})": question for question in self.questions} if self.vlm else {self.name: None}
 
 
@@ -277,6 +301,8 @@ class Floor(TypedDict):
 
 
 class EvaluateSection(Section):
+    """`evaluate`: which classes and which other models are scored."""
+
     min_images: PositiveInt = 10
     min_sites: PositiveInt = 3
     others: tuple[ExternalSection, ...] = ()
@@ -300,6 +326,8 @@ class EvaluateSection(Section):
 
 
 class WandbSection(Section):
+    """`wandb`: where the run is logged."""
+
     project: str = "fieldtune"
     entity: str | None = None
     group: str | None = None
@@ -308,7 +336,7 @@ class WandbSection(Section):
 
 
 class MachineSection(Section):
-    """Whatever may change when a run resumes. None of it makes a stage run again."""
+    """`machine`: whatever may change when a run resumes. None of it makes a stage run again."""
 
     accelerator: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     devices: PositiveInt | None = None
@@ -331,6 +359,8 @@ class MachineSection(Section):
 
 
 class Recipe(Section):
+    """A whole recipe."""
+
     name: str
     data: DataSection
     model: ModelSection
@@ -374,7 +404,7 @@ class Recipe(Section):
         return self.train.teacher is not None and self.train.teacher.name == "model" and self.name.endswith(" student")
 
     def training_keys(self, exclude_defaults: bool = False) -> Keys:
-        """The keys that decide the weights, as `section.key`."""
+        """Return the keys that decide the weights, as `section.key`."""
         sections = self.model_dump(mode="json", include={"model", "train"}, exclude_defaults=exclude_defaults)
         keys = {f"{name}.{key}": value for name, section in sections.items() for key, value in section.items()}
         keys.pop("train.checkpoint_every_steps", None)
@@ -388,17 +418,20 @@ class Recipe(Section):
         return keys
 
     def keys_left_out(self) -> Keys:
-        """The training keys that the recipe does not give."""
+        """Return the training keys that the recipe does not give."""
         given = {f"model.{key}" for key in self.model.model_fields_set}
         given |= {f"train.{key}" for key in self.train.model_fields_set}
         return {key: value for key, value in self.training_keys().items() if key not in given}
 
     def reporting_keys(self) -> Keys:
-        """The keys that change the results and where they go, but not the model."""
+        """Return the keys that change the results and where they go, but not the model."""
         return self.model_dump(mode="json", include={"name", "decide", "evaluate", "wandb"}, exclude_defaults=True)
 
     def of_the_student(self, teacher: Path) -> "Recipe":
-        """The teacher's way of tuning would not suit it, so it takes only what is learned from, and the batch."""
+        """Return the recipe of this one's student.
+
+        The teacher's way of tuning would not suit it, so it takes only what is learned from, and the batch size.
+        """
         distill, content = self.distill, self.model_dump(exclude_unset=True, exclude={"distill"})
         model = {"backbone": distill.student, "size": distill.size, "stretch": self.model.stretch}
         train = self.train.model_dump(
@@ -409,7 +442,7 @@ class Recipe(Section):
         return Recipe.model_validate(content | own)
 
     def with_keys(self, keys: Mapping[str, Any]) -> "Recipe":
-        """A copy with these dotted keys set. Those that were left out stay left out."""
+        """Return a copy with these dotted keys set. Those that were left out stay left out."""
         return Recipe.model_validate(self.content_with(keys))
 
     def content_with(self, keys: Mapping[str, Any]) -> dict[str, Any]:

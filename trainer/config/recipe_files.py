@@ -59,7 +59,7 @@ class _TextLoader(yaml.SafeLoader):
 
 
 def load_recipe(where: str | Path, overrides: Mapping[str, Any] | None = None) -> tuple[Recipe, Location | None]:
-    """The recipe, with absolute paths; and the run's folder or URL, if that is what `where` is."""
+    """Return the recipe with absolute paths, and the run's folder or URL if that is what `where` is."""
     if isinstance(url := locate(where), str):
         url = url.removesuffix(f"/{RECIPE_FILE}")
         with fetched(url, [RECIPE_FILE], "run. Check the bucket and the path, or start one there with --out") as folder:
@@ -80,7 +80,7 @@ def load_recipe(where: str | Path, overrides: Mapping[str, Any] | None = None) -
 
 
 def recipe_for(labels: str | Path, overrides: Mapping[str, Any] | None = None) -> Recipe:
-    """The least recipe for a labels file. An override may be one of the source's own keys, such as `images`."""
+    """Return the least recipe for a labels file. An override may be one of the source's own keys, such as `images`."""
     path = local_path(labels, Path.cwd())
     is_generic = path.stem.lower() in ("labels", "datapackage", "images", "metadata", "annotations", "occurrence")
     name = re.sub(r"[^\w-]+", "-", path.parent.name if is_generic else path.stem).strip("-")[:60] or "my-region"
@@ -97,13 +97,13 @@ def recipe_for(labels: str | Path, overrides: Mapping[str, Any] | None = None) -
 
 
 def is_recipe(where: str | Path) -> bool:
-    """As against a labels file or folder."""
+    """Return whether this names a recipe or a run, and not a labels file or folder."""
     path = Path(where)
     return path.suffix.lower() in (".yaml", ".yml") or (str(where) in builtin_recipes() and not path.exists())
 
 
 def read_stored(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
-    """A run's recipe.yaml: the recipe's own keys, and the provenance."""
+    """Return the recipe's own keys and the provenance from a run's recipe.yaml."""
     text = read_text(path)
     parse_yaml(text, str(path))  # for its error messages; we wrote this file, so YAML's own types are right
     content = yaml.safe_load(text)
@@ -113,6 +113,7 @@ def read_stored(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def parse_assignments(assignments: list[str]) -> Keys:
+    """Parse `KEY=VALUE` arguments into overrides."""
     overrides = {}
     for assignment in assignments:
         dotted, equals, text = assignment.partition("=")
@@ -124,6 +125,7 @@ def parse_assignments(assignments: list[str]) -> Keys:
 
 
 def parse_yaml(text: str, origin: str) -> Any:
+    """Parse a recipe's YAML, and refuse a key that is given twice."""
     try:
         return yaml.load(text, _TextLoader)
     except (yaml.YAMLError, RecursionError) as error:
@@ -136,6 +138,7 @@ def parse_yaml(text: str, origin: str) -> Any:
 
 
 def validate(content: Any, origin: str) -> Recipe:
+    """Return the recipe, or raise a UserError that names each wrong key."""
     try:
         return Recipe.model_validate(content)
     except ValidationError as error:
@@ -144,7 +147,7 @@ def validate(content: Any, origin: str) -> Recipe:
 
 
 def locate(text: str | Path, base: Path | None = None) -> Location:
-    """For what may be in a bucket."""
+    """Return a bucket's URL as text, and anything else as an absolute path."""
     text = str(text).removeprefix("file://")
     if re.match(r"[a-z][a-z0-9]+:/(?!/)", text):  # it would quietly become a local folder, on a machine that may vanish
         raise UserError(f"{text} lacks a slash. Write it like s3://bucket/run, and in Python as text, not as a Path.")
@@ -152,13 +155,14 @@ def locate(text: str | Path, base: Path | None = None) -> Location:
 
 
 def local_path(text: str | Path, base: Path) -> Path:
+    """Return an absolute path, for something that cannot be in a bucket."""
     if "://" in str(text):
         raise UserError(f"{text} is a URL, and only local paths are supported here. Download it, and give that path.")
     return Path(os.path.normpath(base / Path(text).expanduser()))
 
 
 def _locate(where: str) -> tuple[Path, Path]:
-    """The file, and the folder that its relative paths start from."""
+    """Return the file, and the folder that its relative paths start from."""
     path = local_path(where.removeprefix("file://"), Path.cwd())
     for candidate in (path, path / RECIPE_FILE):
         if candidate.is_file():

@@ -18,7 +18,7 @@ _PHOTOS = 100
 
 
 def fit_cameras(shards: Shards, preprocessing: Preprocessing, seed: int) -> list[Shot]:
-    """One shot for each of a sample of real crops. None without clean photos, since nothing would go through them."""
+    """Return a shot for each of a sample of real crops. There are none without clean photos to go through them."""
     photos = shards.crops(shards.samples("train").query("domain == 'clean'").head(_PHOTOS))
     rows = at_most(unlabelled_field_samples(shards), _CROPS, per=["domain"])
     if not len(photos) or rows.empty:
@@ -38,4 +38,5 @@ def fit_cameras(shards: Shards, preprocessing: Preprocessing, seed: int) -> list
 
 
 def describe_shots(shots: list[Shot]) -> Camera:
+    """Return the content of camera.json."""
     return {"format_version": FORMAT_VERSION, "shots": [asdict(shot) for shot in shots]}

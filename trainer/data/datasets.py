@@ -1,4 +1,4 @@
-"""What the model is given for a sample: its pixels, or the frozen blocks' cached output for them."""
+"""The datasets that give a model its inputs: pixels, or the frozen blocks' cached output for them."""
 
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
@@ -33,6 +33,8 @@ Item = tuple[int, int]
 
 
 class ViewDataset(Dataset[Tensor]):
+    """A dataset that is indexed by a sample's position and a view of it."""
+
     from_block: int | None = None
     """The block at which its tensors enter the backbone. None for pixels."""
     is_remote = False
@@ -54,6 +56,8 @@ class ViewDataset(Dataset[Tensor]):
 
 
 class PixelDataset(ViewDataset):
+    """The pixels of each sample's plain or augmented views."""
+
     def __init__(
         self,
         shards: Shards,
@@ -76,7 +80,7 @@ class PixelDataset(ViewDataset):
         return self._crops.prefetching(items, lambda item: item[0])
 
     def name(self, item: Item) -> str:
-        """A hash of all that the view's pixels depend on."""
+        """Return a hash of all that the view's pixels depend on."""
         position, view = item
         if view == PLAIN:
             return str(self._digests[position])
@@ -112,7 +116,7 @@ class ActivationDataset(ViewDataset):
 
 
 class DataModule:
-    """Makes feeds for one encoder's frozen weights, filling the cache as they need it."""
+    """Makes datasets for one encoder's frozen weights, and fills the cache as they need it."""
 
     def __init__(
         self,
@@ -146,7 +150,7 @@ class DataModule:
         return cached
 
     def frozen_features(self, rows: pd.DataFrame) -> Tensor:
-        """The features before tuning."""
+        """Return the features before tuning."""
         return cached_features(
             self._folder / "features",
             rows,
@@ -186,7 +190,7 @@ def embed(
     items: Sequence[Item] = (),
     throughput: Throughput | None = None,
 ) -> Tensor:
-    """The features of these items, or of every sample's plain view."""
+    """Return the features of these items, or of every sample's plain view."""
     with machine.autocast():
         batches = _batches(dataset, items or dataset.plain_items(), machine, description, throughput or Throughput())
         return torch.cat([encoder(batch, dataset.from_block).cpu() for batch in batches])

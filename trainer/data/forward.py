@@ -1,4 +1,4 @@
-"""Crops in, features out. Whatever scores a model on shards comes through here."""
+"""The forward pass from crops to features. Whatever scores a model on shards comes through here."""
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -22,7 +22,7 @@ from trainer.runtime.machine import Machine
 
 
 def encode(encoder: Encoder, crops: Iterable[Crop], machine: Machine) -> Iterator[Tensor]:
-    """Batches of features, in order, computed in fp32."""
+    """Yield batches of features, in order, computed in fp32."""
     encoder.to(machine.device).eval()
     upcoming = iter(crops)
     with ThreadPoolExecutor(usable_cores()) as pool:
@@ -41,6 +41,8 @@ def encode(encoder: Encoder, crops: Iterable[Crop], machine: Machine) -> Iterato
 def features_of(
     encoder: Encoder, shards: Shards, rows: pd.DataFrame, machine: Machine, description: str, cache: Path | None = None
 ) -> Tensor:
+    """Return the features of these samples, through the cache if one is given."""
+
     def compute(new: pd.DataFrame) -> Tensor:
         return torch.cat(list(encode(encoder, progress(description, shards.crops(new)), machine)))
 
@@ -51,5 +53,6 @@ def features_of(
 def logits_of(
     model: Path, shards: Shards, rows: pd.DataFrame, machine: Machine, description: str, cache: Path | None = None
 ) -> NDArray[np.float32]:
+    """Return a saved model's logits for these samples."""
     classifier = load_model(model).classifier
     return classifier.head(features_of(classifier.encoder, shards, rows, machine, description, cache)).numpy()

@@ -37,6 +37,7 @@ class _Loader(DataLoader):
 def loader(
     dataset: Dataset, items: Iterable[Any], batch_size: int, machine: Machine, is_remote: bool = False
 ) -> DataLoader:
+    """Return a DataLoader over these items, with this machine's workers."""
     return _Loader(
         dataset,
         sampler=items,
@@ -50,7 +51,7 @@ def loader(
 
 
 def _clean_start() -> BaseContext:
-    """A worker forked from here would inherit the locks of the threads that are talking to the bucket."""
+    """Start workers without forking, which would hand them the locks of the threads that talk to the bucket."""
     if sys.platform == "win32":
         return multiprocessing.get_context("spawn")
     multiprocessing.set_forkserver_preload(

@@ -1,4 +1,4 @@
-"""Which samples a step gets: a function of (seed, step), so resuming needs no loader state."""
+"""The order of the training samples. It is a function of (seed, step), so resuming needs no loader state."""
 
 from collections.abc import Iterator, Sequence
 
@@ -9,8 +9,10 @@ _SHARDS_PER_WINDOW = 16
 
 
 class SampleOrder:
-    """An endless stream of epochs. Each shuffles the shards, then the samples within a window of them, so that reads
-    stay local."""
+    """An endless stream of epochs.
+
+    Each shuffles the shards, and then the samples within a window of them, so that reads stay local.
+    """
 
     def __init__(self, shard_of_sample: Sequence[str], seed: int) -> None:
         _, shard = np.unique(np.asarray(shard_of_sample), return_inverse=True)
@@ -25,7 +27,7 @@ class SampleOrder:
         return np.lexsort((rng.random(len(self._shard)), window_of_shard[self._shard]))
 
     def stream(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
-        """(sample, epoch) for each place in the stream. Step s takes the places from s times the batch size."""
+        """Yield (sample, epoch) for each place in the stream. Step s starts at s times the batch size."""
         size = len(self._shard)
         for number in range(start // size, -(-stop // size)):
             for sample in self.epoch(number)[max(start - number * size, 0) : stop - number * size]:

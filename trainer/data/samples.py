@@ -1,4 +1,4 @@
-"""Which samples teach, and which judge the candidates."""
+"""Selects the training samples and the validation samples from a shards' index."""
 
 import pandas as pd
 
@@ -8,6 +8,7 @@ from data_prep.shards.reading import Shards
 
 
 def training_samples(shards: Shards, labels: str, boxless: str = "skip") -> pd.DataFrame:
+    """Return the labelled samples of the training split that the recipe allows."""
     rows = shards.samples("train")
     if labels == "clean":
         rows = rows[rows["domain"] == "clean"]
@@ -24,7 +25,7 @@ def training_samples(shards: Shards, labels: str, boxless: str = "skip") -> pd.D
 
 
 def with_unlabelled_frames(labelled: pd.DataFrame, shards: Shards) -> pd.DataFrame:
-    """A student also learns from each other field sample at a training site, by its teacher's answer alone."""
+    """Add the training sites' other field samples without labels, for a student to learn from its teacher."""
     rows = shards.samples("train")
     is_labelled = rows.index.isin(labelled.index)
     is_classified = (rows["domain"] == "field") & (rows["detector_answer"] == "")
@@ -32,7 +33,7 @@ def with_unlabelled_frames(labelled: pd.DataFrame, shards: Shards) -> pd.DataFra
 
 
 def validation_samples(shards: Shards, labels: str) -> pd.DataFrame:
-    """One sample for each validation image that has one label."""
+    """Return one sample for each validation image that has one label."""
     domain = "clean" if labels == "clean" else "field"
     rows = shards.samples("val")
     rows = rows[(rows["domain"] == domain) & (rows["box_number"] == 0) & has_one_label(rows["image_label"])]
@@ -51,13 +52,15 @@ def unlabelled_field_samples(shards: Shards) -> pd.DataFrame:
 
 
 def at_most(rows: pd.DataFrame, count: int, per: list[str]) -> pd.DataFrame:
-    """Rows are stored shuffled, so the first of each group are a fair sample of it."""
+    """Return the first rows of each group. Rows are stored shuffled, so those are a fair sample."""
     return rows.groupby(per, sort=False).head(count)
 
 
 def may_lack_its_animal(rows: pd.DataFrame) -> pd.Series:
-    """A frame with a species but no box, where boxes are the rule, is usually the empty end of a burst.
-    Learning from it would tie the species to that site's background."""
+    """Return whether each frame has a species but no box, where boxes are the rule.
+
+    Such a frame is usually the empty end of a burst. Learning from it would tie the species to that site's background.
+    """
     usually_boxed = rows.groupby(["source", "label"])["boxed"].transform("mean") >= 0.5
     burst_has_box = rows.groupby(["source", "site", "sequence"])["boxed"].transform("any") & (rows["sequence"] != "")
     doubtful = usually_boxed | (rows["detector_answer"] != "") | (burst_has_box & (rows["label_level"] == "sequence"))

@@ -1,4 +1,4 @@
-"""All that results.json says about some models' tables: the scores, and what lies behind them."""
+"""Assembles all that results.json says about some models' tables: the scores, and what lies behind them."""
 
 from collections.abc import Mapping, Sequence
 
@@ -26,7 +26,10 @@ def analyse(
     min_sites: int = 3,
     classes: Sequence[str] = (),
 ) -> Analysis:
-    """`tables` has `tuned`, perhaps `baseline`, and any others by name. `classes` are those that `tuned` can answer."""
+    """Score the models' tables, and break the scores down.
+
+    `tables` has `tuned`, perhaps `baseline`, and any others by name. `classes` are those that `tuned` can answer.
+    """
     test = ScoredSet(tables, min_images, min_sites)
     scores, tuned = score_models(test), test.answers["tuned"]
     groups, census = Groups(test), Census(test.everything["tuned"])

@@ -1,4 +1,4 @@
-"""What a model's decisions come to at the test sites: how often they are right, and how many need nobody."""
+"""Scores a model's decisions at the test sites: how often they are right, and how many need no review."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -29,7 +29,7 @@ from trainer.schema.results import Automation, DecidedName, Interval
 def decisions_table(
     samples: pd.DataFrame, logits: Scores, classes: Sequence[str], rules: Rules, taxa: Mapping[str, Taxon]
 ) -> pd.DataFrame:
-    """One row for each field frame, decided as `predict` would. `samples` are every box of those frames."""
+    """Decide each field frame as `predict` would. `samples` are every box of those frames."""
     is_field = (samples["domain"] == "field").to_numpy()
     rows, logits = with_box_counts(samples[is_field]), logits[is_field]
     averaged = averaged_over_bursts(logits, bursts_of(rows), rules.temperature, blank_among(classes))
@@ -47,7 +47,7 @@ def decisions_table(
 
 
 def automation(table: pd.DataFrame, rules: Rules) -> Automation | None:
-    """`table` is a `decisions_table`, or one read back from its file. None if it has no labelled frame."""
+    """Score a `decisions_table`, or one read back from its file. Return None if it has no labelled frame."""
     if (table := table[table["label"] != ""].reset_index(drop=True)).empty or rules.precision is None:
         return None
     bootstrap, every = Bootstrap(table), np.ones(len(table), dtype=bool)

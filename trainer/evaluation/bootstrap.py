@@ -33,6 +33,8 @@ _MOST_UNITS = 2048
 
 @dataclass(frozen=True)
 class Tally:
+    """The hits and the images of each class, at each independent unit."""
+
     hits: Counts
     images: Counts
 
@@ -51,6 +53,8 @@ class Tally:
 
 
 class Bootstrap:
+    """Random weights for a table's independent units. Every figure shares them, so differences are paired."""
+
     def __init__(self, table: pd.DataFrame, widened: bool = True) -> None:
         self._widened = widened
         self._label, self._labels = pd.factorize(table["label"])
@@ -65,7 +69,7 @@ class Bootstrap:
         self._means: dict[bytes, Draws] = {}
 
     def counts(self, rows: Any, classes: Sequence[str], column: pd.Series | None = None, values: Any = None) -> Counts:
-        """How many of these rows, or the sum of their `values`, by their label or by another column."""
+        """Count these rows, or sum their `values`, by their label or by another column."""
         codes, names = (self._label, self._labels) if column is None else pd.factorize(column)
         chosen = np.flatnonzero(np.asarray(rows))
         number = pd.Index(classes).get_indexer(names)[codes[chosen]]
@@ -75,11 +79,11 @@ class Bootstrap:
         return cells.reshape(len(self._weights), len(classes)).astype(float)
 
     def tally(self, rows: Any, right: Any, classes: Sequence[str], column: pd.Series | None = None) -> Tally:
-        """`right` may be a fraction, as for the mean over several models."""
+        """Count the hits and the images. `right` may be a fraction, as for the mean over several models."""
         return Tally(self.counts(rows, classes, column, right), self.counts(rows, classes, column))
 
     def mean(self, tally: Tally) -> Draws:
-        """The mean of the classes' shares of hits. Every class needs an image."""
+        """Return the mean of the classes' shares of hits. Every class needs an image."""
         # Remembered, because every group of frames is set against the same clean photos.
         key = hashlib.sha256(np.stack([tally.hits, tally.images]).astype(np.float32).tobytes()).digest()
         if key not in self._means:
@@ -87,7 +91,7 @@ class Bootstrap:
         return self._means[key]
 
     def each(self, tally: Tally) -> Draws:
-        """Draws by classes."""
+        """Return each class's share of hits, as draws by classes."""
         return self._shares(tally, together=False)
 
     def balanced_accuracy(self, rows: Any, right: Any, classes: Sequence[str]) -> Draws:
@@ -98,7 +102,7 @@ class Bootstrap:
         return self.mean(Tally(*(part.sum(axis=1, keepdims=True) for part in (tally.hits, tally.images))))
 
     def halves(self) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-        """Two disjoint samples of the units, alike in size. No label or answer plays a part."""
+        """Return two disjoint samples of the units, alike in size. No label or answer plays a part."""
         sizes, first = np.bincount(self.unit, minlength=len(self._weights)), np.zeros(len(self._weights), dtype=bool)
         for units in np.split(np.arange(len(sizes)), [self._field_units]):
             by_size = units[np.argsort(-sizes[units], kind="stable")]
@@ -132,12 +136,13 @@ def _student(freedom: float, is_field: bool) -> Draws:
 
 
 def interval(draws: Draws, least: float = -np.inf, most: float = np.inf) -> Interval:
+    """Return the estimate, which is the first draw, with the 95% interval of the others."""
     low, high = np.percentile(draws[1:], [2.5, 97.5]).clip(least, most)
     return {"value": float(draws[0]), "low": float(min(low, draws[0])), "high": float(max(high, draws[0]))}
 
 
 def share_interval(draws: Draws, images: float | None = None) -> Interval:
-    """Given the number of images, no narrower than Wilson's: five right out of five is not certainty."""
+    """Return a share's interval, no narrower than Wilson's. Five right out of five is not certainty."""
     found = interval(draws, 0, 1)
     if images:
         value, extra = found["value"], 1.96**2 / images
@@ -148,10 +153,14 @@ def share_interval(draws: Draws, images: float | None = None) -> Interval:
 
 
 def p_value(difference: Draws, units_that_differ: int) -> float:
-    """Two-sided, against no difference. A few units can all lean one way by chance, which no draw would show."""
+    """Return the two-sided p-value against no difference.
+
+    A few units can all lean one way by chance, which no draw would show.
+    """
     tail = min((difference[1:] <= 1e-12).sum(), (difference[1:] >= -1e-12).sum())
     return float(min(2 * max((tail + 1) / (DRAWS + 1), 0.5**units_that_differ), 1.0))
 
 
 def standard_error(draws: Draws) -> float:
+    """Return the standard deviation of the draws."""
     return float(draws[1:].std())

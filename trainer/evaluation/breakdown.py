@@ -1,4 +1,4 @@
-"""Where one model's gap is: by rank, collection, site, class, light, class frequency and legibility."""
+"""Breaks one model's gap down by rank, collection, site, class, light, class frequency and legibility."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -34,7 +34,7 @@ class Groups:
 
 
 def break_down(test: ScoredSet, groups: Groups, answers: pd.DataFrame, taxa: Mapping[str, Taxon]) -> Breakdown:
-    """`answers` has the test set's rows, and `taxa` go by `label_key`."""
+    """Score one model on each group and at each rank. `answers` has the test set's rows."""
     if not test.gap_classes:
         return {}
     model = _Model(test, (answers["prediction"] == answers["label"]).to_numpy(), test.answers_photos(answers))
@@ -76,7 +76,7 @@ class _Model:
         return self._described(frames, difference)
 
     def among(self, rows: Any) -> Group | None:
-        """A group, with the share of the gap on all frames of its classes that remains in it."""
+        """Return a group, with the share of the gap on all frames of its classes that remains in it."""
         if not (described := self.group(rows)):
             return None
         frames, remaining = self._tally(self._test.rows["field"] & rows), None
@@ -110,7 +110,7 @@ class _Model:
         return [self._findings.difference(self.clean.of(one), self.field.of(one)) for one in alone]
 
     def by_site(self) -> dict[str, dict[str, float]]:
-        """One site has no interval. `expected` is what its mix of species would score at the average site."""
+        """Score each site, without an interval. `expected` is what its mix of species scores at the average site."""
         table, rows = self._test.table, self._test.rows["field"] & (self._test.table["site"] != "").to_numpy()
         frames = table.loc[rows, ["site", "label"]].assign(accuracy=self._right[rows])
         frames["expected"] = frames.groupby("label")["accuracy"].transform("mean")
@@ -132,7 +132,7 @@ class _Model:
 
 
 def _by_rank(test: ScoredSet, answers: pd.DataFrame, taxa: Mapping[str, Taxon]) -> dict[str, RankScores]:
-    """An answer is right at a rank if it lies in the true label's taxon of that rank."""
+    """Score each rank. An answer is right at a rank if it lies in the true label's taxon of that rank."""
     ranks, exact = {}, (answers["prediction"] == answers["label"]).to_numpy()
     lineages = answers.get("predicted_taxon")
     for rank in reversed(RANKS[2:]):
@@ -162,9 +162,10 @@ def _by_rank(test: ScoredSet, answers: pd.DataFrame, taxa: Mapping[str, Taxon]) 
 
 
 def to_lineage(taxon: Taxon) -> str:
-    """For the column `predicted_taxon`, which places an answer that is not one of the classes."""
+    """Spell a taxon for the column `predicted_taxon`, which places an answer that is not one of the classes."""
     return ";".join(taxon.get(rank, "") for rank in RANKS[2:]).rstrip(";")
 
 
 def from_lineage(text: str) -> Taxon:
+    """Parse what `to_lineage` wrote."""
     return {rank: name for rank, name in zip(RANKS[2:], text.split(";"), strict=False) if name}

@@ -1,4 +1,4 @@
-"""Whether a confidence of 80% is right 80% of the time."""
+"""Measures calibration: whether a confidence of 80% is right 80% of the time."""
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,10 @@ _BINS = 10
 
 
 def calibration(test: ScoredSet, answers: pd.DataFrame, domain: str) -> Calibration | None:
-    """`error` is the expected calibration error. It is biased upward on few images, and so has no interval."""
+    """Return a model's expected calibration error and its bins.
+
+    The error is biased upward on few images, and so has no interval.
+    """
     if "confidence" not in answers:
         return None
     confidence = numbers(answers["confidence"])
@@ -30,7 +33,7 @@ def calibration(test: ScoredSet, answers: pd.DataFrame, domain: str) -> Calibrat
 
 
 def reliability(confidence: NDArray[np.float64], right: NDArray[np.bool_]) -> tuple[float, pd.DataFrame]:
-    """The expected calibration error, and its bins."""
+    """Return the expected calibration error, and its bins."""
     scored = pd.DataFrame({"confidence": confidence, "accuracy": right})
     by_bin = scored.groupby(np.minimum((confidence * _BINS).astype(int), _BINS - 1))
     bins = by_bin.mean().assign(images=by_bin.size())

@@ -12,6 +12,7 @@ _WORTH_A_WORD = 0.2
 
 
 def caveats_about(name: str, test: ScoredSet, answers: pd.DataFrame, classes: Collection[str]) -> list[str]:
+    """Return a sentence for each sign that a model's table is not what it claims to be."""
     notes, frames = [], answers[test.rows["field"]]
     if "confidence" in answers and (numbers(answers["confidence"]) > 1).any():
         notes.append(f"The confidences of {name} go above 1, so it has no calibration. Give them from 0 to 1.")

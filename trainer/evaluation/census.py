@@ -1,4 +1,4 @@
-"""What a survey would report from a model's answers, against what it would report from the labels."""
+"""Compares the survey that a model's answers give with the one that the labels give."""
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,8 @@ INDEPENDENT_MINUTES = 30
 
 
 class Census:
+    """The species and frames at each site, by the labels, against which answers are scored."""
+
     def __init__(self, table: pd.DataFrame) -> None:
         """Frames with several species count for each; unlabelled ones count for neither side."""
         self._rows = (table["domain"] == "field") & (table["label"] != "")

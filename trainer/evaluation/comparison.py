@@ -9,7 +9,7 @@ from trainer.schema.results import Paired
 
 
 def against(test: ScoredSet, answers: pd.DataFrame, reference: pd.DataFrame) -> Paired:
-    """One model's `clean`, `field` and `gap`; under `difference`, each minus the reference's; and the gaps' p-value."""
+    """Return one model's `clean`, `field` and `gap`, each minus the reference's, and the gaps' p-value."""
     row = Paired(
         clean=None, field=None, gap=None, difference=dict.fromkeys(("clean", "field", "gap")), gaps_differ_p=None
     )

@@ -14,12 +14,14 @@ _LEAST_SHARE_IN_EACH_SAMPLE = 1 / 3
 
 
 class Findings:
+    """Tests whether a contrast holds on each half of the test sites."""
+
     def __init__(self, bootstrap: Bootstrap) -> None:
         self._bootstrap, self._halves = bootstrap, bootstrap.halves()
         self.everywhere = self._halves[0] | self._halves[1]
 
     def repeated(self, contrast: Contrast, most: float = 1) -> Finding | None:
-        """An interval with its `samples`. `holds` is None if the interval includes zero, so that nothing was found."""
+        """Return an interval with its `samples`. `holds` is None if the interval includes zero."""
         if (draws := contrast(self.everywhere)) is None:
             return None
         whole = interval(draws, -most, most)
@@ -30,7 +32,7 @@ class Findings:
         return {**whole, "samples": samples, "holds": holds}
 
     def combination(self, *terms: tuple[int, Tally]) -> Contrast:
-        """A signed sum of balanced accuracies, over the classes that all the terms have: none gains by its mix."""
+        """Return a signed sum of balanced accuracies, over the classes that all the terms have."""
 
         def contrast(units: Units) -> Draws | None:
             tallies = [tally.at(units) for _, tally in terms]

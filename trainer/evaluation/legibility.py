@@ -17,6 +17,7 @@ _WORST_SHARE = 0.2
 
 
 def legibility_groups(table: pd.DataFrame, field: Any) -> dict[str, dict[str, Any]]:
+    """Return the field frames in each band of each measure of legibility."""
     groups, measured = {}, _measured(table, field)
     if "boxed" in table and not measured[field].all():
         groups["box"] = {"with a box": measured, "without": ~measured}
@@ -36,7 +37,7 @@ def legibility_groups(table: pd.DataFrame, field: Any) -> dict[str, dict[str, An
 
 
 def legible_frames(table: pd.DataFrame, field: Any) -> Any:
-    """Whole, and in the worst fifth for no measure. None if the table has no measure."""
+    """Return the frames whose animal is whole, and in the worst fifth for no measure. None without measures."""
     legible, verdicts = _measured(table, field), []
     for column in MEASURES:
         if (values := _values(table, column, legible)) is not None:

@@ -27,7 +27,10 @@ def rank_backbones(
     min_images: int,
     min_sites: int,
 ) -> Ranking:
-    """`right` holds, by backbone and regime, an array of seeds by the table's rows. Only field frames are scored."""
+    """Rank backbones overall and in each category.
+
+    `right` holds, by backbone and regime, an array of seeds by the table's rows. Only field frames are scored.
+    """
     frames = table.assign(place=np.arange(len(table))).query("domain == 'field'")
     scored = ScoredSet({"labels": frames}, min_images, min_sites)
     if not (classes := scored.gap_classes):

@@ -11,6 +11,8 @@ from trainer.evaluation.tables import independent_units, paired
 
 
 class ScoredSet:
+    """Several models' tables on the same images, with the classes that have enough of them to be scored."""
+
     def __init__(self, tables: dict[str, pd.DataFrame], min_images: int = 10, min_sites: int = 3) -> None:
         self.min_images, self.min_sites = min_images, min_sites
         self.everything = paired(tables)
@@ -35,7 +37,7 @@ class ScoredSet:
         return bool(self.images["field"].get(label, 0) >= self.min_images and self.sites[label] >= self.min_sites)
 
     def answers_photos(self, answers: pd.DataFrame) -> bool:
-        """Another tool's file may cover only the field frames."""
+        """Return whether a model answered the clean photos. Another tool's file may lack them."""
         listed = answers["answer_kind"] != "absent" if "answer_kind" in answers else True
         return bool((self.rows["clean"] & listed).any())
 
@@ -52,7 +54,7 @@ class ScoredSet:
 
 
 def id_of_samples(samples: pd.DataFrame) -> str:
-    """The id that these rows of a shards' index will have as a test set, before any model has answered."""
+    """Return the id that these rows of a shards' index will have as a test set, before any model has answered."""
     images = samples[samples["box_number"] == 0]
     table = images[["domain", "file", "site"]].assign(label=images["image_label"], prediction="")
     return _hash(paired({"labels": table})["labels"])

@@ -31,12 +31,13 @@ _NO_FRAMES = Missing("The test set has no field frames.")
 def score_tables(
     tuned: pd.DataFrame, baseline: pd.DataFrame | None = None, min_images: int = 10, min_sites: int = 3
 ) -> Scores:
+    """Score a tuned model's table, and its gain on a baseline's if one is given."""
     tables = {"tuned": tuned} | ({} if baseline is None else {"baseline": baseline})
     return score_models(ScoredSet(tables, min_images, min_sites))
 
 
 def score_models(test: ScoredSet) -> Scores:
-    """The test set has a `tuned` model, and perhaps a `baseline`."""
+    """Score the test set's `tuned` model, and its `baseline` if it has one."""
     own: dict[str, pd.Series] = {
         name: test.answers[name]["prediction"] for name in ("tuned", "baseline") if name in test.answers
     }
@@ -72,6 +73,7 @@ def score_models(test: ScoredSet) -> Scores:
 
 
 def figures(test: ScoredSet, predictions: pd.Series) -> dict[str, Figure]:
+    """Return the draws of one model's accuracies and of its gap."""
     table, field, bootstrap = test.table, test.rows["field"], test.bootstrap
     labels, classes = table["label"], list(test.images["field"].index)
     right = (predictions == labels).to_numpy()
@@ -119,6 +121,7 @@ def figures(test: ScoredSet, predictions: pd.Series) -> dict[str, Figure]:
 
 
 def changes(before: dict[str, Figure], after: dict[str, Figure]) -> dict[str, Figure]:
+    """Return the draws of the gain, the gap reduction and the closure."""
     gain = minus(after["field"], before["field"])
     return {
         "field_gain": gain,
@@ -129,12 +132,14 @@ def changes(before: dict[str, Figure], after: dict[str, Figure]) -> dict[str, Fi
 
 
 def minus(first: Figure, second: Figure) -> Figure:
+    """Subtract two figures. If either is missing, so is the result."""
     if isinstance(first, Missing):
         return first
     return second if isinstance(second, Missing) else first - second
 
 
 def site_caveats(test: ScoredSet) -> list[str]:
+    """Return warnings about test sites that are too few, or not known."""
     if (test.rows["field"] & (test.table["site"] == "")).any():
         return [
             "Some field frames have no site, so each of their bursts or images is counted as one. "

@@ -13,17 +13,23 @@ _ROUNDING = 1e-9
 
 @dataclass(frozen=True)
 class Selection:
+    """The chosen candidate, each candidate's score, and the rule in words."""
+
     name: str
     scores: dict[str, float]
     rule: str
 
 
 def balanced_accuracy(table: pd.DataFrame) -> float:
+    """Return the mean of the classes' recalls."""
     return float((table["prediction"] == table["label"]).groupby(table["label"]).mean().mean())
 
 
 def simplest_near_best(tables: dict[str, pd.DataFrame], ineligible: Collection[str] = ()) -> Selection:
-    """`tables` hold the same rows, and go from the simplest candidate to the most changed."""
+    """Choose the simplest candidate within one standard error of the best.
+
+    `tables` hold the same rows, and go from the simplest candidate to the most changed.
+    """
     first = next(iter(tables.values()))
     # Not widened: with a few validation sites that would have the simplest candidate ship whatever the others gain.
     bootstrap = Bootstrap(first, widened=False)
@@ -45,7 +51,7 @@ def simplest_near_best(tables: dict[str, pd.DataFrame], ineligible: Collection[s
 
 
 def keep_unless_costly(tables: dict[str, pd.DataFrame]) -> Selection:
-    """Without field labels no field score can choose, so the recipe's method ships unless clean photos object."""
+    """Choose the most tuned candidate that keeps its accuracy on clean photos, for runs without field labels."""
     scores = {name: balanced_accuracy(table) for name, table in tables.items()}
     floor = next(iter(scores.values())) - _MOST_CLEAN_LOSS - _ROUNDING
     return Selection(

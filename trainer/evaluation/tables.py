@@ -18,7 +18,7 @@ _CARRIED = ("sequence", "observation", "time", "night", "boxed", "box_origin", *
 
 
 def answers(samples: pd.DataFrame, probabilities: NDArray[np.floating], classes: Sequence[str]) -> pd.DataFrame:
-    """Each sample's `prediction` and `confidence`. Where a detector ran and found no animal, its answer stands."""
+    """Return each sample's `prediction` and `confidence`. Where a detector found no animal, its answer stands."""
     by_detector = samples["detector_answer"] != ""
     return pd.DataFrame(
         {
@@ -33,18 +33,19 @@ def answers(samples: pd.DataFrame, probabilities: NDArray[np.floating], classes:
 def predictions_table(
     samples: pd.DataFrame, probabilities: NDArray[np.floating], classes: Sequence[str]
 ) -> pd.DataFrame:
-    """`samples` are rows of a shards' index. Box 0 answers for its image."""
+    """Build a predictions table from the probabilities of rows of a shards' index. Box 0 answers for its image."""
     return image_rows(samples, answers(samples, probabilities, classes))
 
 
 def image_rows(samples: pd.DataFrame, answered: pd.DataFrame, in_order: bool = False) -> pd.DataFrame:
-    """A predictions table from any model's columns for these samples. It is sorted by file, unless `in_order`."""
+    """Build a predictions table from any model's columns. It is sorted by file, unless `in_order`."""
     about = samples[["source", "file", "domain", "site"]].assign(label=samples["image_label"])
     table = pd.concat([about, answered, samples[list(_CARRIED)]], axis=1)[samples["box_number"] == 0]
     return (table if in_order else table.sort_values(["source", "file"])).reset_index(drop=True)
 
 
 def read_predictions(path: Path) -> pd.DataFrame:
+    """Read and check any model's predictions table."""
     table = read_table(path, REQUIRED)
     if table.empty:
         raise UserError(f"{path} has a header but no rows. Give a table with one row per image.")
@@ -69,11 +70,12 @@ def read_predictions(path: Path) -> pd.DataFrame:
 
 
 def flags(cells: pd.Series) -> NDArray[np.bool_]:
+    """Parse a column of yes and no."""
     return np.asarray(cells.isin([cell for cell in cells.unique() if is_true(str(cell))]))
 
 
 def numbers(cells: pd.Series) -> NDArray[np.float64]:
-    """NaN for a cell that is not one."""
+    """Parse a column of numbers, with NaN for a cell that is not one."""
     text = cells.astype("str").str.replace(",", ".", regex=False)
     is_number = text.str.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
     found = text.where(is_number, "nan").astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
@@ -81,7 +83,7 @@ def numbers(cells: pd.Series) -> NDArray[np.float64]:
 
 
 def paired(tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
-    """The tables with their rows in one order and their labels in one spelling. They must hold the same images."""
+    """Return the tables with their rows in one order and their labels in one spelling. Their images must match."""
     keys = _key_columns(list(tables.values()))
     spelled = _same_spellings(tables)
     ordered = {name: table.sort_values(keys).reset_index(drop=True) for name, table in spelled.items()}
@@ -100,8 +102,10 @@ def paired(tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
 
 
 def independent_units(table: pd.DataFrame) -> pd.Series:
-    """What an interval counts as one piece of evidence: a field site, or a clean observation.
-    Where those are not known, a burst, or else the image."""
+    """Return each row's independent unit, which an interval counts as one piece of evidence.
+
+    That is a field site, or a clean observation. Where those are not known it is a burst, or else the image.
+    """
     blank = pd.Series("", index=table.index, dtype="str")
     is_field = table["domain"] == "field"
     unit = table["site"].where(is_field, table.get("observation", blank))

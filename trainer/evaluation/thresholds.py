@@ -35,7 +35,7 @@ _MOST_IMAGES = 20_000
 
 @dataclass(frozen=True)
 class Evidence:
-    """One row for each validation image."""
+    """A model's logits on the validation images, with their labels and bursts."""
 
     logits: Scores
     labels: NDArray[np.integer]
@@ -61,22 +61,27 @@ class Evidence:
 
 
 def calibration_samples(recipe: Recipe, shards: Shards) -> pd.DataFrame:
-    """There are none without field labels. Thresholds from clean photos would pass nearly every mistake."""
+    """Return the validation frames that thresholds are fitted on.
+
+    There are none without field labels. Thresholds from clean photos would pass nearly every mistake.
+    """
     rows = evidence_rows(shards.samples("val"))
     return rows if recipe.train.labels == "all" else rows.head(0)
 
 
 def rules_for(recipe: Recipe, evidence: Evidence, classes: Sequence[str], taxa: Mapping[str, Taxon]) -> Rules:
+    """Fit the rules for the recipe's precision and list of species."""
     rules, present = fit_rules(evidence, classes, taxa, recipe.decide.precision or PRECISION), recipe.decide.species
     return rules.without(absent_classes(present, classes, taxa)) if present else rules
 
 
 def with_box_counts(samples: pd.DataFrame) -> pd.DataFrame:
+    """Add the column `boxes`, which counts the boxes in each sample's frame."""
     return samples.assign(boxes=samples.groupby(["source", "file"])["boxed"].transform("sum"))
 
 
 def evidence_rows(validation: pd.DataFrame) -> pd.DataFrame:
-    """The samples that answer for labelled field frames. Of very many, a fair share of whole bursts."""
+    """Return the samples that answer for labelled field frames, or of very many, a fair share of whole bursts."""
     rows = with_box_counts(validation).query("domain == 'field' and box_number == 0 and detector_answer == ''")
     rows = rows[has_one_label(rows["image_label"])]
     if len(rows) <= _MOST_IMAGES:
@@ -86,13 +91,17 @@ def evidence_rows(validation: pd.DataFrame) -> pd.DataFrame:
 
 
 def bursts_of(rows: pd.DataFrame) -> NDArray[np.integer]:
+    """Return each sample's burst number, as `averaged_over_bursts` takes it."""
     numbers = rows.groupby(["source", "site", "sequence"]).ngroup().to_numpy()
     is_alone = (rows["sequence"] == "") | (rows["detector_answer"] != "")
     return burst_numbers(np.where(is_alone, -1, numbers), rows["boxes"].to_numpy(int))
 
 
 def fit_rules(evidence: Evidence, classes: Sequence[str], taxonomy: Mapping[str, Taxon], precision: float) -> Rules:
-    """Each coarser name is fitted on the images that the finer ones leave, since those are all that it will get."""
+    """Fit a temperature, and a threshold for each class and each coarser taxon.
+
+    Each coarser name is fitted on the images that the finer ones leave, since those are all that it will get.
+    """
     rules = Rules(precision, fit_temperature(evidence.logits, evidence.labels))
     logits = averaged_over_bursts(evidence.logits, evidence.bursts, rules.temperature, blank_among(classes))
     probabilities, is_left, options = rules.probabilities(logits), np.ones(len(logits), dtype=bool), []
@@ -106,6 +115,7 @@ def fit_rules(evidence: Evidence, classes: Sequence[str], taxonomy: Mapping[str,
 
 
 def fit_temperature(logits: Scores, labels: NDArray[np.integer]) -> float:
+    """Return the temperature with the least cross-entropy."""
     logits, labels = logits[labels >= 0].astype(float), labels[labels >= 0]
     if not len(labels):
         return 1.0
@@ -119,7 +129,7 @@ def fit_temperature(logits: Scores, labels: NDArray[np.integer]) -> float:
 
 
 def fit_threshold(confidence: Scores, is_right: NDArray[np.bool_], precision: float) -> float | None:
-    """The lowest at which the answers reach the precision twice over: by their count, and by their mean confidence.
+    """Return the lowest threshold at which answers reach the precision, by both count and mean confidence.
 
     The count alone is met by luck when a class has few images, and the confidence alone trusts one temperature for all.
     """

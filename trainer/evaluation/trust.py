@@ -1,4 +1,4 @@
-"""Which species' records can be used without checking them."""
+"""Judges which species' records can be used without checking them."""
 
 import pandas as pd
 
@@ -11,7 +11,7 @@ BAR = 0.8
 
 
 def trust(test: ScoredSet, answers: pd.DataFrame, classes: list[str]) -> dict[str, Trust]:
-    """For each animal that is labelled, answered or among `classes`, worst first.
+    """Return a verdict for each animal that is labelled, answered or among `classes`, worst first.
 
     It is `poor` if its recall or precision is under the bar, `good` if both intervals clear it, and else `unproven`.
     """

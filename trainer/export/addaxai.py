@@ -24,7 +24,7 @@ _WEIGHTS = "model.pt"
 
 
 def write_addaxai(saved: SavedModel, name: str, temperature: float, home: Path) -> Path:
-    """Returns the folder, within `home`, that is to be copied into AddaxAI's models/cls/."""
+    """Write the model for AddaxAI, and return the folder that is to be copied into its models/cls/."""
     classifier, classes = saved.classifier, saved.classifier.head.classes
     folder = home / f"fieldtune-{re.sub(r'[^A-Za-z0-9]+', '-', name)}".strip("-")
     copy_modules(PIXELS, folder / "runtime")

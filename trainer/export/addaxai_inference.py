@@ -11,6 +11,8 @@ from PIL import Image, ImageOps
 
 
 class ModelInference:
+    """The class that AddaxAI loads, with the methods that it calls."""
+
     def __init__(self, model_dir: Path, model_path: Path) -> None:
         self.model_dir, self.model_path = Path(model_dir), Path(model_path)
         sys.path.insert(0, str(self.model_dir / "runtime"))

@@ -40,6 +40,7 @@ _FP32, _INT8, _CARD, _ADDAXAI = "model.onnx", "model.int8.onnx", "MODEL_CARD.md"
 
 
 def export_run(where: Location, out: Location, precision: float | None) -> BundleDescription:
+    """Write a finished run's bundle, and return the content of its bundle.json."""
     check_precision(precision)
     if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if not find_spec(name)]:
         raise UserError(f"Exporting needs {missing[0]}. Run `pip install '.[export]'` in fieldtune's checkout.")
@@ -97,7 +98,7 @@ class _Export:
         return read_bundle(folder)
 
     def _choose_int8(self, fp32_accuracy: float) -> tuple[dict[str, float | None], OnnxModel | None]:
-        """What each method cost on the validation images, and the first that costs little enough."""
+        """Return what each method cost on the validation images, and the first that costs little enough."""
         from trainer.export.onnx_files import int8_methods
 
         costs: dict[str, float | None] = {}
@@ -191,7 +192,7 @@ def _finished_run(where: Location) -> Iterator[tuple[RunFolder, Recipe, Provenan
 
 @contextmanager
 def _filling(out: Path) -> Iterator[Path]:
-    """An earlier bundle is replaced only once the new one is whole, and other files beside it stay."""
+    """Write a bundle. An earlier one is replaced only once the new one is whole, and other files beside it stay."""
     if out.is_dir():
         remove_partials(out)
     if out.exists() and not is_bundle(out) and (out.is_file() or any(out.iterdir())):

@@ -23,6 +23,7 @@ _MOST_IN_ONE_FILE = 1.9e9
 
 
 def write_fp32(classifier: Classifier, target: Path) -> None:
+    """Export a classifier to ONNX, for batches of any size."""
     side = classifier.encoder.preprocessing.size
     size = sum(tensor.nbytes for tensor in classifier.state_dict().values())
     try:
@@ -49,7 +50,7 @@ def write_fp32(classifier: Classifier, target: Path) -> None:
 
 
 def int8_methods(fp32: Path, views: Callable[[], Sequence[Pixels]]) -> dict[str, Callable[[Path], None]]:
-    """Ways to write an int8 form, fastest first. `views` are training images, for the ranges of activations."""
+    """Return the ways to write an int8 form, fastest first. `views` give the ranges of the activations."""
     graph = onnx.load(fp32, load_external_data=False).graph
     is_large = any(onnx.external_data_helper.uses_external_data(tensor) for tensor in graph.initializer)
     shapes = {tensor.name: tensor.dims for tensor in graph.initializer}
@@ -62,7 +63,7 @@ def int8_methods(fp32: Path, views: Callable[[], Sequence[Pixels]]) -> dict[str,
             quantization.quantize_dynamic(source, target, ["MatMul"], **common)
 
     def by_block(target: Path) -> None:
-        """A scale for every 32 values, so that a transformer's few huge activations spoil only their own block."""
+        """Scale every 32 values apart, so that a transformer's few huge activations spoil only their own block."""
         with _quietly():
             from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
@@ -103,7 +104,7 @@ class _Views(quantization.CalibrationDataReader):
 
 @contextmanager
 def _prepared(fp32: Path, is_large: bool) -> Iterator[Path]:
-    """A copy for the quantiser, which writes beside its input and trips on the exporter's notes of shapes."""
+    """Copy a model for the quantiser, which writes beside its input and trips on the exporter's notes of shapes."""
     model = onnx.load(fp32)
     del model.graph.value_info[:]
     with tempfile.TemporaryDirectory(dir=fp32.parent) as folder, _quietly():
@@ -114,7 +115,7 @@ def _prepared(fp32: Path, is_large: bool) -> Iterator[Path]:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """The exporter and the quantiser give advice that is meant for us, not for users."""
+    """Silence the exporter's and the quantiser's advice, which is meant for developers."""
     earlier = logging.root.manager.disable
     logging.disable(logging.WARNING)
     handlers, level = list(logging.root.handlers), logging.root.level

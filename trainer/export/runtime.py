@@ -45,6 +45,7 @@ if __name__ == "__main__":
 
 
 def write_runner(bundle: Path) -> None:
+    """Write a bundle's run.py, with the modules and the list of packages that it needs."""
     copy_modules(RUNNER, bundle / "runtime")
     (bundle / "run.py").write_text(_RUN)
     (bundle / "requirements.txt").write_text("numpy>=1.26\nonnxruntime>=1.23\npillow>=10\n")

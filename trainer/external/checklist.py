@@ -1,4 +1,4 @@
-"""Whether a scientific name exists, and what it is called now."""
+"""Checks whether a scientific name exists, and what it is called now."""
 
 import re
 from collections.abc import Collection
@@ -21,13 +21,15 @@ _OPTIONAL = ("taxonRank", *RANKS[:-1])
 
 @dataclass(frozen=True)
 class Checked:
+    """The names that a checklist knows, and whether it is complete enough to rule the others out."""
+
     accepted: dict[str, Taxon]
     """For each name that exists. A synonym leads to the taxon that it stands for."""
     is_complete: bool
 
 
 def check_names(names: Collection[str], checklist: Path | str | None, cache: Path) -> Checked:
-    """`checklist` is a file, or the address of GBIF's API."""
+    """Look names up in `checklist`, which is a file or the address of GBIF's API."""
     if checklist is None:
         return Checked({}, is_complete=False)
     if isinstance(checklist, str):
@@ -43,7 +45,7 @@ def check_names(names: Collection[str], checklist: Path | str | None, cache: Pat
 
 
 def _in_backbone(table: Table, names: set[str]) -> Checked:
-    """It is read twice, because it is too large to keep, and a synonym may come after its taxon."""
+    """Look names up in a file. It is too large to keep, and is read twice since a synonym may follow its taxon."""
     id_of_name: dict[str, str] = {}
     rows = 0
     for _, row in progress("Reading the checklist", table.rows(_BACKBONE), unit="name"):

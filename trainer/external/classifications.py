@@ -22,7 +22,10 @@ class _Said(NamedTuple):
 
 
 def answers_from_file(path: Path, images: pd.DataFrame, vocabulary: Vocabulary, all_files: list[str]) -> pd.DataFrame:
-    """`all_files` are the whole corpus's, so that a training image's answer cannot pass for its namesake's."""
+    """Read another model's answers for the test images.
+
+    `all_files` are the whole corpus's, so that a training image's answer cannot pass for its namesake's.
+    """
     content = read_json(path)
     try:
         said = dict(_speciesnet(content) if "predictions" in content else _megadetector(content))
@@ -53,7 +56,7 @@ def answers_from_file(path: Path, images: pd.DataFrame, vocabulary: Vocabulary, 
 
 
 def _speciesnet(content: dict[str, Any]) -> Iterator[tuple[str, _Said]]:
-    """The ensemble's answer if there is one, which may be a family or `blank`; otherwise the classifier's."""
+    """Take the ensemble's answer, which may be a family or `blank`, or else the classifier's."""
     for image in content["predictions"]:
         ranked = image.get("classifications") or {}
         best = _Said(ranked["classes"][0], float(ranked["scores"][0])) if ranked.get("classes") else _Said()
@@ -62,7 +65,7 @@ def _speciesnet(content: dict[str, Any]) -> Iterator[tuple[str, _Said]]:
 
 
 def _megadetector(content: dict[str, Any]) -> Iterator[tuple[str, _Said]]:
-    """The most confident animal box answers, as it does for our own models."""
+    """Take the answer of the most confident animal box, as for our own models."""
     kinds = content.get("detection_categories") or {"1": "animal", "2": "person", "3": "vehicle"}
     names = content.get("classification_categories") or {}
     lineages = content.get("classification_category_descriptions") or {}

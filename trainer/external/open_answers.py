@@ -97,7 +97,7 @@ _ENGLISH = frozenset(
 def sort_answers(
     texts: Sequence[str], labels: Sequence[str], vocabulary: Vocabulary, check: Callable[[Collection[str]], Checked]
 ) -> list[dict[str, str]]:
-    """Each answer's `prediction`, `predicted_taxon` and `answer_kind`. Only the last looks at the label."""
+    """Return each answer's `prediction`, `predicted_taxon` and `answer_kind`. Only the last uses the label."""
     own = {name: taxon for taxon in vocabulary.taxa.values() if (name := scientific_name(taxon))}
     candidates = {text: _candidates(text, own) for text in set(texts)}
     checked = check({name for names in candidates.values() for name in names} | own.keys())
@@ -139,7 +139,7 @@ def sort_answers(
 
 
 def _candidates(text: str, own: Collection[str]) -> list[str]:
-    """What could be a scientific name: `Genus species` anywhere, or a whole answer of one or two words."""
+    """Find what could be a scientific name: `Genus species` anywhere, or a whole answer of one or two words."""
     names = [f"{genus} {epithet}" for genus, epithet in _BINOMIAL.findall(text[:1000])]
     names += re.findall(r"\b([A-Z][a-z]{2,})[*_]* spp?\b", text)
     names += [name for name in own if " " in name and f"{name[0]}. {name.split()[1]}" in text]

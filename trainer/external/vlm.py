@@ -28,6 +28,7 @@ _ANSWERS_BETWEEN_UPLOADS = 64
 
 
 def closed_prompt(classes: Sequence[str]) -> str:
+    """Return the question that lists the classes to choose from."""
     return f"Which of these is in this picture: {', '.join(classes)}? Reply with exactly one of those names."
 
 
@@ -94,7 +95,7 @@ def _ask_once(web: Web, model: ExternalSection, prompt: str, crop: Crop) -> str:
 
 
 def _encoded(crop: Crop) -> str:
-    """What our own models are shown, at the crop's own resolution up to 448 px."""
+    """Encode the view that our own models are shown, at the crop's own resolution up to 448 px."""
     image = open_image(crop.jpeg)
     view = image.crop(view_region(image.size, crop.rect, VIEW_MARGIN))
     scale = max(min(LARGEST_INPUT / min(view.size), 1), 56 / min(view.size))  # some models refuse a tiny image

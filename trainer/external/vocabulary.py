@@ -13,6 +13,8 @@ _NOT_A_KIND_OF = re.compile(
 
 
 class Vocabulary:
+    """A run's classes, with the other names and taxa that lead to each."""
+
     def __init__(self, classes: Sequence[str], taxa: Mapping[str, Taxon], renames: Mapping[str, str] = {}) -> None:
         self.classes = list(classes)
         self.taxa = {label: taxa.get(label_key(label), {}) for label in classes}
@@ -30,7 +32,7 @@ class Vocabulary:
             self._of_name[label_key(theirs)] = self._of_name[label_key(ours)]
 
     def class_of(self, name: str, taxon: Taxon) -> str:
-        """The class of that name, else the narrowest that holds the taxon, else the name as it is."""
+        """Return the class of that name, else the narrowest that holds the taxon, else the name as it is."""
         if not (label := parse_label(name) or scientific_name(taxon)) or label == BLANK:
             return label
         for known in (label, scientific_name(taxon)):
@@ -41,7 +43,7 @@ class Vocabulary:
         return narrowest or (VEHICLE if is_vehicle(label) else label)
 
     def named_in(self, text: str, strictly: bool = False) -> str | None:
-        """The one class that a sentence names. `Red fox` names the red fox, and not also the fox.
+        """Return the one class that a sentence names. `Red fox` names the red fox, and not also the fox.
 
         Among the classes alone an `arctic fox` must be the fox. `strictly`, it is not.
         """

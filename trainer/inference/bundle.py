@@ -18,15 +18,17 @@ DESCRIPTION = "bundle.json"
 
 
 def is_bundle(folder: Path) -> bool:
+    """Return whether a folder holds an exported bundle."""
     return (folder / DESCRIPTION).is_file()
 
 
 def read_bundle(folder: Path) -> BundleDescription:
+    """Return the content of a bundle's bundle.json."""
     return read_versioned_json(folder / DESCRIPTION, FORMAT_VERSION)
 
 
 def load_bundle(folder: Path, weights: str | None = None, threads: int = 0) -> Predictor:
-    """`weights` is `fp32`, which is the default, or `int8`."""
+    """Load a bundle as a Predictor. `weights` is `fp32`, which is the default, or `int8`."""
     about, weights = read_bundle(folder), weights or "fp32"
     try:
         if (form := about["models"].get(weights)) is None:
@@ -52,7 +54,10 @@ def load_bundle(folder: Path, weights: str | None = None, threads: int = 0) -> P
 
 
 def onnx_logits(path: Path, threads: int = 0) -> Callable[[Pixels], Scores]:
-    """Views go through one at a time. A CPU gains little from a batch, and int8's scales would depend on it."""
+    """Return a function from views to logits, which runs an ONNX file.
+
+    Views go through one at a time. A CPU gains little from a batch, and int8's scales would depend on it.
+    """
     try:
         import onnxruntime
     except ModuleNotFoundError as error:

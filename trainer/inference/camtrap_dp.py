@@ -39,7 +39,7 @@ _SIGNATURE = "fieldtune: "
 
 
 def check_folder(target: Path) -> None:
-    """People's own observations are never written over."""
+    """Refuse a folder in which people's own observations would be written over."""
     if target.is_file():
         raise UserError(f"{target} is a file. Give --camtrap-dp a folder.")
     observations = target / OBSERVATIONS
@@ -56,6 +56,7 @@ def check_folder(target: Path) -> None:
 def camtrap_dp_writer(
     target: Path, model: Predictor, images: Path, files: Sequence[str], utc_offset: float | None
 ) -> Iterator[Write]:
+    """Yield a function that adds one observation to the tables."""
     zone, listed = timezone(timedelta(minutes=round(60 * (utc_offset or 0)))), _listed_media(images, files)
     now = datetime.now(UTC).isoformat(timespec="seconds")
     untimed = unzoned = 0
@@ -146,7 +147,7 @@ def _listed_media(images: Path, files: Sequence[str]) -> dict[str, dict[str, Any
 
 
 def _file_path(file: str) -> str:
-    """The schema forbids two dots in a row and a leading tilde, which are then written as in a URL."""
+    """Escape two dots in a row and a leading tilde as in a URL, since the schema forbids them."""
     if ".." not in file and not file.startswith("~"):
         return file
     return quote(file, errors="replace").replace("..", "%2E%2E").replace("~", "%7E")

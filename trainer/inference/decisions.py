@@ -1,4 +1,4 @@
-"""What is said of an animal: its class, a taxon that holds the likely classes, or that someone must look."""
+"""Turns logits into decisions: an animal's class, a taxon that holds the likely classes, or review."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,6 +19,8 @@ _SURE = 0.9
 
 
 class Decision(NamedTuple):
+    """What is said of one animal."""
+
     name: str
     level: str
     """`label` for one of the model's classes, a rank that it was rolled up to, `detector` or `review`."""
@@ -38,7 +40,10 @@ class Option:
 
 @dataclass(frozen=True)
 class Rules:
-    """The first option that passes its threshold decides. With no options, everything goes to review."""
+    """A temperature and the options that may be given.
+
+    The first option that passes its threshold decides. With no options, everything goes to review.
+    """
 
     precision: float | None = None
     temperature: float = 1.0
@@ -95,17 +100,18 @@ class Rules:
 
 
 def detectors_decision(answer: str, confidence: float) -> Decision:
-    """A blank is doubtful if a box that the threshold removed was more likely real than not."""
+    """Return the detector's answer, or review for a blank that lost a likely box to the threshold."""
     return Decision(REVIEW, REVIEW) if answer == BLANK and confidence < 0.5 else Decision(answer, DETECTOR, confidence)
 
 
 def softmax(logits: Scores) -> Scores:
+    """Return each row's probabilities."""
     powers = np.exp(logits - logits.max(axis=1, keepdims=True), dtype=float)
     return powers / powers.sum(axis=1, keepdims=True)
 
 
 def averaged_over_bursts(logits: Scores, bursts: NDArray[np.integer], temperature: float, blank: int | None) -> Scores:
-    """Each animal gets the mean logits of those with its number in `bursts`, unless that is negative.
+    """Give each animal the mean logits of those with its number in `bursts`, unless that is negative.
 
     A frame that looks blank stands alone. So does every frame of a burst in which two are sure of different classes,
     since one animal may follow another.
@@ -121,7 +127,7 @@ def averaged_over_bursts(logits: Scores, bursts: NDArray[np.integer], temperatur
 
 
 def burst_numbers(bursts: NDArray[np.integer], boxes: NDArray[np.integer]) -> NDArray[np.integer]:
-    """From each animal's burst, and the boxes in its frame, to the numbers that `averaged_over_bursts` takes.
+    """Return the numbers that `averaged_over_bursts` takes, from each animal's burst and its frame's boxes.
 
     Nothing tells which of several animals is the one in the next frame, and a whole frame is no match for a crop.
     """

@@ -29,7 +29,7 @@ Progress = Callable[[str, Sequence[str]], Iterable[str]]
 
 @dataclass(frozen=True)
 class Job:
-    """It is checked as it is made: before hours of work, not after."""
+    """What one call of `predict` asks for. It is checked as it is made, before hours of work."""
 
     images: Path
     outs: Sequence[Path] = ()
@@ -69,7 +69,7 @@ class Job:
 
     @property
     def progress_file(self) -> Path | None:
-        """answers.csv and answers.json share one."""
+        """The file that lets a stopped job carry on. answers.csv and answers.json share one."""
         return self.outs[0].with_suffix(".progress.sqlite") if self.outs else None
 
 
@@ -81,7 +81,7 @@ def run_job(
     detector: Detector | None = None,
     also: Callable[[Predictor], Write] | None = None,
 ) -> str:
-    """Returns a summary. `also` makes a further writer."""
+    """Classify the folder, write every output, and return a summary. `also` makes a further writer."""
     files, from_file = _find_frames(job.images), {}
     if job.detections:
         listed = read_detections(job.detections, job.detection_threshold)

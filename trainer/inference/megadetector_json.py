@@ -23,6 +23,7 @@ _SUGGESTIONS = 3
 
 @contextmanager
 def megadetector_writer(target: Path, model: Predictor, detector: str | None) -> Iterator[Write]:
+    """Yield a function that adds one observation to the file."""
     names = dict.fromkeys([*model.classes, *(option.name for option in model.rules.options), REVIEW])
     number_of = {name: str(number) for number, name in enumerate(names, start=1)}
 

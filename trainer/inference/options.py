@@ -8,6 +8,7 @@ from data_prep.schema.records import BURST_GAP_SECONDS
 
 
 def add_job_arguments(parser: ArgumentParser) -> None:
+    """Add the shared flags to a parser."""
     add = parser.add_argument
     add("images", metavar="IMAGES", type=Path, help="a folder, searched at any depth")
     outs = "a .csv file, or a .json file in MegaDetector's format; give it twice for both"
@@ -23,5 +24,6 @@ def add_job_arguments(parser: ArgumentParser) -> None:
 
 
 def job_keywords(options: Namespace) -> dict[str, Any]:
+    """Return the parsed flags as the keyword arguments of a Job."""
     names = ("images", "detections", "detection_threshold", "species", "burst_seconds", "camtrap_dp", "utc_offset")
     return {name: getattr(options, name) for name in names} | {"outs": options.out}

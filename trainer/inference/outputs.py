@@ -15,12 +15,14 @@ _SAMPLED = 100
 
 
 class Outputs:
+    """A job's output files, and the record of what it last wrote to them."""
+
     def __init__(self, targets: Sequence[Path], images: Path, files: Sequence[str], cache: DiskCache) -> None:
         self._targets, self._images, self._cache = targets, images, cache
         self._sample = {file: version_of(images, file) for file in files[:: -(-len(files) // _SAMPLED)]}
 
     def make_way(self) -> None:
-        """Such a file is another tool's, has been edited, or is about images that are no longer there."""
+        """Keep a copy of each output that is another tool's, was edited, or is about images that have gone."""
         for target in self._targets:
             for partial in target.parent.glob(f".{glob.escape(target.name)}.*.partial"):  # of a call that was killed
                 remove(partial)

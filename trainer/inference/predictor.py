@@ -11,6 +11,8 @@ from trainer.inference.decisions import Rules, Scores
 
 @dataclass(frozen=True)
 class Predictor:
+    """A function from views to logits, with the classes, preprocessing and rules that go with it."""
+
     name: str
     identity: str
     """Changes when the logits would."""
@@ -27,4 +29,5 @@ class Predictor:
 
 
 def blank_among(classes: Sequence[str]) -> int | None:
+    """Return the number of the blank class, if there is one."""
     return classes.index(BLANK) if BLANK in classes else None

@@ -21,7 +21,7 @@ COLUMNS = (
 
 
 def row_of(observation: Observation, classes: Sequence[str]) -> dict[str, Any]:
-    """`prediction` is the frame's own top class, before any burst, threshold or list of species."""
+    """Return an image's row. `prediction` is its own top class, before any burst, threshold or list of species."""
     detected, first = observation.detected, observation.decisions[0]
     prediction, confidence = ("", None) if observation.error else (detected.answer, detected.confidence)
     if len(observation.logits):
@@ -41,18 +41,21 @@ def row_of(observation: Observation, classes: Sequence[str]) -> dict[str, Any]:
 
 
 def _as_text(file: str) -> str:
-    """A name from a card in another encoding must not lose the season's results."""
+    """Escape a file name from a card in another encoding, so that it cannot fail the whole table."""
     return file.encode(errors="backslashreplace").decode()
 
 
 @contextmanager
 def csv_writer(target: Path, classes: Sequence[str]) -> Iterator[Write]:
+    """Yield a function that adds one observation to the CSV file."""
     with table_writer(target, COLUMNS) as write:
         yield lambda observation: write(row_of(observation, classes))
 
 
 @contextmanager
 def table_writer(target: Path, columns: Sequence[str]) -> Iterator[Callable[[Mapping[str, Any]], object]]:
+    """Yield a function that adds one row to a CSV file, which appears when the block ends."""
+
     def cell(value: Any) -> Any:
         return escaped(value) if isinstance(value, str) else f"{value:.6g}" if isinstance(value, float) else value
 

@@ -1,4 +1,4 @@
-"""What a bundle's run.py does."""
+"""The command line of a bundle's run.py."""
 
 import argparse
 import time
@@ -17,6 +17,7 @@ _SECONDS_BETWEEN_REPORTS = 15
 
 
 def main(bundle: Path) -> int:
+    """Classify a folder with this bundle, and return the exit status."""
     parser = argparse.ArgumentParser(description="Name the animals in a folder of images.", allow_abbrev=False)
     add_job_arguments(parser)
     options = parser.parse_args()

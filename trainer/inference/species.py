@@ -1,4 +1,4 @@
-"""Which of a model's classes a list of the region's species leaves out."""
+"""Finds the classes of a model that a list of the region's species leaves out."""
 
 import csv
 import re
@@ -16,7 +16,7 @@ _DENIALS = frozenset({"no", "false", "absent"})
 
 
 def read_species(path: Path) -> list[str]:
-    """The names in a list, or in any cells of a table, but for its rows that say no."""
+    """Return the names in a list, or in any cells of a table, but for its rows that say no."""
     if path.suffix.lower() in (".xlsx", ".xls", ".zip"):
         raise UserError(f"{path} is not text. Save the species as CSV, or with one name on each line.")
     lines = re.sub(r"[;\t]", ",", read_text(path, _MOST_LIST_BYTES)).replace("\0", "").splitlines()
@@ -35,7 +35,7 @@ def read_species(path: Path) -> list[str]:
 
 
 def absent_classes(present: Iterable[str], classes: Sequence[str], taxonomy: Mapping[str, Taxon]) -> tuple[int, ...]:
-    """The animals that no name in `present` stands for, as a label, a common name or a scientific name."""
+    """Return the animals that no name in `present` stands for, as a label, a common name or a scientific name."""
     names = {label_key(name) for name in present}
     binomials = {" ".join(name.split()[:2]) for name in names}  # without a subspecies or an author
     genera = {name.partition(" ")[0] for name in names}

@@ -75,14 +75,14 @@ class Observation:
 
 
 def version_of(folder: Path, file: str) -> str:
-    """Its name, size and time, which stay the same wherever the card is mounted or copied to."""
+    """Return a file's name, size and time, which stay the same wherever the card is mounted or copied to."""
     return ":".join([file, *stamp(folder / file).removeprefix(f"{folder / file}:").split(":")[:2]])
 
 
 def classified(
     found: Iterable[tuple[str, Detected]], folder: Path, model: Predictor, cache: DiskCache, throughput: Throughput
 ) -> Generator[Observation, None, None]:
-    """Each file with its logits, in order. What the cache holds is not read again.
+    """Yield each file with its logits, in order. What the cache holds is not read again.
 
     The next chunk is read while the model works on this one. It is decoded then too, unless the model is on the CPU,
     where its threads would lose more by waiting for each other than the overlap gains.
@@ -121,7 +121,10 @@ def classified(
 
 
 def decided(observations: Iterable[Observation], model: Predictor, burst_seconds: float) -> Iterator[Observation]:
-    """A burst is neighbours in one folder that were taken at most `burst_seconds` apart."""
+    """Yield the observations with their decisions, burst by burst.
+
+    A burst is neighbours in one folder that were taken at most `burst_seconds` apart.
+    """
     burst: list[Observation] = []
     for observation in observations:
         if burst and (len(burst) == _LONGEST_BURST or not _follows(burst, observation, burst_seconds)):

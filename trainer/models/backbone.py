@@ -70,6 +70,8 @@ class Backbone(nn.Module, ABC):
 
 @dataclass(frozen=True)
 class TextTower:
+    """The text encoder of an image-text model."""
+
     net: nn.Module
     embed: Callable[[list[str]], Tensor]
     """Runs on whichever device `net` is on."""
@@ -78,6 +80,8 @@ class TextTower:
 
 @dataclass(frozen=True)
 class Pretrained:
+    """A backbone as it was published, with its preprocessing and any text tower."""
+
     backbone: Backbone
     preprocessing: Preprocessing
     revision: str | None = None
@@ -86,13 +90,14 @@ class Pretrained:
 
 
 def run_in_turn(modules: Iterable[nn.Module], hidden: Tensor) -> Tensor:
+    """Pass a tensor through each module in turn."""
     for module in modules:
         hidden = module(hidden)
     return hidden
 
 
 def agree(staged: Callable[[Tensor], Tensor], native: Callable[[Tensor], Tensor], size: int) -> bool:
-    """Whether running a network's parts in turn gives what its own forward pass gives."""
+    """Return whether running a network's parts in turn gives what its own forward pass gives."""
     images = torch.randn(1, 3, size, size, generator=torch.Generator().manual_seed(0))
     with torch.no_grad():
         expected = native(images)
@@ -104,5 +109,6 @@ def agree(staged: Callable[[Tensor], Tensor], native: Callable[[Tensor], Tensor]
 
 
 def hub_revision(repository: str | None, file: str) -> str | None:
+    """Return the commit of a file in the Hugging Face cache."""
     cached = try_to_load_from_cache(repository, file) if repository else None
     return cached.replace("\\", "/").split("/")[-2] if isinstance(cached, str) else None

@@ -31,7 +31,7 @@ class Encoder(nn.Module):
         return self.backbone.run_blocks(self.backbone.stem(images), stop=block)
 
     def forward(self, inputs: Tensor, from_block: int | None = None, patch_dropout: float = 0.0) -> Tensor:
-        """`inputs` are uint8 pixels or, with `from_block`, what `hidden_before` gave for that block."""
+        """Return features for uint8 pixels or, with `from_block`, for what `hidden_before` gave for that block."""
         hidden = self.hidden_before(inputs, 0) if from_block is None else inputs.float()
         if patch_dropout and (prefix := self.backbone.prefix_tokens) is not None:
             hidden = _without_some_patches(hidden, prefix, patch_dropout)
@@ -40,6 +40,8 @@ class Encoder(nn.Module):
 
 
 class Head(nn.Module):
+    """A linear layer from features to the logits of named classes."""
+
     def __init__(self, classes: Sequence[str], weight: Tensor, bias: Tensor) -> None:
         super().__init__()
         self.classes = list(classes)
@@ -57,6 +59,8 @@ class Head(nn.Module):
 
 
 class Classifier(nn.Module):
+    """An encoder with a head."""
+
     def __init__(self, encoder: Encoder, head: Head) -> None:
         super().__init__()
         self.encoder = encoder

@@ -11,7 +11,7 @@ WEIGHTS, DESCRIPTION, EVIDENCE = "model.safetensors", "model.json", "validation.
 
 
 def model_folder(where: Path) -> Path:
-    """`where` is a model's folder, or a run's."""
+    """Return the folder of a finished model, given that folder or its run's."""
     folder = next((folder for folder in (where, where / "model") if (folder / DESCRIPTION).is_file()), None)
     if folder is None:
         raise UserError(
@@ -22,4 +22,5 @@ def model_folder(where: Path) -> Path:
 
 
 def read_description(folder: Path) -> ModelDescription:
+    """Return the content of model.json."""
     return read_versioned_json(folder / DESCRIPTION, FORMAT_VERSION)

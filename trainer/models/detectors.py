@@ -21,6 +21,7 @@ _COCO_ANIMALS = {"animal", "bird", "cat", "dog", "horse", "sheep", "cow", "eleph
 
 
 def open_detector(name: str, machine: MachineSection | None = None) -> Detector:
+    """Return the detector that a recipe names."""
     try:
         family, _, model = check_detector(name).partition(":")
     except ValueError as error:
@@ -31,7 +32,7 @@ def open_detector(name: str, machine: MachineSection | None = None) -> Detector:
 
 
 class MegaDetector:
-    """Through its own package, which downloads a model that it knows by name, or opens a .pt file."""
+    """MegaDetector through its own package, which downloads a model by name or opens a .pt file."""
 
     usual_threshold = 0.2
 

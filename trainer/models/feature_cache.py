@@ -16,6 +16,7 @@ from trainer.models.loading import weights_digest
 
 
 def encoder_digest(encoder: Encoder) -> str:
+    """Return a hash of all that an encoder's features depend on."""
     return fingerprint(
         weights_digest(encoder.backbone), encoder.backbone.config, asdict(encoder.preprocessing), VIEW_VERSION
     )

@@ -19,7 +19,7 @@ from trainer.models.classifier import FEATURE_NORM, Head
 def zero_shot_head(
     text: TextTower, classes: Sequence[str], taxonomy: Mapping[str, Taxon], device: torch.device | str = "cpu"
 ) -> Head:
-    """As BioCLIP is evaluated: each class's taxonomic name, averaged over OpenAI's prompt templates."""
+    """Build a head from each class's taxonomic name, averaged over OpenAI's templates, as BioCLIP is evaluated."""
     from open_clip import OPENAI_IMAGENET_TEMPLATES
 
     rows = []
@@ -33,7 +33,7 @@ def zero_shot_head(
 
 
 def probe_head(features: Tensor, labels: Sequence[str]) -> Head:
-    """Logistic regression in which every class weighs the same."""
+    """Fit a logistic regression in which every class weighs the same."""
     fitted = LogisticRegression(class_weight="balanced", max_iter=1000).fit(features.double().numpy(), list(labels))
     weight, bias = fitted.coef_, fitted.intercept_
     if len(fitted.classes_) == 2:  # scikit-learn keeps only the difference between two classes

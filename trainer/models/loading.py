@@ -9,7 +9,7 @@ from trainer.models.backbone import Backbone, Pretrained
 
 
 def backbone_class(name: str) -> type[Backbone]:
-    """Each library takes seconds to import, so only the one that is named is."""
+    """Import and return the class for a backbone's library. Each takes seconds, so no other is imported."""
     family = name.partition(":")[0]
     if family == "timm":
         from trainer.models.timm_backbone import TimmBackbone
@@ -30,6 +30,7 @@ def backbone_class(name: str) -> type[Backbone]:
 
 
 def load_pretrained(name: str, size: int | None = None) -> Pretrained:
+    """Load a backbone by name, frozen."""
     loader = backbone_class(name)
     try:
         # Unused layers that a checkpoint lacks are drawn at random, and would change the weights' digest.
@@ -49,6 +50,7 @@ def load_pretrained(name: str, size: int | None = None) -> Pretrained:
 
 
 def weights_digest(backbone: Backbone) -> str:
+    """Return a short hash of a backbone's weights."""
     digest = hashlib.sha256()
     for tensor in backbone.state_dict().values():
         digest.update(tensor.cpu().contiguous().numpy().data)

@@ -1,4 +1,4 @@
-"""`open_clip:NAME`, where NAME is `hf-hub:org/name`, `local-dir:folder` or `ARCHITECTURE/TAG`.
+"""Backbones named `open_clip:NAME`, where NAME is `hf-hub:org/name`, `local-dir:folder` or `ARCHITECTURE/TAG`.
 
 BioCLIP (Stevens et al. 2024, arXiv 2311.18803) and BioCLIP 2 (arXiv 2505.23883) come in this format.
 """
@@ -20,6 +20,8 @@ _TOKEN_TEXT_TOWER = {"context_length": 1, "vocab_size": 1, "width": 8, "heads": 
 
 
 class OpenClipBackbone(Backbone):
+    """The image tower of an open_clip model."""
+
     @classmethod
     def pretrained(cls, name: str, size: int | None) -> Pretrained:
         architecture, tag = _architecture_and_tag(name)
@@ -52,7 +54,7 @@ class OpenClipBackbone(Backbone):
 
     @classmethod
     def build(cls, config: BackboneConfig) -> Self:
-        """With random weights."""
+        """Build the tower with random weights."""
         return cls(open_clip.CLIP(**config, text_cfg=_TOKEN_TEXT_TOWER).visual, config)
 
     @classmethod

@@ -1,4 +1,4 @@
-"""What a backbone was pretrained on, as far as its name tells. Weights do not say."""
+"""Tells what a backbone was pretrained on, from its name. Weights do not say."""
 
 import re
 
@@ -20,5 +20,6 @@ _DATA = {
 
 
 def pretraining_data(backbone: str) -> str:
+    """Return the name of the pretraining data, or "not known"."""
     found = (data for pattern, data in _DATA.items() if re.search(pattern, backbone, re.IGNORECASE))
     return "not known" if "local-dir:" in backbone else next(found, "not known")

@@ -21,6 +21,8 @@ from trainer.schema.model import ModelDescription
 
 @dataclass(frozen=True)
 class SavedModel:
+    """A classifier, with all that is stored beside its weights."""
+
     classifier: Classifier
     backbone_name: str
     taxonomy: Mapping[str, Taxon]
@@ -31,6 +33,7 @@ class SavedModel:
 
 
 def save_model(model: SavedModel, folder: Path) -> None:
+    """Write a model's folder atomically."""
     encoder, head = model.classifier.encoder, model.classifier.head
     tensors = {f"backbone.{name}": tensor for name, tensor in encoder.backbone.weights().items()}
     tensors |= {f"head.{name}": tensor for name, tensor in head.state_dict().items()}
@@ -50,7 +53,7 @@ def save_model(model: SavedModel, folder: Path) -> None:
 
 
 def load_model(where: Path) -> SavedModel:
-    """`where` is a model's folder, or a run's."""
+    """Load a model from its folder, or from its run's."""
     folder = model_folder(where)
     description = read_description(folder)
     try:

@@ -1,4 +1,4 @@
-"""`timm:NAME`, where NAME is a timm model, `hf-hub:org/name` or `local-dir:folder`."""
+"""Backbones named `timm:NAME`, where NAME is a timm model, `hf-hub:org/name` or `local-dir:folder`."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +16,8 @@ from trainer.schema.model import BackboneConfig
 
 
 class TimmBackbone(Backbone):
+    """A timm model without its classifier."""
+
     @classmethod
     def pretrained(cls, name: str, size: int | None) -> Pretrained:
         net = timm.create_model(name, pretrained=True, num_classes=0).eval()
@@ -79,7 +81,7 @@ def _unpacked(module: nn.Module) -> list[nn.Module]:
 
 
 def _published_arguments(name: str) -> dict[str, Any]:
-    """A published config may change the architecture's depth, width and so on."""
+    """Return a published config's changes to the architecture, such as its depth and width."""
     place, identifier = parse_model_name(name)
     if place == "hf-hub":
         return dict(load_model_config_from_hf(identifier)[2])

@@ -1,4 +1,4 @@
-"""`transformers:NAME`, where NAME is `org/name` on the Hugging Face Hub or `local-dir:folder`."""
+"""Backbones named `transformers:NAME`, where NAME is `org/name` on the Hugging Face Hub or `local-dir:folder`."""
 
 import inspect
 import json
@@ -26,6 +26,8 @@ _INTERPOLATIONS: dict[int, Any] = {0: "nearest", 1: "lanczos", 2: "bilinear", 3:
 
 
 class TransformersBackbone(Backbone):
+    """An image encoder from transformers, or the image tower of an image-text model."""
+
     @classmethod
     def pretrained(cls, name: str, size: int | None) -> Pretrained:
         where = name.removeprefix("local-dir:")
@@ -66,7 +68,10 @@ class TransformersBackbone(Backbone):
         return cls(net, config)
 
     def weights(self) -> dict[str, Tensor]:
-        """Under their published names. transformers renames its modules between releases, but always reads those."""
+        """Return the weights under their published names.
+
+        transformers renames its modules between releases, but always reads those.
+        """
         with tempfile.TemporaryDirectory() as folder:
             self.net.save_pretrained(folder)
             files = sorted(Path(folder).glob("*.safetensors"))

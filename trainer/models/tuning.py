@@ -1,4 +1,4 @@
-"""Which weights train, and how tuned weights blend back toward the untuned ones.
+"""Makes a classifier trainable, and blends its tuned weights back toward the untuned ones.
 
 LoRA: Hu et al. 2021, arXiv 2106.09685. Blending (WiSE-FT): Wortsman et al. 2021, arXiv 2109.01903.
 """
@@ -17,7 +17,7 @@ from trainer.models.classifier import Classifier, Encoder
 
 
 class LowRankUpdate(nn.Module):
-    """`up @ down`, added to one weight."""
+    """A LoRA adapter: `up @ down`, added to one weight."""
 
     def __init__(self, weight: Tensor, rank: int, generator: torch.Generator) -> None:
         super().__init__()
@@ -34,7 +34,7 @@ class LowRankUpdate(nn.Module):
 
 
 def attach(update: LowRankUpdate, module: nn.Module, name: str, is_called: bool) -> Callable[[], object]:
-    """Returns the function that merges the update into the weight.
+    """Attach an adapter to a weight, and return the function that merges it in.
 
     Beside a linear layer, it spares the gradient of the whole weight. Elsewhere it wraps the tensor itself: open_clip
     keeps q, k and v in one bare parameter, and some models use a layer's weight without ever calling the layer.
@@ -55,7 +55,7 @@ def attach(update: LowRankUpdate, module: nn.Module, name: str, is_called: bool)
 
 
 def frozen_blocks(backbone: Backbone, settings: ModelSection) -> int:
-    """How many leading blocks stay as they are."""
+    """Return how many leading blocks stay as they are."""
     count = len(backbone.blocks())
     if settings.tune == "last-blocks" and count == 1:
         raise UserError(

@@ -5,7 +5,7 @@ from trainer.schema.model import BundleDescription, OnnxModel
 
 
 def bundle_rows(about: BundleDescription) -> list[list[str]]:
-    """A table with a column for each of its models, without the figures that were not measured."""
+    """Return a table with a column for each of its models, without the figures that were not measured."""
 
     def column(form: OnnxModel) -> dict[str, str]:
         results, decisions = form["results"], form["results"]["decisions"]
@@ -32,6 +32,7 @@ def bundle_rows(about: BundleDescription) -> list[list[str]]:
 
 
 def int8_verdict(about: BundleDescription) -> str:
+    """Say whether an int8 model was kept, and what each method cost."""
     costs = "; ".join(
         f"{method} {'failed' if cost is None else percent(-cost, signed=True)}"
         for method, cost in about["int8_trials"].items()
@@ -41,5 +42,6 @@ def int8_verdict(about: BundleDescription) -> str:
 
 
 def describe_bundle(about: BundleDescription) -> str:
+    """Return what `export` prints."""
     lines = [f"{row[0]:<32}" + "".join(f"{cell:<25}" for cell in row[1:]).rstrip() for row in bundle_rows(about)]
     return "\n".join([*lines, "", int8_verdict(about)])

@@ -1,4 +1,4 @@
-"""What a reader must know before believing a run's figures."""
+"""The caveats that a reader must know before believing a run's figures."""
 
 from data_prep.common.errors import name_some
 from data_prep.shards.reading import Manifest
@@ -7,6 +7,7 @@ from trainer.schema.training import TrainingFacts
 
 
 def caveats(recipe: Recipe, manifest: Manifest, training: TrainingFacts) -> list[str]:
+    """Return a sentence for each caveat that applies to this run."""
     notes = []
     if recipe.is_synthetic:
         notes.append("The images are synthetic. This run shows that the tools work; its accuracy means nothing.")

@@ -1,4 +1,4 @@
-"""What `compare` and `probe` print."""
+"""The text that `compare` and `probe` print."""
 
 import textwrap
 from typing import Final
@@ -10,6 +10,7 @@ _FIGURES: Final = ("clean", "field", "gap", "closure")
 
 
 def describe_comparison(comparison: Comparison) -> str:
+    """Return the runs' scores and their paired differences, as text."""
     runs, reference = comparison["runs"], comparison["reference"]
     others = {name: row for name, row in runs.items() if name != reference}
     own = [[name, *(with_bounds(row[key]) for key in _FIGURES)] for name, row in runs.items()]
@@ -29,6 +30,7 @@ def describe_comparison(comparison: Comparison) -> str:
 
 
 def describe_ranking(ranking: Ranking) -> str:
+    """Return the backbones' scores and ranks, as text."""
     backbones = ranking["backbones"]
     regimes = [name for name in REGIMES if any(name in row["accuracy"] for row in backbones.values())]
     scores = [

@@ -1,4 +1,4 @@
-"""What `inspect` prints."""
+"""The text that `inspect` prints."""
 
 import textwrap
 from typing import TYPE_CHECKING
@@ -12,6 +12,7 @@ _COLUMNS, _ROWS, _CELL = 8, 30, 11
 
 
 def describe_corpus(summary: "CorpusSummary") -> str:
+    """Return a corpus's counts, classes and sites, as text."""
     counts = [f"{key.replace('_', ' '):<30}{value}" for key, value in summary.items() if isinstance(value, int | str)]
     parts = [counts, _classes(summary), _classes_by_site(summary), _fate(summary)]
     return "\n\n".join("\n".join(lines) for lines in parts if lines)

@@ -1,4 +1,4 @@
-"""MODEL_CARD.md. It names no site, file or folder, since a bundle is made to be passed on."""
+"""Writes MODEL_CARD.md. It names no site, file or folder, since a bundle is made to be passed on."""
 
 import re
 from pathlib import Path
@@ -21,6 +21,7 @@ _MOST_NAMED = 30
 
 
 def model_card(about: BundleDescription, recipe: Recipe, results: Results, shards: Shards) -> str:
+    """Return a bundle's model card, in Markdown."""
     images = shards.index.query("box_number == 0 and not background")
     # The card describes one model, and names neither a site nor a file of the run.
     training = results.copy()
@@ -64,7 +65,7 @@ def _about_source(name: str, source: SourceSection, images: pd.DataFrame) -> dic
 
 
 def _own_credit(path: Path) -> str:
-    """What a COCO or Camtrap DP file says of itself, if it is at hand."""
+    """Return what a COCO or Camtrap DP file says of itself, if it is at hand."""
     path = path if path.suffix.lower() == ".json" else path / "datapackage.json"
     try:
         content = read_json(path, lambda node: None if "file_name" in node or "image_id" in node else node)

@@ -17,7 +17,7 @@ _COLOURS = {"baseline": "#8a8f98", "tuned": "#1b6e5a"}
 
 
 def gap_plot(results: Scores) -> bytes | None:
-    """Clean and field accuracy, before and after."""
+    """Draw clean and field accuracy, before and after."""
     names = {"clean": "Clean photos", "field": "Field frames", "field_boxed": "Field frames\nwith a box"}
     shown = [key for key in names if results["tuned"][key]]
     if not shown:
@@ -39,7 +39,7 @@ def gap_plot(results: Scores) -> bytes | None:
 
 
 def comparison_plot(rows: Sequence[Mapping[str, Any]]) -> bytes | None:
-    """Models by their number in the table beside it."""
+    """Draw the models' accuracies, by their number in the table beside the plot."""
     titles = {"clean": "Clean photos", "field": "Field frames", "gap": "Gap", "closure": "Gap closed"}
     if not (shown := [key for key in titles if any(row.get(key) for row in rows)]):
         return None
@@ -56,6 +56,7 @@ def comparison_plot(rows: Sequence[Mapping[str, Any]]) -> bytes | None:
 
 
 def legibility_plot(where: dict[str, Breakdown]) -> bytes | None:
+    """Draw accuracy against each measure of legibility."""
     if not (shown := [key for key in LEGIBILITY if where["tuned"].get("groups", {}).get(key)]):
         return None
     figure = Figure(figsize=(9, 2.6), layout="constrained")
@@ -75,6 +76,7 @@ def legibility_plot(where: dict[str, Breakdown]) -> bytes | None:
 
 
 def calibration_plot(calibration: dict[str, dict[str, Calibration | None]]) -> bytes | None:
+    """Draw accuracy against confidence."""
     if not calibration["tuned"]["field"]:
         return None
     figure = Figure(figsize=(4.6, 3), layout="constrained")
@@ -91,6 +93,7 @@ def calibration_plot(calibration: dict[str, dict[str, Calibration | None]]) -> b
 
 
 def curves_plot(history: list[Point]) -> bytes | None:
+    """Draw the loss, the validation accuracy and the learning rate over the steps."""
     if not history:
         return None
     points = pd.DataFrame(history).set_index("step")

@@ -1,4 +1,4 @@
-"""From a run's predictions tables to its results.json and report.html."""
+"""Turns a run's predictions tables into its results.json and report.html."""
 
 from collections.abc import Mapping
 from typing import cast

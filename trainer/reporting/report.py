@@ -33,6 +33,7 @@ def write_report(
     shards: Shards,
     speed: Speed | None = None,
 ) -> None:
+    """Write a run's report.html."""
     frames = tuned[(tuned["domain"] == "field") & has_one_label(tuned["label"])]
     own = {key: results["tuned"][key] for key in ("clean", "field", "gap")}
     write_page(
@@ -56,13 +57,14 @@ def write_report(
 
 
 def write_page(target: Path, template: str, **content: Any) -> None:
+    """Render a template to an HTML file, with all text escaped."""
     pages = Environment(loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined)
     pages.filters.update(percent=text.percent, bounds=text.bounds, data_uri=_data_uri)
     write_text(target, pages.get_template(template).render(text=text, **content))
 
 
 def _confusion(frames: pd.DataFrame) -> dict[str, object]:
-    """The commonest classes by name, so that the matrix stays legible, and every other answer in one column."""
+    """Build the confusion matrix of the commonest classes, with every other answer in one column."""
     labels = sorted(frames["label"].value_counts().index[:_CLASSES_IN_MATRIX])
     shown = frames[frames["label"].isin(labels)]
     extra = [name for name in shown["prediction"].value_counts().index if name not in labels][:3]

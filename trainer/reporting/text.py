@@ -46,18 +46,22 @@ BASELINES = {
 
 
 def percent(value: float, signed: bool = False) -> str:
+    """Format a share as a percentage with one decimal."""
     return f"{100 * value:{'+' if signed else ''}z.1f}"
 
 
 def bounds(figure: Interval) -> str:
+    """Format an interval's two ends."""
     return f"{percent(figure['low'])} to {percent(figure['high'])}"
 
 
 def with_bounds(figure: Interval | None, signed: bool = False, unit: str = "") -> str:
+    """Format a figure with its interval, or a dash if it is missing."""
     return "-" if figure is None else f"{percent(figure['value'], signed)}{unit} ({bounds(figure)})"
 
 
 def shipped_candidates(results: Results) -> str:
+    """Name the candidate that was shipped, or count those of the folds."""
     if "folds" not in results:
         return results["selected"]
     chosen = Counter(fold["selected"] for fold in results["folds"])
@@ -65,6 +69,7 @@ def shipped_candidates(results: Results) -> str:
 
 
 def describe_results(results: Results | TableResults) -> str:
+    """Return what `run` and `score` print."""
     counts = results["counts"]
     where = "sites" if results.get("split_by", "site") == "site" else "sites or bursts"
     lines = [
@@ -91,6 +96,7 @@ def describe_results(results: Results | TableResults) -> str:
 
 
 def describe_student(student: Results, teacher: Results) -> str:
+    """Compare a student's accuracy with its teacher's, in words."""
     own, theirs = (
         with_bounds(results["tuned"]["field"] or results["tuned"]["field_all"]) for results in (student, teacher)
     )
@@ -102,6 +108,7 @@ def describe_student(student: Results, teacher: Results) -> str:
 
 
 def decision_lines(decisions: Automation | None) -> list[str]:
+    """Say how many frames need no review, and how often those are right."""
     if not decisions:
         return []
     line = (
@@ -114,6 +121,7 @@ def decision_lines(decisions: Automation | None) -> list[str]:
 
 
 def precision_shortfall(decisions: Automation) -> str | None:
+    """Return a warning if the decisions missed the precision that was asked for."""
     if not (reached := decisions["precision"]):
         return "No threshold reaches that precision. Add validation images, or lower decide.precision."
     if reached["value"] >= decisions["precision_asked"]:
@@ -123,6 +131,7 @@ def precision_shortfall(decisions: Automation) -> str | None:
 
 
 def with_verdict(results: Analysis, verdict: str) -> list[str]:
+    """List the species that have this verdict of trust."""
     return [name for name, row in results["trust"].items() if row["verdict"] == verdict]
 
 
@@ -161,6 +170,7 @@ def _external_lines(results: Analysis) -> list[str]:
 
 
 def describe_ablation(ablation: Ablation) -> str:
+    """Return what `ablate` prints."""
     gains = f"{'gain on the step before':<26}{'on the baseline':<24}"
     lines = [f"{'step':<10}{'clean':>7}{'field':>7}{'boxed':>7}   {gains}shipped"]
     for row in ablation["steps"]:
@@ -174,6 +184,7 @@ def describe_ablation(ablation: Ablation) -> str:
 
 
 def describe_camera(camera: Preview) -> str:
+    """Return what `preview` prints."""
     if not camera["shots"]:
         return "No camera was fitted: it needs clean photos, and field frames at the training sites."
     lines = [f"{'The fitted camera':<20}{'10%':>10}{'median':>10}{'90%':>10}"]

@@ -1,4 +1,4 @@
-"""Weights & Biases. It never prompts, and its failure never stops a run: the run's folder is the record."""
+"""Logs to Weights & Biases. It never prompts, and its failure never stops a run: the run's folder is the record."""
 
 import json
 import os
@@ -24,6 +24,8 @@ _SECONDS_WHEN_STOPPING = 5
 
 
 class Tracker:
+    """One W&B run, which may have begun in an earlier process."""
+
     def __init__(self, recipe: Recipe, run_id: str, folder: Path, job: str, test_set_id: str | None = None) -> None:
         self._run: Any = None
         self._next_step = 0
@@ -41,7 +43,7 @@ class Tracker:
             self._run.define_metric("val/*", step_metric="step")
 
     def log(self, point: Point) -> None:
-        """Give it the whole curve after every restart. It takes each step once."""
+        """Log one point of the curves. Give it the whole curve after every restart; it takes each step once."""
         if self._run and (step := int(point["step"])) >= self._next_step:
             with self._tolerating_failure():
                 self._run.log(dict(point), step=step, commit=True)
@@ -54,7 +56,7 @@ class Tracker:
                 self._run.summary.update(dict(summary))
 
     def tabulate(self, name: str, rows: Sequence[Mapping[str, Any]], charts: Sequence[str] = ()) -> None:
-        """`charts` are columns to draw as bars, against the first."""
+        """Log a table. `charts` are columns to draw as bars, against the first."""
         if self._run:
             import wandb
 
@@ -71,7 +73,7 @@ class Tracker:
                 self._run.log(logged)
 
     def log_artifacts(self, manifest: Manifest, run: RunFolder, training_fingerprint: str) -> None:
-        """The data and the model by their descriptions, which name no site. Weights go only if the recipe says so."""
+        """Log the descriptions of the data and the model, which name no site, and the weights if asked."""
         if self._run and not self._run.disabled:
             # The client waits for the server here, without a limit.
             _wait_for(lambda: self._log_artifacts(manifest, run, training_fingerprint), 3 * _PATIENCE_SECONDS)
@@ -129,12 +131,12 @@ def _wait_for(work: Callable[[], None], seconds: float | None) -> None:
 
 
 def sweep_run_id() -> str | None:
-    """The run that a sweep's agent has made for this process."""
+    """Return the run that a sweep's agent has made for this process."""
     return os.environ.get("WANDB_RUN_ID") if os.environ.get("WANDB_SWEEP_ID") else None
 
 
 def _remove_earlier_offline_copies(folder: Path, run_id: str, current: Path) -> None:
-    """This process logs all that they hold. Syncing them too would draw parts of the curve twice."""
+    """Delete earlier offline copies. This process logs all that they hold, so they would draw it twice."""
     for copy in folder.glob(f"wandb/offline-run-*-{run_id}*"):
         if copy.name != current.name:
             shutil.rmtree(copy, ignore_errors=True)

@@ -1,4 +1,4 @@
-"""What W&B is told of a run. Nothing here holds an image, a site's name from the data, or a signed address."""
+"""The records that W&B is given. None holds an image, a site's name from the data, or a signed address."""
 
 import json
 import re
@@ -15,6 +15,7 @@ _BOUNDS: Final = ("value", "low", "high")
 
 
 def config_of(recipe: Recipe) -> dict[str, Any]:
+    """Return the recipe without its lists of sites, and without secrets in its addresses."""
     config = recipe.model_dump(mode="json")
     for key in ("val_sites", "test_sites"):  # sites are often named by their coordinates
         config["data"]["split"][key] = len(config["data"]["split"][key])
@@ -46,7 +47,7 @@ def results_summary(results: Results) -> dict[str, object]:
 
 
 def flattened(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """For a table: names joined with `/`, and without lists."""
+    """Flatten nested values for a table, joining names with `/` and leaving lists out."""
     flat: dict[str, Any] = {}
     for key, node in tree.items():
         if key == "keys":  # a recipe's values are of any type, and a column must have one

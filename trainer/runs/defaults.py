@@ -9,7 +9,10 @@ _STUDENT_LR = 5e-4
 
 
 def with_defaults(recipe: Recipe, on_cpu: bool) -> Recipe:
-    """These are the winners in docs/figures.md. A CPU takes fewer epochs, and shows a ViT only some of its patches."""
+    """Fill in the keys that depend on the device and on the method.
+
+    These are the winners in docs/figures.md. A CPU takes fewer epochs, and shows a ViT only some of its patches.
+    """
     has_field_labels = recipe.train.labels == "all"
     is_student = recipe.train.teacher is not None
     tune = recipe.model.tune or ("full" if is_student else "lora" if has_field_labels else "probe")
@@ -31,7 +34,7 @@ def with_defaults(recipe: Recipe, on_cpu: bool) -> Recipe:
 
 
 def resolve(recipe: Recipe, stored: tuple[Recipe, Provenance] | None) -> tuple[Recipe, Keys]:
-    """The recipe with its defaults, and those defaults. A run keeps the ones it began with, on any machine."""
+    """Return the recipe with its defaults, and those defaults. A run keeps the ones it began with, on any machine."""
     left_out = recipe.keys_left_out()
     if stored and _asks_the_same(recipe, *stored):
         earlier = stored[0].training_keys()

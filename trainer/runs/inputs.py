@@ -1,4 +1,4 @@
-"""Weights that training starts from, where they are local folders: a backbone's, and earlier models'."""
+"""Keeps track of the local folders that training starts from: a backbone's, and earlier models'."""
 
 import shutil
 from pathlib import Path
@@ -13,7 +13,7 @@ _BACKBONE_FILES = (".json", ".safetensors", ".bin", ".pt", ".pth")
 
 
 def input_digests(recipe: Recipe, run: RunFolder) -> Keys:
-    """They are known by what they hold, wherever they are."""
+    """Return a digest of each local input, so that it is known by what it holds, wherever it is."""
     digests: Keys = {}
     folders = local_inputs(recipe)
     if backbone := folders.get("model.backbone"):
@@ -29,7 +29,7 @@ def input_digests(recipe: Recipe, run: RunFolder) -> Keys:
 
 
 def keep_inputs(recipe: Recipe, run: RunFolder) -> None:
-    """Copy them into a run in a bucket, which a machine without them may have to finish."""
+    """Copy the local inputs into a run in a bucket, which a machine without them may have to finish."""
     for key, folder in local_inputs(recipe).items():
         if run.inputs and folder.is_dir() and not folder.is_relative_to(run.inputs.parent):
             for file in folder.glob("[!.]*"):
@@ -40,7 +40,7 @@ def keep_inputs(recipe: Recipe, run: RunFolder) -> None:
 
 
 def with_inputs_at_hand(recipe: Recipe, run: RunFolder) -> Recipe:
-    """With the run's copies in place of those that this machine lacks."""
+    """Return the recipe with the run's copies in place of the inputs that this machine lacks."""
     keys = {}
     for key, folder in local_inputs(recipe).items():
         if run.inputs and not folder.is_dir() and (copy := run.inputs / _name(recipe, key)).is_dir():
@@ -58,6 +58,7 @@ def _backbones(recipe: Recipe) -> dict[str, str]:
 
 
 def local_inputs(recipe: Recipe) -> dict[str, Path]:
+    """Return the local folders that the recipe names, by key."""
     folders = {key: Path(name.partition(_LOCAL)[2]) for key, name in _backbones(recipe).items() if _LOCAL in name}
     for key, where in (("train.init_from", recipe.train.init_from), ("train.teacher", recipe.train.teacher)):
         if where:

@@ -1,4 +1,4 @@
-"""A run in a bucket is worked on in a local folder. This keeps the two in step.
+"""Keeps a run in a bucket in step with the local folder in which it is worked on.
 
 Whenever a machine vanishes, the bucket holds a state that the local folder could have been killed in.
 Shards are not synced: they are written to the bucket, and read through a cache.
@@ -32,6 +32,8 @@ _MARKS = ("recipe.yaml", "split.csv", "training.json", "stages.json")
 
 
 class RemoteSync:
+    """A run's bucket and its local copy."""
+
     def __init__(self, url: str) -> None:
         self.bucket = Bucket(url)
         self.root = local_cache() / "runs" / fingerprint(url)
@@ -47,7 +49,10 @@ class RemoteSync:
 
     @contextmanager
     def attached(self) -> Iterator[None]:
-        """The caller holds the local folder's lock, so any lease taken from that folder is a dead process's."""
+        """Take the bucket's lease, and bring the local folder up to date.
+
+        The caller holds the local folder's lock, so any lease taken from that folder is a dead process's.
+        """
         if not (machine := self.root / ".machine").exists():
             write_text(machine, uuid.uuid4().hex)
         self._lease = Lease(self.bucket, machine.read_text())
@@ -123,7 +128,7 @@ class RemoteSync:
             remove(held)
 
     def _finish_uploads_in_time(self) -> None:
-        """A machine that is being taken away cannot sit out an outage."""
+        """Wait a limited time for uploads, since a pre-empted machine cannot sit out an outage."""
         if uploader := self._uploader:
             log.info("Saved on this machine; uploading to %s.", self.bucket.location)
             waiting = 0
@@ -201,7 +206,7 @@ class RemoteSync:
 
 
 def _keep_version(path: Path, held: Path) -> None:
-    """A second name is enough for a file that is replaced whole. A database is changed in place, so it is copied."""
+    """Keep a file's present content: by a link if it is replaced whole, and by a copy if it changes in place."""
     if path.suffix != ".sqlite":
         with suppress(OSError):
             return os.link(path, held)

@@ -30,6 +30,8 @@ _LIBRARIES = ("fieldtune", "torch", "lightning", "timm", "open_clip_torch", "tra
 
 @dataclass(frozen=True)
 class Provenance:
+    """What a run was made from, beyond its recipe."""
+
     data_fingerprint: str
     shards: str
     """Relative to the run's folder; or, in a store, an absolute path or a URL."""
@@ -45,6 +47,8 @@ class Provenance:
 
 
 class RunFolder:
+    """The paths of a run's files, and the operations on them."""
+
     def __init__(self, location: Location, parent: "RunFolder | None" = None) -> None:
         """For a run in a bucket, `root` is this machine's copy of it."""
         self._sync: RemoteSync | None = parent._sync if parent else None
@@ -81,7 +85,7 @@ class RunFolder:
         return RunFolder(self.root / name, self)
 
     def location_of(self, path: Path) -> Location:
-        """Where users find it."""
+        """Return where users find a file, which is in the bucket if the run is."""
         if not self._sync:
             return path
         return "/".join([self._sync.bucket.location, *path.relative_to(self._sync.root).parts])
@@ -161,7 +165,7 @@ class RunFolder:
             )
 
     def begin_training(self) -> None:
-        """training.json is written last, so none may be left from before; nor may the stages that followed it."""
+        """Remove training.json, which is written last, and the record of the stages that followed it."""
         self.training.unlink(missing_ok=True)
         write_json(self._stages, {"format_version": FORMAT_VERSION})
 

@@ -23,6 +23,7 @@ _REMEDIES = {
 
 
 def exit_status(command: Callable[[], object]) -> int:
+    """Call a command, print any error for the user, and return the exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label that the console cannot show must not lose the results
         sys.stdout.reconfigure(errors="backslashreplace")
     log, handler = logging.getLogger("fieldtune"), logging.StreamHandler()

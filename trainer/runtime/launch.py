@@ -1,4 +1,4 @@
-"""Whether this process is one of several that torchrun or SLURM started for the same command."""
+"""Detects whether torchrun or SLURM started this process as one of several."""
 
 import os
 from dataclasses import dataclass
@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Launch:
+    """This process's rank, and the number of processes."""
+
     rank: int = 0
     size: int = 1
     local_rank: int = 0
@@ -14,6 +16,7 @@ class Launch:
 
 
 def launch() -> Launch:
+    """Read the launcher's environment variables."""
     variables = os.environ
 
     def number(name: str, default: int) -> int:

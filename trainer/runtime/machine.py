@@ -1,4 +1,4 @@
-"""What the recipe's `machine` section comes to on this computer."""
+"""Resolves the recipe's `machine` section on this computer."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -16,6 +16,8 @@ _SAMPLES_WORTH_COMPILING = 200_000
 
 @dataclass(frozen=True)
 class Machine:
+    """The device, precision, workers and micro-batch to use."""
+
     device: torch.device
     bf16: bool
     """For training only. Scores and predictions are always computed in fp32, so that they repeat elsewhere."""
@@ -56,7 +58,7 @@ class Machine:
         return is_worth_it if self.compile is None else self.compile
 
     def micro_batch_for(self, batch_size: int) -> int:
-        """The largest that divides the batch evenly."""
+        """Return the largest micro-batch that fits and divides the batch evenly."""
         return max(size for size in range(1, self.micro_batch + 1) if batch_size % size == 0)
 
 

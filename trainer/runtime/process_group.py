@@ -33,6 +33,8 @@ _TIMEOUT = timedelta(minutes=30)
 
 
 class ProcessGroup:
+    """One rank's handle on the group, with its collective operations."""
+
     def __init__(self, rank: int = 0, size: int = 1, store: Any = None) -> None:
         self.rank, self.size, self._store = rank, size, store
         self.was_signalled = False
@@ -64,7 +66,7 @@ class ProcessGroup:
         return summed.tolist()
 
     def gathered(self, own: Any) -> list[Any]:
-        """Each rank's value, in order of rank."""
+        """Return each rank's value, in order of rank."""
         if self.size == 1:
             return [own]
         values = [None] * self.size
@@ -187,6 +189,7 @@ class ProcessGroup:
 
 @cache
 def launched_group() -> ProcessGroup:
+    """Join the processes that torchrun or SLURM started."""
     launched = launch()
     if launched.by_slurm:
         from lightning.pytorch.plugins.environments import SLURMEnvironment
@@ -202,6 +205,7 @@ def launched_group() -> ProcessGroup:
 
 
 def world_size(wanted: MachineSection) -> int:
+    """Return the number of processes that will train."""
     launched, asked = launch().size, (wanted.devices or 1) * (wanted.nodes or 1)
     if launched == 1 and (wanted.nodes or 1) > 1:
         raise UserError("machine.nodes needs a launcher. Start the command with torchrun or srun, or remove the key.")
@@ -211,7 +215,7 @@ def world_size(wanted: MachineSection) -> int:
 
 
 def with_process_group(wanted: MachineSection, work: Callable[[ProcessGroup], _Result]) -> _Result:
-    """Call `work` as the leader of the launcher's processes, of processes started here, or of nobody."""
+    """Call `work` as rank 0 of the launcher's processes, of processes started here, or alone."""
     if launch().size > 1:
         return work(launched_group())
     if (size := world_size(wanted)) == 1:

@@ -11,7 +11,10 @@ _Result = TypeVar("_Result")
 
 
 def on_rank_zero(work: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """Rank 0 does the work. The others join in its training steps, and end with its result or its error."""
+    """Make a command run on rank 0.
+
+    The other ranks join in its training steps, and end with its result or its error.
+    """
 
     @wraps(work)
     def on_any_rank(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:

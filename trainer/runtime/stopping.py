@@ -17,14 +17,17 @@ class Stopped(KeyboardInterrupt):
 
 
 def stop() -> None:
-    """A scheduler and a launcher may each send a signal, and the second must not cut the last upload short."""
+    """Raise Stopped, and ignore any further signal.
+
+    A scheduler and a launcher may each send a signal, and the second must not cut the last upload short.
+    """
     if not isinstance(sys.exception(), Stopped):
         raise Stopped
 
 
 @contextmanager
 def on_stop_signal(action: Callable[[], None]) -> Iterator[None]:
-    """Within the block, any of STOP_SIGNALS calls `action`."""
+    """Call `action` on any of STOP_SIGNALS, within the block."""
     is_main = threading.current_thread() is threading.main_thread()  # no other thread may set handlers
     signals = STOP_SIGNALS if is_main else ()
     earlier = {number: signal.signal(number, lambda *_: action()) for number in signals}

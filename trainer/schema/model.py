@@ -1,4 +1,4 @@
-"""What model.json and bundle.json hold."""
+"""The types of model.json and bundle.json."""
 
 from typing import Any, NotRequired, TypedDict
 

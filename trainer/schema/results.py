@@ -1,4 +1,4 @@
-"""What results.json holds. Accuracies are shares from 0 to 1, and docs/measure.md explains each figure."""
+"""The types of results.json. Accuracies are shares from 0 to 1, and docs/measure.md explains each figure."""
 
 from typing import Literal, NotRequired, TypedDict
 

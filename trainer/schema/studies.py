@@ -1,4 +1,4 @@
-"""What comparison.json, ablation.json and probe.json hold."""
+"""The types of comparison.json, ablation.json and probe.json."""
 
 from typing import TypedDict
 

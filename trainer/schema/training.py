@@ -1,4 +1,4 @@
-"""What training.json, speed.json and camera.json hold."""
+"""The types of training.json, speed.json and camera.json."""
 
 from typing import Literal, NotRequired, TypedDict
 

@@ -18,6 +18,7 @@ from trainer.runs.run_folder import RunFolder
 
 
 def calibrate(run: RunFolder, recipe: Recipe, shards: Shards, taxa: Mapping[str, Taxon]) -> None:
+    """Store the model's temperature and thresholds, and write its decisions on the test frames."""
     if (rows := calibration_samples(recipe, shards)).empty:
         remove(run.decisions)
         return
@@ -37,7 +38,7 @@ def calibrate(run: RunFolder, recipe: Recipe, shards: Shards, taxa: Mapping[str,
 
 
 def tested_logits(run: RunFolder, samples: pd.DataFrame, classes: Sequence[str]) -> Scores:
-    """From the probabilities that testing stored."""
+    """Return the test samples' logits, from the probabilities that testing stored."""
     keys = ["source", "file", "box_number"]
     stored = samples[keys].merge(pd.read_parquet(run.table("tuned").with_suffix(".parquet")), on=keys, how="left")
     return np.log(stored[[f"p:{label}" for label in classes]].to_numpy(float).clip(1e-38))

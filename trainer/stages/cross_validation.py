@@ -22,7 +22,7 @@ from trainer.stages.pipeline import Pipeline
 
 
 class CrossValidation:
-    """Has the stages of a `Pipeline`. The run's own model is the first fold's, which no score chose."""
+    """The stages of a `Pipeline`, run for each fold. The run's own model is the first fold's."""
 
     def __init__(self, recipe: Recipe, run: RunFolder) -> None:
         self.run = run
@@ -31,7 +31,7 @@ class CrossValidation:
         self._folds = [run.child(f"folds/{fold + 1}") for fold in range(recipe.data.split.folds or 0)]
 
     def close(self) -> None:
-        """Each fold's pipeline is closed as it finishes."""
+        """Do nothing, since each fold's pipeline is closed as it finishes."""
 
     def prepare(self) -> Shards:
         self._record()
@@ -78,7 +78,7 @@ class CrossValidation:
         return results
 
     def distil(self, may_train: bool = True) -> None:
-        """A recipe with folds has no student."""
+        """Do nothing, since a recipe with folds has no student."""
 
     def _record(self) -> None:
         """So that the folder alone can resume it."""

@@ -24,7 +24,7 @@ from trainer.runs.run_folder import RunFolder
 
 
 def check_external_files(recipe: Recipe) -> None:
-    """Before hours of training, not after."""
+    """Check that the other models' files can be read, before hours of training."""
     checklist = recipe.evaluate.checklist
     for path in [checklist, *(external.file for external in recipe.evaluate.others)]:
         if isinstance(path, Path) and not path.exists():
@@ -32,7 +32,7 @@ def check_external_files(recipe: Recipe) -> None:
 
 
 def write_external_tables(recipe: Recipe, run: RunFolder, shards: Shards, taxa: Mapping[str, Taxon]) -> list[str]:
-    """Returns a fingerprint of each table."""
+    """Write each other model's table, and return a fingerprint of each."""
     images = shards.samples("test").query("box_number == 0")
     # The classes that our models choose among, so that no model knows which of them the test sites have.
     classes = sorted(set(shards.samples("train")["label"]) - {""})
@@ -57,7 +57,7 @@ def write_external_tables(recipe: Recipe, run: RunFolder, shards: Shards, taxa: 
 
 
 def _content_of(path: Path) -> object:
-    """A backbone of gigabytes is known by its size."""
+    """Identify what an external model's files hold. A backbone of gigabytes is known by its size."""
     files = sorted(file for file in (path, *path.rglob("*")) if file.is_file())
     return [file_digest(file) if file.stat().st_size < 10**9 else file.stat().st_size for file in files]
 

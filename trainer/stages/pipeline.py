@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 
 class Pipeline:
-    """Use it inside `RunFolder.claimed`, and close it."""
+    """The stages of one run. Use it inside `RunFolder.claimed`, and close it."""
 
     def __init__(self, recipe: Recipe, run: RunFolder, teachers_data: RunData | None = None) -> None:
         self.run = run
@@ -155,7 +155,7 @@ class Pipeline:
         return results
 
     def distil(self, may_train: bool = True) -> Results | None:
-        """A whole run of the recipe's student, if it has one, on these shards. Returns its results."""
+        """Run the recipe's student, if it has one, on these shards, and return its results."""
         if not self._recipe.distill.student:
             return None
         self.close()  # W&B takes one run at a time

@@ -1,4 +1,4 @@
-"""From a recipe's `data` section to a corpus, its split and its shards."""
+"""The preparation stage: from a recipe's `data` section to a corpus, its split and its shards."""
 
 import tempfile
 from collections.abc import Iterator
@@ -31,12 +31,16 @@ from trainer.runs.run_folder import RunFolder
 
 @dataclass(frozen=True)
 class DataPlan:
+    """A corpus and its split, before any shard is written."""
+
     corpus: Corpus
     split: Split
 
 
 @dataclass(frozen=True)
 class RunData:
+    """Where a run's shards are, and how to write them if they are missing."""
+
     fingerprint: str
     taxa: dict[str, Taxon]
     location: Location
@@ -44,7 +48,7 @@ class RunData:
     """None if the sources are not at hand, and the stored shards stand in for them."""
 
     def shards(self, recipe: Recipe) -> Shards:
-        """Written first, if need be."""
+        """Open the shards, writing them first if need be."""
         if self.plan and not Shards.holds(self.location, self.fingerprint):
             workers, is_shared = preparation_workers(recipe), recipe.data.store is not None
             write_shards(self.plan.corpus, self.plan.split, self.location, workers, recipe.machine.scheduler, is_shared)
@@ -52,7 +56,10 @@ class RunData:
 
 
 def find_data(recipe: Recipe, run: RunFolder) -> RunData:
-    """The sources are checked for changes wherever they are present. Elsewhere, the run's shards are enough."""
+    """Find the data that a run needs.
+
+    The sources are checked for changes wherever they are present. Elsewhere, the run's shards are enough.
+    """
     stored = _stored_data(recipe, run)
     if stored and _lacks_a_source(recipe, run):
         return _trusted(stored)
@@ -70,7 +77,7 @@ def find_data(recipe: Recipe, run: RunFolder) -> RunData:
 
 @contextmanager
 def shards_beside(recipe: Recipe, run: RunFolder) -> Iterator[tuple[Shards, dict[str, Taxon]]]:
-    """The recipe's shards and taxa, without replacing shards of other data that the claimed run holds."""
+    """Yield the recipe's shards and taxa, without replacing shards of other data that the run holds."""
     if recipe.data.split.folds and not recipe.data.split.fold:
         recipe = recipe.with_keys({"data.split.fold": 1})
     with tempfile.TemporaryDirectory(dir=run.root, prefix=".", suffix=".partial") as scratch:
@@ -101,7 +108,7 @@ def plan_data(recipe: Recipe, run: RunFolder, scratch: RunFolder | None = None, 
 
 
 def corpus_plan(recipe: Recipe, synthetic: Path) -> CorpusPlan:
-    """The demo's corpus is drawn into `synthetic`, if the recipe asks for it."""
+    """Turn the recipe's `data` section into a plan. The demo's corpus is drawn into `synthetic` if it is used."""
     if recipe.is_synthetic and not synthetic.exists():
         draw_corpus(synthetic)
     data, taxonomy = recipe.data, recipe.data.taxonomy
@@ -118,10 +125,12 @@ def corpus_plan(recipe: Recipe, synthetic: Path) -> CorpusPlan:
 
 
 def preparation_workers(recipe: Recipe) -> int:
+    """Return the number of threads that prepare the data."""
     return usable_cores() if recipe.machine.workers is None else max(recipe.machine.workers, 1)
 
 
 def warn_of_uncovered(uncovered: dict[str, list[str]]) -> None:
+    """Warn of the classes that a split has no image of."""
     for split, classes in uncovered.items():
         if classes:
             log.warning("The %s split has no field image of %s: too few sites have any.", split, name_some(classes, 20))
@@ -156,7 +165,7 @@ def _source(section: SourceSection, synthetic: Path) -> Source:
 
 
 def _earlier_split(recipe: Recipe, run: RunFolder, corpus: Corpus) -> dict[str, str]:
-    """A run keeps its sites where they are while `data.split` stays the same, so new data never moves a test site."""
+    """Return the sites that are already placed, so that new data never moves a test site."""
     earlier = {}
     if (stored := run.stored()) and stored[0].data.split == recipe.data.split and not recipe.data.split.folds:
         earlier = read_split(run.split) if run.split.exists() else {}

@@ -20,6 +20,7 @@ FORMAT_VERSION = 1
 
 
 def write_test_predictions(run: RunFolder, shards: Shards, machine: Machine, cache: Path) -> None:
+    """Write each model's predictions table, and its probabilities for every box."""
     samples = shards.samples("test")
     if samples.empty:
         raise UserError(f"No test image could be read. See {shards.folder}/skipped.csv, or change data.split.")

@@ -1,4 +1,4 @@
-"""The training stage: make the baseline, the probe and the tuned weights, and ship the one that earns its place."""
+"""The training stage: make the baseline, the probe and the tuned weights, and choose the model that ships."""
 
 import copy
 from collections.abc import Callable, Mapping
@@ -53,6 +53,8 @@ _CURVE_SAMPLES = 600
 
 
 class TrainingStage:
+    """Trains the candidates of one run, and saves the chosen one."""
+
     def __init__(
         self, recipe: Recipe, pretrained: Pretrained, shards: Shards, taxonomy: Mapping[str, Taxon], run: RunFolder
     ) -> None:
@@ -116,7 +118,7 @@ class TrainingStage:
         }
 
     def _baseline(self) -> tuple[BaselineKind, Head]:
-        """The backbone before it has seen a field image, where that can classify at all."""
+        """Return a head for the backbone before it has seen a field image, where it can classify at all."""
         classes = sorted(set(self._labelled["label"]))
         if self._text:
             if unnamed := [label for label in classes if is_animal(label) and label_key(label) not in self._taxonomy]:

@@ -1,4 +1,4 @@
-"""What happens between steps: validating, reporting, saving and stopping. Every rank takes the same turns."""
+"""The Lightning callback that validates, reports, saves and stops between steps, on every rank alike."""
 
 import math
 import time
@@ -28,7 +28,7 @@ _ACCURACY = "val/accuracy"
 
 
 class StopTrainingError(Exception):
-    """Lightning would take Stopped for Ctrl-C, and exit with 1."""
+    """Ends `Trainer.fit` early. Lightning would take Stopped for Ctrl-C, and exit with 1."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class ValidationSet:
 
 @dataclass(frozen=True)
 class TrainingLogger:
-    """Where the leader records training. A process's records nothing."""
+    """Where rank 0 sends checkpoints and curves. The defaults, which the other ranks use, record nothing."""
 
     save: Callable[[Checkpoint], None] = lambda _: None
     report: Callable[[Point], None] = lambda _: None
@@ -52,6 +52,8 @@ class TrainingLogger:
 
 
 class StepCallback(lightning.Callback):
+    """Validates, reports and saves after optimizer steps, and stops all ranks together on a signal."""
+
     def __init__(
         self,
         module: TuningModule,
@@ -117,7 +119,7 @@ class StepCallback(lightning.Callback):
         self._logger.report(point)
 
     def _validate(self) -> float:
-        """The ranks take batches in turn, so that any number of them scores the same batches, once each."""
+        """Score the validation set. Ranks take batches in turn, so any number of them scores the same batches."""
         model, group, size = self._module.model, self._group, self._machine.micro_batch
         items, own = self._validation.dataset.plain_items(), {}
         for turn in range(0, len(items), size * group.size):
@@ -150,4 +152,5 @@ def _in_brief(throughput: Throughput) -> str:
 
 
 def trainable(model: Classifier) -> dict[str, torch.nn.Parameter]:
+    """Return the parameters that training changes, by name."""
     return {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}

@@ -18,6 +18,8 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """The trainable weights, the optimizer's state and the curves after one step."""
+
     step: int
     weights: dict[str, Tensor]
     optimizer: dict[str, Any]
@@ -25,6 +27,7 @@ class Checkpoint:
 
 
 def save_checkpoint(checkpoint: Checkpoint, newest: Path, older: Path) -> None:
+    """Write the newest checkpoint, and keep the one before it."""
     with atomic(newest) as partial:
         try:
             with partial.open("wb") as file:
@@ -38,6 +41,7 @@ def save_checkpoint(checkpoint: Checkpoint, newest: Path, older: Path) -> None:
 
 
 def load_checkpoint(newest: Path, older: Path) -> Checkpoint | None:
+    """Return the newest checkpoint that is whole, or None if there is none."""
     present = [path for path in (newest, older) if path.exists()]
     for path in present:
         if (content := _read(path)) is None:

@@ -53,6 +53,7 @@ class TrainingPlan:
 
 
 def check_batch_divides(batch_size: int, ranks: int) -> None:
+    """Raise a UserError unless the ranks can share a batch evenly."""
     if batch_size % ranks:
         fitting = [str(count) for count in range(1, 2 * ranks) if batch_size % count == 0]
         raise UserError(
@@ -152,7 +153,7 @@ class _GroupEnvironment(LightningEnvironment):
         return 0
 
     def teardown(self) -> None:
-        """The launcher's variables stay, for the next fold."""
+        """Leave the launcher's variables in place, for the next fold."""
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The one Lightning module, for every backbone and every way of tuning, and the data module that feeds it.
+"""The one Lightning module, for every backbone and every way of tuning, and its training loader.
 
 Balanced softmax: Ren et al. 2020, arXiv 2007.10740.
 """
@@ -32,6 +32,8 @@ UNLABELLED = -1
 
 @dataclass(frozen=True)
 class Schedule:
+    """The steps to take, and how each batch is divided among ranks and passes."""
+
     first_step: int
     """How many optimizer steps earlier processes took."""
     steps: int
@@ -43,7 +45,7 @@ class Schedule:
 
     @property
     def share(self) -> int:
-        """Each rank takes this many of a step's samples, in a row."""
+        """The number of a step's samples that each rank takes, in a row."""
         return self.batch_size // self.ranks
 
     @property
@@ -52,12 +54,13 @@ class Schedule:
 
 
 def total_steps(settings: TrainSection, samples: int) -> int:
+    """Return the number of optimizer steps in the whole run."""
     assert settings.epochs and settings.batch_size, "defaults are filled in before training"
     return settings.max_steps or math.ceil(settings.epochs * samples / settings.batch_size)
 
 
 def lr_factor(step: int, steps: int, warmup: float) -> float:
-    """A linear warm-up, then a cosine to zero."""
+    """Return the share of the peak learning rate at a step: a linear warm-up, then a cosine to zero."""
     rising = round(warmup * steps)
     if step < rising:
         return (step + 1) / rising
@@ -65,7 +68,7 @@ def lr_factor(step: int, steps: int, warmup: float) -> float:
 
 
 def balanced_softmax_loss(logits: Tensor, targets: Tensor, class_counts: Tensor, smoothing: float = 0.0) -> Tensor:
-    """The class frequencies are added during training only, so the logits learn to do without them."""
+    """Return the cross-entropy with class frequencies added, so that the logits learn to do without them."""
     # Smoothing toward the frequencies, not toward equal shares, keeps that true of the rarest classes.
     frequencies = class_counts / class_counts.sum()
     wanted = torch.lerp(functional.one_hot(targets.clamp(min=0), len(frequencies)).float(), frequencies, smoothing)
@@ -73,6 +76,8 @@ def balanced_softmax_loss(logits: Tensor, targets: Tensor, class_counts: Tensor,
 
 
 class TuningModule(lightning.LightningModule):
+    """The loss and the optimizer of a classifier."""
+
     class_counts: Tensor
 
     def __init__(
@@ -143,7 +148,7 @@ class TuningModule(lightning.LightningModule):
 
 
 def _compiled(forward: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """A machine without a C compiler or Triton trains all the same."""
+    """Compile a function, falling back to it as it is on a machine without a C compiler or Triton."""
     # fallback_random keeps torch's own generator, and so the dropout that an uncompiled step would have.
     current = torch.compile(forward, dynamic=False, options={"fallback_random": True})
 

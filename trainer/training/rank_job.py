@@ -1,4 +1,4 @@
-"""What the leader sends to the other ranks. They need the shards, but no recipe, backbone or run folder."""
+"""The job that rank 0 sends to the other ranks. They need the shards, but no recipe, backbone or run folder."""
 
 import copy
 import tempfile
@@ -51,6 +51,8 @@ class Packed:
 
 @dataclass(frozen=True)
 class RankJob:
+    """All that another rank needs to join the training steps. Calling it does so."""
+
     recipe: Recipe
     shards: Location
     cache: Path

@@ -10,6 +10,7 @@ from trainer.schema.training import Speed
 
 
 def report_speed(throughput: Throughput, machine: Machine, recipe: Recipe) -> Speed:
+    """Log how fast training went, and return the content of speed.json."""
     if not throughput.images:  # everything was cached, or done by an earlier attempt
         return Speed(format_version=FORMAT_VERSION, images_per_second=None, waiting_share=None)
     log.info("Speed: %s.", throughput)
@@ -23,6 +24,7 @@ def report_speed(throughput: Throughput, machine: Machine, recipe: Recipe) -> Sp
 
 
 def advice(machine: Machine, recipe: Recipe, cores: int) -> str:
+    """Say what to change when the loader holds training back."""
     cores_each = max(cores // (recipe.machine.devices or 1), 1)
     if machine.loader_workers < cores_each:
         wanted = max(cores_each // 4, 1) + machine.loader_workers if machine.device.type == "cpu" else cores_each

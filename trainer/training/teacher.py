@@ -1,5 +1,7 @@
-"""Distillation (Hinton et al. 2015, arXiv 1503.02531), with the teacher shown the student's own view of each sample,
-which matters most of all (Beyer et al. 2022, arXiv 2106.05237)."""
+"""Distillation (Hinton et al. 2015, arXiv 1503.02531).
+
+The teacher is shown the student's own view of each sample, which matters most (Beyer et al. 2022, arXiv 2106.05237).
+"""
 
 from collections.abc import Sequence
 
@@ -14,7 +16,10 @@ _TEMPERATURE = 2.0
 
 
 class Teacher:
-    """Not a module, so that it is in no checkpoint, is never put in training mode, and is not synchronised."""
+    """A frozen model whose answers a student learns.
+
+    It is not a module, so that it is in no checkpoint, is never put in training mode, and is not synchronised.
+    """
 
     def __init__(self, model: Classifier, classes: Sequence[str], device: torch.device) -> None:
         if unknown := [label for label in classes if label not in model.head.classes]:
