@@ -23,6 +23,21 @@ ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"tiny_clip", "tiny_vit"} & set(item.fixturenames):  # every test that trains or runs a model needs one
+            item.add_marker(pytest.mark.slow)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            # When only GPU tests were asked for, skipping them all would look like success.
+            (pytest.fail if item.config.option.markexpr == "gpu" else pytest.skip)("torch finds no CUDA device")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def no_accounts(tmp_path_factory):
     """Whoever runs the tests, they find no W&B login and download nothing."""

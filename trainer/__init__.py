@@ -1,6 +1,6 @@
 """Turns shards into a model, its scores and its report. The public API is the `fieldtune` module.
 
-Its folders are layers, from `config` to `cli`. CONTRIBUTING.md gives their order, and pyproject.toml enforces it.
+Its folders are layers, from `schema` to `cli`. CONTRIBUTING.md gives their order, and pyproject.toml enforces it.
 """
 
 import os

@@ -1,39 +1,58 @@
-"""Store a tiny run and its bundle in today's formats: `python -m tests.stored.make tests/stored/run-N.zip`.
+"""Store tiny runs and a bundle in today's formats: `python -m tests.stored.make tests/stored/run-N.zip`.
 
-Add one whenever a format is added, or its format_version rises.
-Never make an old one again: it stands for what users have.
+The zip holds the sources, a finished run, one that SIGTERM stopped half-way, one with only its shards, and a bundle.
+Add one whenever a format is added, or its format_version rises. Never make an old one again: it stands for what
+users have. This script uses only the public API, so that it also runs in the checkout of a release.
 """
 
+import os
 import shutil
+import signal
 import sys
 import tempfile
+from contextlib import suppress
+from itertools import count
 from pathlib import Path
+
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import fieldtune
 from tests import builders
 
 
+def train_two_steps(recipe, out):
+    steps = count(1)
+    hook = register_optimizer_step_post_hook(lambda *_: next(steps) == 2 and os.kill(os.getpid(), signal.SIGTERM))
+    with hook, suppress(fieldtune.Stopped):
+        fieldtune.train(recipe, out=out)
+
+
 def make(target):
     with tempfile.TemporaryDirectory() as scratch:
-        corpus, kept = Path(scratch, "corpus"), Path(scratch, "kept")
-        builders.write_corpus(corpus, sites=4, frames_per_site=6, photos_per_class=4)
+        kept = Path(scratch)
+        corpus = builders.write_corpus(kept / "corpus", sites=4, frames_per_site=6, photos_per_class=4)
         shape = {"img_size": 32, "patch_size": 8, "embed_dim": 8, "depth": 1, "num_heads": 1, "num_classes": 0}
         backbone = builders.write_timm(kept / "backbone", "vit_tiny_patch16_224", **shape)
-        recipe = (
+        recipe = builders.put(
+            corpus / "recipe.yaml",
             "name: stored\ndata: {field: labels.json, clean: photos, taxonomy: taxonomy.csv}\n"
             f"model: {{backbone: '{backbone}', lora_rank: 2}}\nwandb: {{mode: disabled}}\n"
             "train: {max_steps: 4, batch_size: 8, checkpoint_every_steps: 2, augment: none}\n"
-            "evaluate: {min_images: 1, min_sites: 1}\nmachine: {accelerator: cpu, precision: fp32}\n"
+            "evaluate: {min_images: 1, min_sites: 1}\nmachine: {accelerator: cpu, precision: fp32}\n",
         )
-        fieldtune.run(builders.put(corpus / "recipe.yaml", recipe), out=kept / "run")
+        fieldtune.run(recipe, out=kept / "run")
+        train_two_steps(recipe, kept / "stopped")
+        fieldtune.prepare(recipe, out=kept / "prepared")
         shutil.copytree(corpus / "photos/fox", kept / "photos")
         fieldtune.predict(kept / "run", kept / "photos", out=kept / "answers.csv")
         (kept / "answers.progress.sqlite").unlink()
         fieldtune.export(kept / "run", out=kept / "bundle")
-        for rebuilt in ("run/cache", "bundle/runtime", "bundle/addaxai"):
-            shutil.rmtree(kept / rebuilt)
-        for name in ("recipe.yaml", "report.html", "model/model.json", "baseline/model.json"):
-            builders.put(kept / "run" / name, (kept / "run" / name).read_text().replace(scratch, "/nowhere"))
+        for rebuilt in [*kept.rglob("__pycache__"), *kept.glob("*/cache/digests.*")]:
+            shutil.rmtree(rebuilt) if rebuilt.is_dir() else rebuilt.unlink()
+        for file in kept.rglob("*"):
+            if file.suffix in (".yaml", ".html", ".json"):
+                file.write_text(file.read_text().replace(scratch, "/nowhere"))
+        shutil.rmtree(kept / "bundle/addaxai")  # TorchScript holds the paths of the machine that traced it
         shutil.make_archive(str(target.with_suffix("")), "zip", kept)
 
 

@@ -1,4 +1,4 @@
-"""What a release stored must open in every later one."""
+"""What a release stored must open in every later one. make.py makes the zips; run-3.zip is from release ff19b7f."""
 
 import json
 import shutil
@@ -11,12 +11,33 @@ import torch
 import fieldtune
 from data_prep.imaging.images import open_image
 from data_prep.shards.reading import Shards
+from tests.conftest import new_process
+
+pytestmark = pytest.mark.slow
+ZIPS = sorted(Path(__file__).parent.glob("run-*.zip"))
 
 
-@pytest.fixture(params=sorted(Path(__file__).with_name("stored").glob("run-*.zip")), ids=lambda path: path.stem)
+@pytest.fixture(params=ZIPS, ids=lambda path: path.stem)
 def stored(request, tmp_path):
     shutil.unpack_archive(request.param, tmp_path)
     return tmp_path
+
+
+@pytest.fixture(params=ZIPS[2:], ids=lambda path: path.stem)
+def with_sources(request, tmp_path):
+    """The first two zips lack their sources, and the runs that were left unfinished."""
+    shutil.unpack_archive(request.param, tmp_path)
+    for recipe in tmp_path.glob("*/recipe.yaml"):
+        recipe.write_text(recipe.read_text().replace("/nowhere", str(tmp_path)))
+    return tmp_path
+
+
+def contents(folder):
+    return {file: (file.stat().st_mtime_ns, file.read_bytes()) for file in folder.rglob("*") if file.is_file()}
+
+
+def weights(run):
+    return torch.load(run / "last.ckpt", weights_only=True)["weights"]
 
 
 def run(command, stored):
@@ -55,3 +76,35 @@ def test_its_checkpoint_resumes(stored, command):
     torch.testing.assert_close(
         torch.load(folder / "last.ckpt", weights_only=True)["weights"], finished, atol=3e-4, rtol=0
     )
+
+
+def test_its_own_recipe_finds_it_finished_and_it_exports_without_training(with_sources, command):
+    finished, model = with_sources / "run", contents(with_sources / "run/model")
+    assert "Nothing to do" in command("run", with_sources / "corpus/recipe.yaml", "--out", finished)[1]
+    fieldtune.export(finished, out=with_sources / "again")
+    answers = fieldtune.predict(with_sources / "again", with_sources / "photos")
+    assert list(answers["confidence"]) == pytest.approx(
+        list(pd.read_csv(with_sources / "answers.csv")["confidence"]), abs=0.01
+    )
+    assert contents(finished / "model") == model and not (finished / "previous").exists()
+
+
+def test_a_run_that_was_stopped_takes_only_its_remaining_steps(with_sources, command):
+    stopped, finished = with_sources / "stopped", with_sources / "run"
+    status, _, errors = command("run", with_sources / "corpus/recipe.yaml", "--out", stopped)
+    assert status == 0 and "Resuming from step 2 of 4" in errors
+    torch.testing.assert_close(weights(stopped), weights(finished), atol=3e-4, rtol=0)
+    answers, then = (pd.read_csv(folder / "predictions/tuned.csv") for folder in (stopped, finished))
+    assert list(answers["confidence"]) == pytest.approx(list(then["confidence"]), abs=0.01)
+
+
+def test_shards_that_were_only_prepared_are_trained_on_as_they_are(with_sources, command):
+    prepared, shards = with_sources / "prepared", contents(with_sources / "prepared/data")
+    assert command("run", with_sources / "corpus/recipe.yaml", "--out", prepared)[0] == 0
+    assert contents(prepared / "data") == shards and (prepared / "report.html").exists()
+
+
+def test_its_bundle_still_runs_on_the_code_that_it_carries(with_sources):
+    out = with_sources / "again.csv"
+    new_process(with_sources / "bundle/run.py", with_sources / "photos", "--out", out)
+    assert list(pd.read_csv(out)["prediction"]) == list(pd.read_csv(with_sources / "answers.csv")["prediction"])

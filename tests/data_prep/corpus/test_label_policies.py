@@ -67,7 +67,7 @@ def test_a_coarse_label_is_a_class_unless_finer_ones_outnumber_it(tmp_path):
 
 
 @pytest.mark.parametrize(("policy", "fate"), [("unlabel", ""), ("keep", "Red Fox")])
-def test_machine_made_labels(tmp_path, policy, fate):
+def test_machine_made_labels_are_unlabelled_unless_kept(tmp_path, policy, fate):
     rows = [("d", f"{name}.jpg", 0, "Computer Vision", name) for name in ("Human", "Red Fox")]
     path = put(tmp_path / "images.csv", table("deployment_id,filename,is_blank,identified_by,common_name", *rows))
     assert fates(listed(tmp_path, Source(path), labels=LabelRules(machine_made=policy))) == ["shows a person", fate]

@@ -162,7 +162,7 @@ def test_legibility_follows_size_blur_and_light():
     assert not legibility.is_infrared(under_a_white_sky)
 
 
-def test_real_camera_files(formats):
+def test_real_camera_files_open_upright_and_in_rgb(formats):
     folder = formats / "camera_jpegs"
     rect = (0.7041, 0.4765, 0.1108, 0.125)
     first, second = (view(open_image(path), rect) for path in sorted(folder.glob("serengeti_elephants*")))

@@ -16,7 +16,7 @@ from tests.builders import blotches, jpeg, put, table, zipped
 
 @pytest.mark.parametrize("side", [13_000, 60_000])
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
-def test_too_many_pixels(side):
+def test_an_image_with_too_many_pixels_is_refused(side):
     def chunk(content):
         return struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
 
@@ -25,7 +25,7 @@ def test_too_many_pixels(side):
         open_image(b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT"))
 
 
-def test_files_that_are_huge_or_never_end(tmp_path):
+def test_files_that_are_huge_or_never_end_are_refused(tmp_path):
     os.truncate(put(tmp_path / "huge.jpg", b""), MOST_IMAGE_BYTES + 10**6)
     os.mkfifo(tmp_path / "pipe.jpg")
     for name, message in (("huge.jpg", "limit is 500 MB"), ("pipe.jpg", "not an ordinary file"), ("\0", "missing")):
@@ -34,12 +34,12 @@ def test_files_that_are_huge_or_never_end(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["bomb.zip", "bomb.xlsx"])
-def test_zip_bombs(tmp_path, name):
+def test_a_zip_that_unpacks_to_far_more_than_its_size_is_refused(tmp_path, name):
     with pytest.raises(UserError, match="500 times its size"):
         fieldtune.inspect(zipped(tmp_path / name, {"labels.csv": b"0" * 2 * 10**7}))
 
 
-def test_nesting(tmp_path):
+def test_files_that_are_nested_too_deeply_are_refused(tmp_path):
     with pytest.raises(UserError, match="nested more deeply"):
         fieldtune.inspect(put(tmp_path / "deep.json", "[" * 10**6))
     put(tmp_path.joinpath("photos", *"a" * 70, "1.jpg"), b"")

@@ -2,7 +2,7 @@ import pytest
 from distributed import LocalCluster
 
 from data_prep.common.errors import UserError
-from tests.test_shards import contents, prepare
+from tests.data_prep.shards.test_shards import contents, prepare
 
 
 def test_a_dask_cluster_writes_the_same_shards(corpus, tmp_path):
@@ -15,6 +15,6 @@ def test_a_dask_cluster_writes_the_same_shards(corpus, tmp_path):
     assert sum(done.values()) == len(here.manifest["shards"])
 
 
-def test_a_scheduler_that_is_no_address(corpus, tmp_path):
+def test_a_scheduler_that_is_no_address_is_explained(corpus, tmp_path):
     with pytest.raises(UserError, match=r"No Dask scheduler.*remove machine\.scheduler"):
         prepare(corpus / "labels.json", tmp_path / "data", scheduler="nonsense://127.0.0.1")

@@ -111,7 +111,7 @@ def test_awkward_names_stay_distinct_and_keep_their_time(tmp_path):
     assert set(index["time"]) == {"2021-05-03 01:02:03"}
 
 
-def test_frames_that_may_lack_their_animal_do_not_teach(tmp_path):
+def test_frames_that_may_lack_their_animal_are_not_trained_on(tmp_path):
     box, for_burst = {"bbox": [8, 8, 20, 20]}, {"sequence_level_annotation": True}
     frames = [
         {"file_name": "seen.jpg", "seq_id": 1, "animals": [("fox", box | for_burst)]},

@@ -58,7 +58,7 @@ def camtrap_package():
 
 
 @pytest.mark.parametrize("given", ["export", "export/datapackage.json", "flat.zip", "wrapped.zip"])
-def test_camtrap_dp(tmp_path, given):
+def test_camtrap_dp_gives_labels_sites_and_bursts(tmp_path, given):
     members = camtrap_package()
     for name, content in members.items():
         put(tmp_path / "export" / name, content)
@@ -105,7 +105,7 @@ IDENTIFICATION = "is_blank,identified_by,wi_taxon_id,class,genus,species,common_
 FOX = 0, "A reviewer", 1, "Mammalia", "Vulpes", "vulpes", "Red Fox"
 
 
-def test_wildlife_insights_image_project(tmp_path):
+def test_a_wildlife_insights_image_project_labels_each_image(tmp_path):
     box = '{"{\\"detectionBox\\":[0.25,0.5,0.75,0.625]}"}'
     rows = [
         ("a", box, *FOX),
@@ -132,7 +132,7 @@ def test_wildlife_insights_image_project(tmp_path):
     assert corpus.taxa["red fox"].items() >= {"kingdom": "Animalia", "genus": "Vulpes", "species": "vulpes"}.items()
 
 
-def test_wildlife_insights_sequence_project(tmp_path):
+def test_a_wildlife_insights_sequence_project_labels_each_burst(tmp_path):
     put(tmp_path / "deployments.csv", table("deployment_id,placename", ("d1", "ridge")))
     put(tmp_path / "sequences.csv", table(f"deployment_id,sequence_id,{IDENTIFICATION}", ("d1", 9, *FOX)))
     with pytest.raises(UserError, match=r"lacks its images table.*1 sequences at 1 sites"):
@@ -175,7 +175,7 @@ def test_a_gbif_download_is_not_quoted(tmp_path):
         by_file(put(tmp_path / "simple.csv", members["occurrence.txt"]))
 
 
-def test_inaturalist_csv(tmp_path):
+def test_inaturalist_csv_gives_labels_licences_and_credits(tmp_path):
     rows = [
         (1, "https://x/1.jpg", "https://x/page", "Vulpes vulpes crucigera", "research", "false", "CC-BY", 77),
         (2, "https://x/2.jpg", "", "Vulpes vulpes", "casual", "true", "", 77),
@@ -194,7 +194,7 @@ def test_inaturalist_csv(tmp_path):
     assert [record.skip for record in listing.records] == [None, "captive", "not research grade", "no address"]
 
 
-def test_inaturalist_competition_json(tmp_path):
+def test_inaturalist_competition_json_gives_taxa_and_licences(tmp_path):
     content = coco([{"file_name": "val/a.jpg", "license": 1, "rights_holder": "someone", "animals": ["Vulpes vulpes"]}])
     content["categories"][0] |= {"kingdom": "Animalia", "genus": "Vulpes", "specific_epithet": "vulpes"}
     content["licenses"] = [{"id": 1, "name": "CC BY"}]

@@ -44,7 +44,7 @@ from tests.builders import put, table
         ("gbif_dwca/camtraptor_publisher_side", {"images": 180, "images_to_download": 180}),
     ],
 )
-def test_counts(formats, path, expected):
+def test_each_export_gives_its_known_counts(formats, path, expected):
     summary = fieldtune.inspect(formats / path)
     assert {key: summary[key] for key in expected} == expected
 
@@ -54,7 +54,7 @@ def test_coco_classes_go_by_name(formats):
     assert (len(classes), classes["blank"]) == (15, 995)
 
 
-def test_camtrap_dp_in_a_zip(formats, tmp_path):
+def test_camtrap_dp_is_read_inside_a_zip(formats, tmp_path):
     folder = formats / "camtrap_dp/tdwg_example_1.0.2"
     with zipfile.ZipFile(tmp_path / "export.zip", "w") as archive:
         for path in folder.rglob("*.*"):
@@ -82,7 +82,7 @@ def test_gbif_photos_keep_their_observation_and_licence(formats):
     assert all(record.licence for record in records)
 
 
-def test_wilds_categories(formats, tmp_path):
+def test_wilds_category_numbers_become_names(formats, tmp_path):
     put(tmp_path / "categories.csv", (formats / "wilds_iwildcam/categories.csv").read_bytes())
     rows = [("train", f"{y}.jpg", y, 1) for y in range(182)]
     put(tmp_path / "metadata.csv", table("split,filename,y,location_remapped", *rows))
@@ -90,7 +90,7 @@ def test_wilds_categories(formats, tmp_path):
     assert (len(labels), labels["0.jpg"], labels["1.jpg"]) == (182, ("blank",), ("tayassu pecari",))
 
 
-def test_megadetector(formats):
+def test_megadetector_files_are_read_at_their_versions_thresholds(formats):
     folder = formats / "megadetector"
     v4 = read_detections(folder / "mdv4_ena24_quarter_format1.0.json")
     assert len(v4) == 2200
@@ -102,13 +102,13 @@ def test_megadetector(formats):
 
 
 @pytest.mark.parametrize("name", ["output_detector.json", "output_ensemble.json"])
-def test_speciesnet_detections(formats, name):
+def test_speciesnet_files_give_boxes(formats, name):
     boxes = read_detections(formats / "speciesnet_predictions" / name)["african_elephants.jpg"].boxes
     assert len(boxes) == 6 and boxes[0].rect == pytest.approx((0.7041, 0.4765, 0.1108, 0.125), abs=1e-3)
 
 
 @pytest.mark.parametrize("name", ["taxonomy_release.txt", "always_crop_labels.txt"])
-def test_speciesnet_taxonomy(formats, name):
+def test_speciesnets_taxonomy_is_found_by_either_name(formats, name):
     taxa = read_taxonomy(formats / "speciesnet_taxonomy" / name)
     assert taxa["mustela putorius"] == taxa["western polecat"]
     assert taxonomic_name("polecat", taxa["mustela putorius"]).startswith("Animalia Chordata Mammalia Carnivora Mustel")

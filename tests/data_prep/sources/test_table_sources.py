@@ -152,7 +152,7 @@ def test_columns_name_the_roles_and_decimal_commas_are_numbers(tmp_path):
         read(put(path, path.read_text().replace("0,5;0,25", "320;200")), columns=columns)
 
 
-def test_timelapse(tmp_path):
+def test_a_timelapse_export_gives_files_sites_and_labels(tmp_path):
     rows = [
         ("IMG_1.JPG", "north\\May", " 2024-05-03 04:05:06", "false", "false", "fox", "jay"),
         ("IMG_1.JPG", "south", "", "false", "true", "", ""),
@@ -236,7 +236,7 @@ def test_folders_take_site_and_label_from_a_pattern(tmp_path):
         (["May", "0000:00:00 00:00:00", "31/31/24"], [None, None, None]),
     ],
 )
-def test_times(tmp_path, texts, times):
+def test_times_in_usual_spellings_become_iso(tmp_path, texts, times):
     assert iso_times(texts, None, tmp_path) == times
 
 

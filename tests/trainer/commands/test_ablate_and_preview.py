@@ -1,36 +1,20 @@
 import json
 import shutil
 
-import pandas as pd
 import pytest
 from PIL import Image
 
-import fieldtune
-
-
-def test_folds_test_every_image_once_on_a_model_that_never_saw_its_site(recipe, corpus, tmp_path, command):
-    results = fieldtune.run(recipe, overrides={"data.split.folds": 3, "model.tune": "probe"}, out=tmp_path)
-    pooled = pd.read_csv(tmp_path / "predictions/tuned.csv", dtype={"site": str})
-    assert pooled.groupby("domain")["file"].nunique().to_dict() == {"clean": 48, "field": 288} and len(pooled) == 336
-    for fold, rows in pooled.query("domain == 'field'").groupby("fold"):
-        split = pd.read_csv(tmp_path / f"folds/{fold}/data/split.csv", dtype=str)
-        assert set(rows["site"]) == set(split.query("split == 'test'")["site"])
-    assert (results["counts"]["field_sites"], len(results["folds"])) == (12, 3)
-    assert len(pd.read_parquet(tmp_path / "predictions/tuned.parquet")) == 336
-    assert "pool 3 folds" in (tmp_path / "report.html").read_text()
-    assert len(fieldtune.predict(tmp_path, corpus / "photos")) == 48
-    assert "Nothing to do" in command("run", tmp_path)[1]
-
-    model = (tmp_path / "model/model.safetensors").read_bytes()
-    assert command("run", tmp_path, "--set", "data.split.folds=")[0] == 0
-    assert (tmp_path / "previous/1/model/model.safetensors").read_bytes() == model
+from tests.trainer.schema.test_stored_json import check
+from trainer.schema.studies import Ablation
+from trainer.schema.training import Preview
 
 
 def test_an_ablation_adds_one_ingredient_at_a_time_and_reaches_the_report_and_wandb(recipe, tmp_path, command):
     status, output, _ = command("ablate", recipe, "--set=wandb.mode=offline", "--skip=boxed", "--out", tmp_path)
     assert status == 0 and "stretch" in output
     folder = tmp_path / "ablation"
-    steps = json.loads((folder / "ablation.json").read_text())["steps"]
+    check(ablation := json.loads((folder / "ablation.json").read_text()), Ablation)
+    steps = ablation["steps"]
     assert [row["step"] for row in steps] == ["baseline", "probe", "stretch", "tuning", "camera"]
     for before, row in zip(steps, steps[1:], strict=False):  # noqa: RUF007
         results = json.loads((folder / row["step"] / "results.json").read_text())
@@ -55,6 +39,7 @@ def test_preview_shows_the_fitted_camera_closer_to_the_field(recipe, tmp_path, c
     assert status == 0 and "through the fitted camera" in output
     assert Image.open(tmp_path / "preview.png").height > 4 * 160
     camera = json.loads((tmp_path / "preview.json").read_text())
+    check(camera, Preview)
     assert camera["distances"]["fitted"]["statistics"] < camera["distances"]["clean"]["statistics"]
     assert {shot["jpeg_quality"] for shot in camera["shots"]} - {None} == {95}
 

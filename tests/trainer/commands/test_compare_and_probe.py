@@ -11,6 +11,8 @@ import fieldtune
 from benchmarks.processes import exit_status, start
 from tests.builders import blotches, put
 from tests.conftest import ROOT, new_process
+from tests.trainer.schema.test_stored_json import check
+from trainer.schema.studies import Comparison, Ranking
 
 
 def recorded(folder, *options):
@@ -36,6 +38,7 @@ def test_compare_pairs_runs_and_names_the_keys_that_differ(finished_run, probe_r
     status, output, _ = command("compare", probe_run, finished_run, "--out", tmp_path)
     assert status == 0 and "model.tune" in output and "train.seed" not in output
     comparison = json.loads((tmp_path / "comparison.json").read_text())
+    check(comparison, Comparison)
     scored = fieldtune.score(finished_run / "predictions/tuned.csv", baseline=probe_run / "predictions/tuned.csv")
     row = comparison["runs"]["run"]
     assert row["difference"]["field"].items() >= scored["field_gain"].items()
@@ -111,6 +114,7 @@ def test_probe_ranks_backbones_caches_their_features_and_ignores_test_sites(
     ]
     status, output, _ = command(*arguments, "--out", tmp_path / "run")
     ranking = json.loads((tmp_path / "run/probe.json").read_text())
+    check(ranking, Ranking)
     clip, vit = (ranking["backbones"][name]["accuracy"] for name in (tiny_clip, tiny_vit))
     assert status == 0 and "10-shot" in output and (ranking["frames"], ranking["sites"]) == (240, 10)
     assert list(clip) == ["zero-shot", *vit] and list(vit) == [

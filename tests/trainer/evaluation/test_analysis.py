@@ -101,13 +101,13 @@ def test_the_paired_test_sees_a_small_steady_difference_between_unlike_sites(sco
 
 
 @pytest.mark.parametrize(("confidence", "error"), [(0.7, 0), (0.95, 0.25)])
-def test_calibration(score, confidence, error):
+def test_the_calibration_error_is_the_distance_of_confidence_from_accuracy(score, confidence, error):
     table = survey().assign(confidence=confidence)
     found = score(wrong(table, table["n"] < 3))["calibration"]["tuned"]["field"]
     assert (found["error"], found["overconfidence"]["value"]) == pytest.approx((error, error))
 
 
-def test_a_census(score):
+def test_a_census_names_the_species_added_and_missed(score):
     rows = [
         ("a", "04:00", "fox", "fox"),
         ("a", "04:20", "fox", "wolf"),  # this splits one visit into two, and adds a wolf
@@ -126,7 +126,7 @@ def test_a_census(score):
     assert census["species"]["fox"]["occupancy"] == pytest.approx({"true": 1, "predicted": 2 / 3, "error": -1 / 3})
 
 
-def test_a_table_as_r_writes_it(score):
+def test_a_table_is_scored_as_r_writes_it(score):
     table = survey().assign(observation="", sequence="", night=lambda rows: rows["n"] < 5)
     table = wrong(table, table["n"] == 0).assign(
         time=lambda rows: pd.Timestamp(2024, 5, 13) + pd.to_timedelta(rows["n"] * 20, "min")
@@ -139,7 +139,7 @@ def test_a_table_as_r_writes_it(score):
     assert "cannot use times such as '03/05/2024 04:00'" in score(table.assign(time="03/05/2024 04:00"))["caveats"][0]
 
 
-def test_which_species_to_trust(score):
+def test_each_species_gets_a_verdict_of_trust(score):
     table = survey()
     table.loc[table.index[:2], ["label", "prediction"]] = "lynx"
     trust = score(wrong(table, (table["label"] == "fox") & (table["n"] < 5), "wolf"))["trust"]

@@ -19,11 +19,13 @@ from data_prep.shards.reading import Shards
 from tests import builders
 from tests.builders import put
 from tests.conftest import ROOT, new_process
+from tests.trainer.schema.test_stored_json import check
 from trainer.data.samples import training_samples, with_unlabelled_frames
 from trainer.export import bundling, onnx_files
 from trainer.inference.bundle import load_bundle
 from trainer.models.saved import load_model
 from trainer.runtime.machine import Machine
+from trainer.schema.model import BundleDescription
 
 
 @pytest.fixture(scope="module")
@@ -206,3 +208,7 @@ def test_a_student_sees_only_training_sites(finished_run):
     shards = Shards(finished_run / "data")
     rows = with_unlabelled_frames(training_samples(shards, "clean"), shards)
     assert set(rows["split"]) == {"train"} and set(rows.query("domain == 'field'")["label"]) == {""}
+
+
+def test_bundle_json_follows_its_schema(bundle):
+    check(json.loads((bundle / "bundle.json").read_text()), BundleDescription)

@@ -65,7 +65,9 @@ BACKBONE = table(
         ("blank", "Empty.", "blank", "right", None),
     ],
 )
-def test_open_answers(tmp_path, monkeypatch, label, answer, prediction, kind, kind_on_a_partial_list):
+def test_free_answers_are_sorted_by_kind(
+    tmp_path, monkeypatch, label, answer, prediction, kind, kind_on_a_partial_list
+):
     path = put(tmp_path / "Taxon.tsv", BACKBONE)
     for least, expected in ((7, kind_on_a_partial_list or kind), (6, kind)):
         monkeypatch.setattr(checklist, "LEAST_NAMES_IN_A_BACKBONE", least)
@@ -73,12 +75,12 @@ def test_open_answers(tmp_path, monkeypatch, label, answer, prediction, kind, ki
         assert (row["prediction"], row["answer_kind"]) == (prediction, expected)
 
 
-def test_closed_answers():
+def test_a_closed_answer_counts_only_if_it_names_one_class():
     answers = ["Fox.", "It is a grey fox", "a fox or a deer", "Two foxes", "foxglove"]
     assert list(map(VOCABULARY.named_in, answers)) == ["fox", "grey fox", None, "fox", None]
 
 
-def test_speciesnet_and_megadetector_files(tmp_path):
+def test_speciesnet_and_megadetector_files_give_answers(tmp_path):
     lineages = {
         "a": "0;mammalia;;cervidae;capreolus;capreolus;european roe deer",
         "b": "0;mammalia;carnivora;canidae;;;canine family",

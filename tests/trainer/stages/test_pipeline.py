@@ -202,7 +202,7 @@ def test_two_processes_cannot_write_one_run(recipe, tmp_path, command):
         assert "Another process" in command("prepare", recipe, "--out", tmp_path)[2]
 
 
-def test_a_dry_run_forecasts_and_leaves_nothing(recipe, tmp_path, command):
+def test_a_dry_run_estimates_the_cost_and_leaves_nothing(recipe, tmp_path, command):
     status, output, _ = command("run", recipe, "--dry-run", "--out", tmp_path / "run")
     assert status == 0 and "Disk:" in output and "Time:" in output
     assert ["test", "3", "72", "12"] in [line.split() for line in output.splitlines()]

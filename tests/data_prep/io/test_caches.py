@@ -1,0 +1,50 @@
+import json
+
+import numpy as np
+import pytest
+
+from data_prep.io.array_cache import ArrayCache
+from data_prep.io.disk_cache import open_cache
+from tests.builders import put
+
+KEPT = {"Vulpes vulpes": {"genus": "Vulpes"}, "é": "an answer"}
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("gbif.json", json.dumps(KEPT)),
+        ("answers.jsonl", "".join(f"\n{json.dumps(entry)}" for entry in KEPT.items()) + '\n["cut sho'),
+    ],
+)
+def test_values_in_an_earlier_format_are_moved_in(tmp_path, name, content):
+    earlier = put(tmp_path / name, content)
+    for _ in range(2):
+        with open_cache(tmp_path / "values.sqlite", earlier=earlier) as cache:
+            assert cache.items() == KEPT
+        assert not earlier.exists()
+
+
+def test_a_damaged_cache_of_values_starts_again(tmp_path):
+    path = put(tmp_path / "values.sqlite", "not a database" * 100)
+    with open_cache(path) as cache:
+        assert cache.items() == {}
+        cache.put("key", [1])
+    with open_cache(path) as cache:
+        assert cache.get("key") == [1]
+
+
+def test_arrays_come_back_in_the_order_asked_and_keep_their_first_value(tmp_path):
+    ArrayCache(tmp_path).put(["a", "b"], np.array([[1, 2], [3, 4]], np.float16))
+    ArrayCache(tmp_path).put(["b", "longer"], np.array([[0, 0], [5, 6]], np.float16))
+    assert ArrayCache(tmp_path).get(["longer", "a", "b", "a"]).tolist() == [[5, 6], [1, 2], [3, 4], [1, 2]]
+
+
+@pytest.mark.parametrize("kept", [0, 40, -4])
+def test_a_file_of_arrays_that_was_cut_short_loses_only_its_own_rows(tmp_path, kept):
+    ArrayCache(tmp_path).put(["lost"], np.ones((1, 8)))
+    (file,) = tmp_path.iterdir()
+    ArrayCache(tmp_path).put(["kept"], np.ones((1, 8)))
+    file.write_bytes(file.read_bytes()[:kept])
+    cache = ArrayCache(tmp_path)
+    assert "kept" in cache and "lost" not in cache
