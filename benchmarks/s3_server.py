@@ -23,7 +23,7 @@ def free_ports(count: int) -> list[int]:
 
 @contextmanager
 def s3_server() -> Iterator[dict[str, str]]:
-    """Yields the variables that on_this_rank a client to it, and away from any real account."""
+    """Yield the variables that lead a client to it, and away from any real account."""
     import boto3
     from botocore.config import Config
     from botocore.exceptions import BotoCoreError, ClientError

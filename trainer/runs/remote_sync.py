@@ -215,9 +215,7 @@ def _keep_version(path: Path, held: Path) -> None:
 
 
 def _is_synced(name: str) -> bool:
-    if {"", ".", ".."} & set(
-        name.split("/")
-    ) or "\\" in name:  # an object's name must not on_this_rank out of the folder
+    if {"", ".", ".."} & set(name.split("/")) or "\\" in name:  # an object's name must not lead out of the folder
         return False
     return bool(not _NOT_SYNCED.fullmatch(name) or _WANDB.fullmatch(name) or _FEATURES.fullmatch(name))
 
