@@ -181,8 +181,31 @@ def write_transformers(folder: Path, config):
     torch.manual_seed(0)
     transformers.AutoModel.from_config(config).save_pretrained(folder)
     transformers.ViTImageProcessor(size={"height": SIDE, "width": SIDE}).save_pretrained(folder)
-    if config.model_type == "clip":
+    if config.model_type == "siglip2":
+        transformers.Siglip2ImageProcessor(patch_size=8, max_num_patches=16).save_pretrained(folder)
+    if config.model_type in ("clip", "siglip", "siglip2"):
         letters = [letter + end for letter in "abcdefghijklmnopqrstuvwxyz." for end in ("", "</w>")]
         vocabulary = {token: number for number, token in enumerate(["<|startoftext|>", "<|endoftext|>", *letters])}
         transformers.CLIPTokenizer(vocab=vocabulary, merges=[]).save_pretrained(folder)
     return f"transformers:local-dir:{folder}"
+
+
+def write_open_clip_siglip(folder):
+    """SigLIP in open_clip's format: a timm ViT with attention pooling, and a logit bias."""
+    import open_clip
+    import torch
+    from safetensors.torch import save_file
+
+    trunk = {"img_size": SIDE, "patch_size": 8, "embed_dim": 16, "depth": 3, "num_heads": 2}
+    vision = {"timm_model_name": "vit_base_patch16_siglip_224", "timm_pool": "map", "timm_proj": "none"}
+    config = {
+        "embed_dim": 16,
+        "init_logit_bias": -10,
+        "custom_text": True,
+        "vision_cfg": vision | {"image_size": SIDE, "timm_model_kwargs": trunk},
+        "text_cfg": CLIP_CONFIG["model_cfg"]["text_cfg"] | {"no_causal_mask": True, "pool_type": "last"},
+    }
+    put(folder / "open_clip_config.json", {"model_cfg": config})
+    torch.manual_seed(0)
+    save_file(open_clip.create_model(f"local-dir:{folder}").state_dict(), folder / "open_clip_model.safetensors")
+    return f"open_clip:local-dir:{folder}"

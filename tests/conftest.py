@@ -87,7 +87,7 @@ def recipe(corpus, tiny_clip):
             "taxonomy": "taxonomy.csv",
         },
         "model": {"backbone": tiny_clip, "stretch": False},
-        "train": {"max_steps": 6, "augment": "framing", "patch_dropout": 0},
+        "train": {"max_steps": 6, "augment": "framing", "patch_dropout": 0, "refit": False},
         "wandb": {"mode": "disabled"},
         "machine": {"accelerator": "cpu", "precision": "fp32", "micro_batch": 16},
     }
@@ -108,6 +108,7 @@ def finished_run(recipe, tmp_path_factory):
         "train.max_steps": 300,
         "train.lr": 1e-3,
         "train.augment": "framing",
+        "train.refit": True,
         "wandb.mode": "auto",
     }
     fieldtune.run(recipe, overrides=overrides, out=out)

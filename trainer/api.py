@@ -39,6 +39,7 @@ def run(recipe: Location, *, overrides: Overrides = None, out: Location | None =
     with open_pipeline(recipe, overrides, out) as pipeline:
         pipeline.train()
         results = pipeline.evaluate()
+        pipeline.fit_final()
         pipeline.distil()
         return results
 
@@ -121,7 +122,7 @@ def predict(
         utc_offset=utc_offset,
     )
     rows: list[dict[str, Any]] = []
-    command.predict(model, job, precision, weights, lambda own: lambda seen: rows.append(row_of(seen, own.classes)))
+    command.predict(model, job, precision, weights, lambda own: lambda seen: rows.append(row_of(seen, own)))
     return pd.DataFrame(rows).astype({"confidence": float, "decision_confidence": float})
 
 

@@ -72,12 +72,17 @@ def common_ancestor(taxa: Iterable[Taxon]) -> Taxon:
     return shared
 
 
+def common_name(label: str, taxon: Taxon) -> str:
+    """Return a class's name in everyday words, which is its label if the taxon has none."""
+    return "empty scene with no animal" if label == BLANK else taxon.get("common_name", label.replace("_", " "))
+
+
 def taxonomic_name(label: str, taxon: Taxon) -> str:
     """Return 'Kingdom Phylum Class Order Family Genus species with common name X', as far as it is known."""
     if label == BLANK:
-        return "empty scene with no animal"
+        return common_name(label, taxon)
     lineage = " ".join(taxon[rank] for rank in RANKS if rank in taxon)
-    common = taxon.get("common_name", label.replace("_", " "))
+    common = common_name(label, taxon)
     if not lineage or label_key(common) == label_key(scientific_name(taxon)):
         return lineage or common
     return f"{lineage} with common name {common}"

@@ -16,6 +16,7 @@ def imported_by(statement):
 @pytest.mark.parametrize(
     ("package", "forbidden"), [("data_prep", {"torch", "trainer"}), ("trainer.evaluation", {"torch"})]
 )
+@pytest.mark.slow
 def test_imports_run_one_way(package, forbidden):
     everything = (
         f"import pkgutil, {package}\n"

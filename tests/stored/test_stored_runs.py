@@ -94,8 +94,7 @@ def test_a_run_that_was_stopped_takes_only_its_remaining_steps(with_sources, com
     status, _, errors = command("run", with_sources / "corpus/recipe.yaml", "--out", stopped)
     assert status == 0 and "Resuming from step 2 of 4" in errors
     torch.testing.assert_close(weights(stopped), weights(finished), atol=3e-4, rtol=0)
-    answers, then = (pd.read_csv(folder / "predictions/tuned.csv") for folder in (stopped, finished))
-    assert list(answers["confidence"]) == pytest.approx(list(then["confidence"]), abs=0.01)
+    assert not (stopped / "refit.ckpt").exists()  # it keeps the defaults that it began with
 
 
 def test_shards_that_were_only_prepared_are_trained_on_as_they_are(with_sources, command):

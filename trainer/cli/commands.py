@@ -156,11 +156,16 @@ def _through_to_report(options: Namespace, train_first: bool) -> None:
         if train_first:
             pipeline.train()
         results = pipeline.evaluate()
+        if train_first:
+            pipeline.fit_final()
         student = pipeline.distil(may_train=train_first)
     if not pipeline.did_work:
         print(f"Nothing to do: {pipeline.run.location} is up to date.")
     model, report = map(pipeline.run.location_of, (pipeline.run.model, pipeline.run.report))
     print(f"\n{describe_results(results)}\n\nModel:  {model}\nReport: {report}")
+    if pipeline.run.final.exists():
+        final = pipeline.run.location_of(pipeline.run.final)
+        print(f"Final:  {final} has also learned from the test sites, so it has no test score of its own.")
     if student:
         print(f"\nStudent: {pipeline.run.location}/student\n{describe_student(student, results)}")
 

@@ -22,6 +22,7 @@ from trainer.runs.run_folder import RunFolder
 from trainer.runtime.machine import Machine
 from trainer.stages.preparation import DataPlan, plan_data, preparation_workers, warn_of_uncovered
 from trainer.stages.training import BLENDS
+from trainer.stages.tuner import refit_steps
 from trainer.training.module import total_steps
 
 _RECORDS_TRIED = 24
@@ -108,7 +109,7 @@ def _cost_of_training(recipe: Recipe, samples: Counter[str]) -> tuple[float, flo
         return (time.perf_counter() - start) / len(pixels)
 
     seconds = 2 * samples["test"] * per_sample(lambda: encoder(pixels))
-    model_bytes = 2 * 4 * sum(parameter.numel() for parameter in encoder.parameters())
+    model_bytes = (2 + settings.final) * 4 * sum(parameter.numel() for parameter in encoder.parameters())
     with machine.autocast():
         whole = per_sample(lambda: encoder(pixels))
         seconds += (samples["train"] + 2 * samples["val"]) * whole
@@ -129,7 +130,10 @@ def _cost_of_training(recipe: Recipe, samples: Counter[str]) -> tuple[float, flo
 
     views = (settings.views or 0) * samples["train"]
     seconds += views * (whole - rest) + (len(BLENDS) + 3) * samples["val"] * rest
-    seconds += total_steps(settings, samples["train"]) * (settings.batch_size or 1) * per_sample(step)
+    steps = total_steps(settings, samples["train"])
+    steps += bool(settings.refit) * refit_steps(settings, samples["train"] + 2 * samples["val"])
+    steps += settings.final * refit_steps(settings, samples.total() + samples["test"])
+    seconds += steps * (settings.batch_size or 1) * per_sample(step)
     cache_bytes = 0 if block is None else (views + samples["train"] + samples["val"]) * inputs[0].numel() * 2
-    # Two checkpoints, each with AdamW's two moments beside the weights.
-    return model_bytes + 2 * 3 * 4 * sum(parameter.numel() for parameter in trained), cache_bytes, seconds
+    checkpoints = 2 * (1 + bool(settings.refit) + settings.final)  # each has AdamW's two moments beside the weights
+    return model_bytes + checkpoints * 3 * 4 * sum(parameter.numel() for parameter in trained), cache_bytes, seconds

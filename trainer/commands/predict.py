@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from data_prep.common.errors import UserError
-from data_prep.common.progress import progress
+from data_prep.common.progress import log, progress
 from data_prep.imaging.images import Pixels
 from data_prep.io.buckets import fetched, is_bucket
 from data_prep.io.storage import file_digest, fingerprint
@@ -55,6 +55,10 @@ def torch_predictor(folder: Path, given: str) -> Predictor:
     from trainer.runtime.machine import Machine
 
     saved, machine = load_model(folder), Machine.detect()
+    if saved.learned_from == "train+val+test":
+        log.info(
+            "This model has learned from every site, so it has no test score. The run's scores are those of model/."
+        )
     classifier, preprocessing = saved.classifier.to(machine.device), saved.classifier.encoder.preprocessing
 
     @torch.inference_mode()
@@ -84,8 +88,8 @@ def _refitted(model: Predictor, evidence: Path, precision: float) -> Predictor:
             f"--precision needs {evidence}. For a run with field labels, "
             f"`fieldtune evaluate RUN --set decide.precision={precision}` makes it."
         )
-    rules = fit_rules(Evidence.load(evidence), model.classes, model.taxonomy, precision)
-    return replace(model, rules=rules.without(model.rules.absent))
+    rules = fit_rules(Evidence.load(evidence), model.classes, model.taxonomy, precision, model.rules)
+    return replace(model, rules=rules)
 
 
 @contextmanager
@@ -93,7 +97,8 @@ def _at_hand(model: Path | str, with_evidence: bool) -> Iterator[Path]:
     if not is_bucket(model):
         yield model_folder(Path(model))
         return
-    url, names = str(model).rstrip("/").removesuffix("/model"), [DESCRIPTION, WEIGHTS, *[EVIDENCE] * with_evidence]
+    url, names = str(model).rstrip("/"), [DESCRIPTION, WEIGHTS, *[EVIDENCE] * with_evidence]
+    url = url if url.endswith(("/model", "/final")) else f"{url}/model"
     kind = "evaluated" if with_evidence else "finished"
-    with fetched(f"{url}/model", names, f"{kind} model. Give the URL of a finished run") as folder:
+    with fetched(url, names, f"{kind} model. Give the URL of a finished run") as folder:
         yield folder

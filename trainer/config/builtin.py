@@ -19,6 +19,6 @@ def builtin_taxonomy(name: str) -> Path:
 
 
 def _folder() -> Path:
-    package = Path(__file__).parent
+    package = Path(__file__).parent.parent
     # A wheel carries them inside the package; a checkout keeps them at its top level.
     return package / "builtin_recipes" if (package / "builtin_recipes").is_dir() else package.parent / "recipes"

@@ -31,6 +31,8 @@ BUILTIN = "builtin:"
 SYNTHETIC_SOURCES = {"synthetic:field": "field/labels.json", "synthetic:clean": "clean"}
 """Source paths that stand for the demo's corpus, and where in it they lead."""
 
+_CHANGE_NO_WEIGHT = ("train.checkpoint_every_steps", "train.final")
+
 Share = Annotated[float, Field(gt=0, lt=1)]
 InputSize = Annotated[int, Field(ge=16, le=1024)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
@@ -40,6 +42,7 @@ _ONE_OR_MORE = BeforeValidator(lambda given: [given] if isinstance(given, str) e
 Names = Annotated[tuple[str, ...], _ONE_OR_MORE]
 """One name, or a list of them."""
 Tune = Literal["probe", "lora", "last-blocks", "full"]
+Prompts = Literal["taxonomic", "common"]
 
 
 Keys = dict[str, Any]
@@ -217,6 +220,8 @@ class ModelSection(Section):
     lora_rank: PositiveInt = 8
     size: InputSize | None = None
     stretch: bool = True
+    """New runs default to false. Stored runs' fingerprints leave out the value here, so it must not change."""
+    prompts: Prompts | None = None
 
 
 class TrainSection(Section):
@@ -225,6 +230,8 @@ class TrainSection(Section):
     labels: Literal["all", "clean"] = "all"
     boxless: Literal["skip", "learn"] = "skip"
     align: bool | None = None
+    refit: bool | None = None
+    final: bool = False
     seed: Seed = 0
     epochs: PositiveInt | None = None
     max_steps: PositiveInt | None = None
@@ -263,6 +270,7 @@ class DecideSection(Section):
     precision: Annotated[float, Field(ge=0.5, lt=1)] | None = None
     """None stands for PRECISION, so that naming even that figure calibrates a run which was stored without it."""
     species: Names = ()
+    blanks: Literal["calibrated", "detector"] = "calibrated"
 
 
 class ExternalSection(Section):
@@ -407,8 +415,7 @@ class Recipe(Section):
         """Return the keys that decide the weights, as `section.key`."""
         sections = self.model_dump(mode="json", include={"model", "train"}, exclude_defaults=exclude_defaults)
         keys = {f"{name}.{key}": value for name, section in sections.items() for key, value in section.items()}
-        keys.pop("train.checkpoint_every_steps", None)
-        return keys
+        return {key: value for key, value in keys.items() if key not in _CHANGE_NO_WEIGHT}
 
     def data_keys(self) -> Keys:
         keys: Keys = {}
@@ -435,7 +442,7 @@ class Recipe(Section):
         distill, content = self.distill, self.model_dump(exclude_unset=True, exclude={"distill"})
         model = {"backbone": distill.student, "size": distill.size, "stretch": self.model.stretch}
         train = self.train.model_dump(
-            include={"labels", "boxless", "seed", "augment", "batch_size", "checkpoint_every_steps"}
+            include={"labels", "boxless", "refit", "seed", "augment", "batch_size", "checkpoint_every_steps"}
         )
         train |= distill.model_dump(include={"epochs", "max_steps", "lr"}) | {"teacher": teacher}
         own = {"name": f"{self.name} student", "model": model, "train": train, "evaluate": self.evaluate.floor()}

@@ -130,12 +130,19 @@ class DataModule:
     ) -> None:
         self._encoder, self._shards, self._settings, self._machine = encoder, shards, settings, machine
         self._from_block = frozen_blocks if settings.views else None
+        self.cache = cache
         self._folder = cache / fingerprint(encoder_digest(encoder), self._from_block)
         self._activations = ArrayCache(self._folder)
         self._throughput = throughput or Throughput()
 
-    def dataset(self, rows: pd.DataFrame, augmented: bool = False, shots: Sequence[Shot] = ()) -> ViewDataset:
-        pixels = PixelDataset(self._shards, rows, self._encoder.preprocessing, self._settings, shots)
+    def dataset(
+        self,
+        rows: pd.DataFrame,
+        augmented: bool = False,
+        shots: Sequence[Shot] = (),
+        settings: TrainSection | None = None,
+    ) -> ViewDataset:
+        pixels = PixelDataset(self._shards, rows, self._encoder.preprocessing, settings or self._settings, shots)
         if self._from_block is None:
             return pixels
         cached = ActivationDataset(self._activations, pixels, self._from_block, self._settings)

@@ -7,14 +7,19 @@ from data_prep.schema.labels import BLANK, has_one_label
 from data_prep.shards.reading import Shards
 
 
-def training_samples(shards: Shards, labels: str, boxless: str = "skip") -> pd.DataFrame:
-    """Return the labelled samples of the training split that the recipe allows."""
-    rows = shards.samples("train")
+def labelled_samples(shards: Shards, split: str, labels: str, boxless: str = "skip") -> pd.DataFrame:
+    """Return the labelled samples of a split that the recipe allows a model to learn from."""
+    rows = shards.samples(split)
     if labels == "clean":
         rows = rows[rows["domain"] == "clean"]
     if boxless == "skip":
         rows = rows[~may_lack_its_animal(rows)]
-    rows = rows[rows["label"] != ""]
+    return rows[rows["label"] != ""]
+
+
+def training_samples(shards: Shards, labels: str, boxless: str = "skip") -> pd.DataFrame:
+    """Return the labelled samples of the training split, which must have two classes."""
+    rows = labelled_samples(shards, "train", labels, boxless)
     classes = sorted(set(rows["label"]))
     if len(classes) < 2:
         raise UserError(

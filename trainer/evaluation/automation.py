@@ -1,12 +1,13 @@
 """Scores a model's decisions at the test sites: how often they are right, and how many need no review."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from data_prep.schema.labels import SEPARATOR, label_key
+from data_prep.schema.labels import BLANK, SEPARATOR, label_key
 from data_prep.schema.taxonomy import Taxon
 from trainer.evaluation.bootstrap import Bootstrap, share_interval
 from trainer.evaluation.calibration import reliability
@@ -19,6 +20,7 @@ from trainer.inference.decisions import (
     Decision,
     Rules,
     Scores,
+    SecondLook,
     averaged_over_bursts,
     detectors_decision,
 )
@@ -32,16 +34,22 @@ def decisions_table(
     """Decide each field frame as `predict` would. `samples` are every box of those frames."""
     is_field = (samples["domain"] == "field").to_numpy()
     rows, logits = with_box_counts(samples[is_field]), logits[is_field]
-    averaged = averaged_over_bursts(logits, bursts_of(rows), rules.temperature, blank_among(classes))
-    decisions = [
-        detectors_decision(row.detector_answer, row.detector_confidence) if row.detector_answer else own
-        for row, own in zip(rows.itertuples(), rules.decide(rules.probabilities(averaged)), strict=True)
-    ]
+    blank, look = blank_among(classes), rules.second_look
+    if look:
+        logits = np.where((rows["detector_answer"] == BLANK).to_numpy()[:, None], look.logits(logits, blank), logits)
+    probabilities = rules.probabilities(averaged_over_bursts(logits, bursts_of(rows), rules.temperature, blank))
+    decisions = rules.decide(probabilities)
+    for place, row in enumerate(rows.itertuples()):
+        if look and row.detector_answer == BLANK:
+            decisions[place] = look.decide(probabilities[place], blank, row.detector_confidence)
+        elif row.detector_answer:
+            decisions[place] = detectors_decision(row.detector_answer, row.detector_confidence)
     table = rows[["source", "file", "domain", "site", "sequence"]].assign(label=rows["image_label"])
     table[["decision", "decision_level", "decision_confidence"]] = pd.DataFrame(decisions, rows.index, Decision._fields)
     table["needs_review"] = (table["decision_level"] == REVIEW).groupby([rows["source"], rows["file"]]).transform("any")
     table["right"] = [_is_right(*pair, taxa) for pair in zip(decisions, table["label"], strict=True)]
-    alone = answers(rows, rules.probabilities(logits), classes)
+    # The detector's evidence is already in the logits.
+    alone = answers(rows, rules.probabilities(logits), classes, replace(rules, second_look=look and SecondLook()))
     table = table.join(alone.rename(columns={"confidence": "calibrated_confidence"}))
     return table[rows["box_number"] == 0].sort_values(["source", "file"]).reset_index(drop=True)
 
@@ -63,7 +71,9 @@ def automation(table: pd.DataFrame, rules: Rules) -> Automation | None:
         )
 
     names = [of_name(option.name, option.level, option.threshold) for option in rules.options]
-    names += [of_name(name, DETECTOR, None) for name in sorted(table.loc[level == DETECTOR, "decision"].unique())]
+    thresholds = {BLANK: look.threshold} if (look := rules.second_look) and not look.trusts_detector else {}
+    by_detector = sorted(table.loc[level == DETECTOR, "decision"].unique())
+    names += [of_name(name, DETECTOR, thresholds.get(name)) for name in by_detector]
     is_top_right = (table["prediction"] == table["label"]).to_numpy()
     return {
         "precision_asked": rules.precision,

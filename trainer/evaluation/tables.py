@@ -10,16 +10,34 @@ from numpy.typing import NDArray
 from data_prep.common.errors import UserError
 from data_prep.imaging import legibility
 from data_prep.io.tables import NOTHING, is_true, read_table
-from data_prep.schema.labels import SEPARATOR, VEHICLE, common_spellings, is_vehicle, parse_label
+from data_prep.schema.labels import BLANK, SEPARATOR, VEHICLE, common_spellings, is_vehicle, parse_label
 from data_prep.schema.records import frame_labels
+from trainer.inference.decisions import Rules, pooled_over_boxes, softmax
+from trainer.inference.predictor import blank_among
 
 REQUIRED = ("file", "domain", "site", "label", "prediction")
 _CARRIED = ("sequence", "observation", "time", "night", "boxed", "box_origin", *legibility.COLUMNS)
 
 
-def answers(samples: pd.DataFrame, probabilities: NDArray[np.floating], classes: Sequence[str]) -> pd.DataFrame:
-    """Return each sample's `prediction` and `confidence`. Where a detector found no animal, its answer stands."""
+def answers(
+    samples: pd.DataFrame,
+    probabilities: NDArray[np.floating],
+    classes: Sequence[str],
+    rules: Rules | None = None,
+) -> pd.DataFrame:
+    """Return each sample's `prediction` and `confidence`.
+
+    Where a detector found no animal its answer stands, unless it is blank and the model's `rules` have a second look.
+    """
     by_detector = samples["detector_answer"] != ""
+    if rules and rules.pools_boxes:
+        frames = samples.groupby(["source", "file"]).ngroup().to_numpy()
+        confidences = samples["box_confidence"].to_numpy(float, na_value=1.0)
+        probabilities = pooled_over_boxes(probabilities, frames, confidences, blank_among(classes))
+    if rules and (second_look := rules.second_look):
+        is_empty = (samples["detector_answer"] == BLANK).to_numpy()
+        weighed = softmax(second_look.logits(np.log(probabilities.clip(1e-38)), blank_among(classes)))
+        probabilities, by_detector = np.where(is_empty[:, None], weighed, probabilities), by_detector & ~is_empty
     return pd.DataFrame(
         {
             "prediction": samples["detector_answer"].where(
@@ -31,10 +49,13 @@ def answers(samples: pd.DataFrame, probabilities: NDArray[np.floating], classes:
 
 
 def predictions_table(
-    samples: pd.DataFrame, probabilities: NDArray[np.floating], classes: Sequence[str]
+    samples: pd.DataFrame,
+    probabilities: NDArray[np.floating],
+    classes: Sequence[str],
+    rules: Rules | None = None,
 ) -> pd.DataFrame:
-    """Build a predictions table from the probabilities of rows of a shards' index. Box 0 answers for its image."""
-    return image_rows(samples, answers(samples, probabilities, classes))
+    """Build a predictions table from the probabilities of rows of a shards' index."""
+    return image_rows(samples, answers(samples, probabilities, classes, rules))
 
 
 def image_rows(samples: pd.DataFrame, answered: pd.DataFrame, in_order: bool = False) -> pd.DataFrame:

@@ -1,11 +1,11 @@
-"""Fit a temperature and thresholds to a model's answers at the validation sites.
+"""Fit a temperature and thresholds to answers on frames that the model giving them had not learned.
 
 Temperature scaling: Guo et al. 2017, arXiv 1706.04599.
 """
 
 import zipfile
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -18,11 +18,20 @@ from scipy.special import log_softmax
 
 from data_prep.common.errors import UserError
 from data_prep.io.storage import atomic, check_format_version, fingerprint
-from data_prep.schema.labels import has_one_label, label_key
+from data_prep.schema.labels import BLANK, has_one_label, label_key
 from data_prep.schema.taxonomy import Taxon
 from data_prep.shards.reading import Shards
 from trainer.config.recipe import PRECISION, Recipe
-from trainer.inference.decisions import LABEL, ROLLED_UP, Option, Rules, Scores, averaged_over_bursts, burst_numbers
+from trainer.inference.decisions import (
+    LABEL,
+    ROLLED_UP,
+    Option,
+    Rules,
+    Scores,
+    SecondLook,
+    averaged_over_bursts,
+    burst_numbers,
+)
 from trainer.inference.predictor import blank_among
 from trainer.inference.species import absent_classes
 
@@ -35,29 +44,52 @@ _MOST_IMAGES = 20_000
 
 @dataclass(frozen=True)
 class Evidence:
-    """A model's logits on the validation images, with their labels and bursts."""
+    """Logits on labelled frames that the model giving them had not learned, with the frames' labels and bursts."""
 
     logits: Scores
     labels: NDArray[np.integer]
     """The number of the true class, or -1 if the model lacks it."""
     bursts: NDArray[np.integer]
+    is_empty: NDArray[np.bool_]
+    """Whether the detector found nothing in the frame."""
 
     @classmethod
     def of(cls, rows: pd.DataFrame, logits: Scores, classes: Sequence[str]) -> Self:
-        return cls(logits, pd.Index(classes).get_indexer(rows["image_label"]), bursts_of(rows))
+        labels, is_empty = pd.Index(classes).get_indexer(rows["image_label"]), rows["detector_answer"] == BLANK
+        return cls(logits, labels, bursts_of(rows), is_empty.to_numpy())
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """Join evidence about the same classes, from sites that no two parts share."""
+        bursts = [np.where(part.bursts < 0, -1, part.bursts * len(parts) + n) for n, part in enumerate(parts)]
+        logits, labels, is_empty = (
+            np.concatenate([getattr(part, name) for part in parts]) for name in ("logits", "labels", "is_empty")
+        )
+        return cls(logits, labels, np.concatenate(bursts), is_empty)
+
+    def widened(self, own: Sequence[str], classes: Sequence[str]) -> Self:
+        """Return it for more classes than its `own`. The added ones are never its answer, so they get no threshold."""
+        places = pd.Index(classes).get_indexer(own)
+        logits = np.full((len(self.logits), len(classes)), -np.inf, dtype=self.logits.dtype)
+        logits[:, places] = self.logits
+        return replace(self, logits=logits, labels=np.where(self.labels < 0, -1, places[self.labels]))
 
     def save(self, path: Path) -> None:
         with atomic(path) as partial, partial.open("wb") as file:
-            np.savez(file, format_version=FORMAT_VERSION, logits=self.logits, labels=self.labels, bursts=self.bursts)
+            np.savez(file, format_version=FORMAT_VERSION, **vars(self))
 
     @classmethod
     def load(cls, path: Path) -> Self:
         try:
             with np.load(path) as stored:
                 check_format_version(path, int(stored["format_version"]), FORMAT_VERSION)
-                return cls(stored["logits"], stored["labels"], stored["bursts"])
-        except (EOFError, KeyError, ValueError, zipfile.BadZipFile) as error:
-            raise UserError(f"{path} is damaged. Copy it again, or delete it and evaluate the run.") from error
+                is_empty = stored.get("is_empty", np.zeros(len(stored["labels"]), dtype=bool))
+                return cls(stored["logits"], stored["labels"], stored["bursts"], is_empty)
+        except (EOFError, FileNotFoundError, KeyError, ValueError, zipfile.BadZipFile) as error:
+            raise UserError(
+                f"{path} is missing or damaged. Copy it again, or delete the run's training.json and use "
+                "`fieldtune run`, which makes the model again from its checkpoints."
+            ) from error
 
 
 def calibration_samples(recipe: Recipe, shards: Shards) -> pd.DataFrame:
@@ -69,10 +101,28 @@ def calibration_samples(recipe: Recipe, shards: Shards) -> pd.DataFrame:
     return rows if recipe.train.labels == "all" else rows.head(0)
 
 
-def rules_for(recipe: Recipe, evidence: Evidence, classes: Sequence[str], taxa: Mapping[str, Taxon]) -> Rules:
+def second_look_for(outside_test: pd.DataFrame, classes: Collection[str]) -> SecondLook | None:
+    """Return how a model with these classes is to judge frames in which the detector found nothing.
+
+    The detector's answer stands if no such frame is labelled, or if there are blanks and the model cannot name one.
+    """
+    frames = outside_test[(outside_test["domain"] == "field") & (outside_test["image_label"] != "")]
+    empty = frames[frames["detector_answer"] == BLANK]
+    if empty.empty or ((frames["image_label"] == BLANK).any() and BLANK not in classes):
+        return None
+    is_blank = empty.loc[empty["split"] == "train", "image_label"] == BLANK
+    return SecondLook(round(float(np.log((is_blank.sum() + 1) / ((~is_blank).sum() + 1))), 4))
+
+
+def rules_for(
+    recipe: Recipe, evidence: Evidence, classes: Sequence[str], taxa: Mapping[str, Taxon], own: Rules
+) -> Rules:
     """Fit the rules for the recipe's precision and list of species."""
-    rules, present = fit_rules(evidence, classes, taxa, recipe.decide.precision or PRECISION), recipe.decide.species
-    return rules.without(absent_classes(present, classes, taxa)) if present else rules
+    look = own.second_look and replace(own.second_look, trusts_detector=recipe.decide.blanks == "detector")
+    rules = fit_rules(
+        evidence, classes, taxa, recipe.decide.precision or PRECISION, replace(own.unfitted(), second_look=look)
+    )
+    return rules.without(absent_classes(present, classes, taxa)) if (present := recipe.decide.species) else rules
 
 
 def with_box_counts(samples: pd.DataFrame) -> pd.DataFrame:
@@ -80,14 +130,14 @@ def with_box_counts(samples: pd.DataFrame) -> pd.DataFrame:
     return samples.assign(boxes=samples.groupby(["source", "file"])["boxed"].transform("sum"))
 
 
-def evidence_rows(validation: pd.DataFrame) -> pd.DataFrame:
+def evidence_rows(samples: pd.DataFrame, most: int = _MOST_IMAGES) -> pd.DataFrame:
     """Return the samples that answer for labelled field frames, or of very many, a fair share of whole bursts."""
-    rows = with_box_counts(validation).query("domain == 'field' and box_number == 0 and detector_answer == ''")
-    rows = rows[has_one_label(rows["image_label"])]
-    if len(rows) <= _MOST_IMAGES:
+    rows = with_box_counts(samples).query("domain == 'field' and box_number == 0")
+    rows = rows[has_one_label(rows["image_label"]) & rows["detector_answer"].isin(["", BLANK])]
+    if len(rows) <= most:
         return rows
     turn = rows["sequence"].where(rows["sequence"] != "", rows["key"]).map(fingerprint)
-    return rows[turn.rank(method="first") <= _MOST_IMAGES]
+    return rows[turn.rank(method="first") <= most]
 
 
 def bursts_of(rows: pd.DataFrame) -> NDArray[np.integer]:
@@ -97,21 +147,34 @@ def bursts_of(rows: pd.DataFrame) -> NDArray[np.integer]:
     return burst_numbers(np.where(is_alone, -1, numbers), rows["boxes"].to_numpy(int))
 
 
-def fit_rules(evidence: Evidence, classes: Sequence[str], taxonomy: Mapping[str, Taxon], precision: float) -> Rules:
-    """Fit a temperature, and a threshold for each class and each coarser taxon.
+def fit_rules(
+    evidence: Evidence,
+    classes: Sequence[str],
+    taxonomy: Mapping[str, Taxon],
+    precision: float,
+    own: Rules | None = None,
+) -> Rules:
+    """Fit a temperature, and a threshold for each class, each coarser taxon and any second look.
 
     Each coarser name is fitted on the images that the finer ones leave, since those are all that it will get.
+    What is not fitted is taken from the model's `own` rules.
     """
-    rules = Rules(precision, fit_temperature(evidence.logits, evidence.labels))
-    logits = averaged_over_bursts(evidence.logits, evidence.bursts, rules.temperature, blank_among(classes))
-    probabilities, is_left, options = rules.probabilities(logits), np.ones(len(logits), dtype=bool), []
+    blank, is_left, options = blank_among(classes), ~evidence.is_empty, []
+    temperature = fit_temperature(evidence.logits[is_left], evidence.labels[is_left])
+    rules = replace(own or Rules(), precision=precision, temperature=temperature)
+    if (look := rules.second_look) and blank is not None:
+        share = rules.probabilities(look.logits(evidence.logits[evidence.is_empty], blank))[:, blank]
+        look = replace(look, threshold=fit_threshold(share, evidence.labels[evidence.is_empty] == blank, precision))
+    probabilities = rules.probabilities(
+        averaged_over_bursts(evidence.logits, evidence.bursts, rules.temperature, blank)
+    )
     for option in _options(classes, taxonomy):
         share, is_right = probabilities[:, option.members].sum(axis=1), np.isin(evidence.labels, option.members)
         threshold = fit_threshold(share[is_left], is_right[is_left], precision)
         options.append(replace(option, threshold=threshold))
         if threshold is not None:
             is_left &= share < threshold
-    return replace(rules, options=tuple(options))
+    return replace(rules, options=tuple(options), second_look=look)
 
 
 def fit_temperature(logits: Scores, labels: NDArray[np.integer]) -> float:
@@ -123,7 +186,9 @@ def fit_temperature(logits: Scores, labels: NDArray[np.integer]) -> float:
 
     def loss(log_temperature: float) -> float:
         logs = log_softmax(logits / np.exp(log_temperature), axis=1)
-        return float(-(1 - doubt) * logs[np.arange(len(labels)), labels].mean() - doubt * logs.mean())
+        return float(
+            -(1 - doubt) * logs[np.arange(len(labels)), labels].mean() - doubt * logs[np.isfinite(logs)].mean()
+        )
 
     return round(float(np.exp(minimize_scalar(loss, bounds=(-3, 4), method="bounded").x)), 4)
 

@@ -28,7 +28,8 @@ from trainer.evaluation.tables import predictions_table, read_predictions
 from trainer.evaluation.thresholds import Evidence, calibration_samples, rules_for
 from trainer.export.runtime import write_runner
 from trainer.inference.bundle import DESCRIPTION, FORMAT_VERSION, is_bundle, onnx_logits, read_bundle
-from trainer.inference.decisions import Rules, Scores, softmax
+from trainer.inference.decisions import Scores, softmax
+from trainer.models.description import EVIDENCE
 from trainer.reporting.model_card import model_card
 from trainer.runs.run_folder import STUDENT, Provenance, RunFolder
 from trainer.schema.model import BundleDescription, OnnxModel
@@ -120,13 +121,21 @@ class _Export:
         return costs, None
 
     def _described(self, weights: str, file: str, validated: Scores) -> OnnxModel:
-        """Each form has thresholds of its own, since int8 moves the logits."""
-        run, classes, taxa, rules = self._run, self._classes, self._provenance.taxonomy, Rules()
+        """Score one form of the weights at the test sites, with its thresholds."""
+        run, classes, taxa = self._run, self._classes, self._provenance.taxonomy
+        rules = self._saved.rules.unfitted()
         if self._can_calibrate:
-            rules = rules_for(self._recipe, Evidence.of(self._validation, validated, classes), classes, taxa)
+            # int8 moves the logits, so a form's own answers are used, unless the model has learned those frames.
+            is_refitted = self._saved.learned_from != "train"
+            evidence = (
+                Evidence.load(run.model / EVIDENCE)
+                if is_refitted
+                else Evidence.of(self._validation, validated, classes)
+            )
+            rules = rules_for(self._recipe, evidence, classes, taxa, rules)
         samples = self._shards.samples("test")
         logits = self._logits(file, samples, f"Testing {weights}")
-        write_table(run.table(f"onnx ({weights})"), predictions_table(samples, softmax(logits), classes))
+        write_table(run.table(f"onnx ({weights})"), predictions_table(samples, softmax(logits), classes, rules))
         own = read_predictions(run.table(f"onnx ({weights})"))
         # With folds, the run's tables also hold the sites that this model was trained on.
         baseline, torch_own = (

@@ -1,14 +1,14 @@
 """Turns logits into decisions: an animal's class, a taxon that holds the likely classes, or review."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from data_prep.schema.labels import BLANK
-from trainer.schema.model import StoredOption, StoredRules
+from trainer.schema.model import StoredOption, StoredRules, StoredSecondLook
 
 Scores = NDArray[np.floating]
 """Animals by classes."""
@@ -39,6 +39,30 @@ class Option:
 
 
 @dataclass(frozen=True)
+class SecondLook:
+    """How a frame in which the detector found nothing is judged, once the classifier has seen it too."""
+
+    blank_log_odds: float = 0.0
+    """The detector's evidence: how many such frames were blank at the training sites, against those that were not."""
+    threshold: float | None = None
+    """The probability at which such a frame is decided blank. None if none is known to reach the precision."""
+    trusts_detector: bool = False
+    """Whether the detector's answer is the decision, whatever the classifier says."""
+
+    def logits(self, own: Scores, blank: int | None) -> Scores:
+        """Add the detector's evidence to the classifier's logits for such frames."""
+        return own + self.blank_log_odds * (np.arange(own.shape[-1]) == blank)
+
+    def decide(self, probabilities: Scores, blank: int | None, detector_confidence: float) -> Decision:
+        """Decide blank or review for one frame. The species' thresholds were fitted on crops, so none is named."""
+        if self.trusts_detector:
+            return detectors_decision(BLANK, detector_confidence)
+        if blank is None or self.threshold is None or probabilities[blank] < self.threshold:
+            return Decision(REVIEW, REVIEW)
+        return Decision(BLANK, DETECTOR, float(probabilities[blank]))
+
+
+@dataclass(frozen=True)
 class Rules:
     """A temperature and the options that may be given.
 
@@ -50,6 +74,10 @@ class Rules:
     options: tuple[Option, ...] = ()
     absent: tuple[int, ...] = ()
     """Classes that the region lacks. They keep their probability, so that a sure one is no proof of another."""
+    second_look: SecondLook | None = None
+    """Without one, the detector alone answers for a frame in which it found nothing."""
+    pools_boxes: bool = False
+    """Whether all of a frame's boxes give its `prediction`, or only the first. Each box has its own decision."""
 
     @classmethod
     def from_json(cls, stored: StoredRules | None) -> Self:
@@ -58,16 +86,34 @@ class Rules:
         options = tuple(
             Option(item["name"], item["level"], tuple(item["members"]), item["threshold"]) for item in stored["options"]
         )
-        return cls(stored["precision"], stored["temperature"], options, tuple(stored["absent"]))
+        second_look = SecondLook(**stored["second_look"]) if "second_look" in stored else None
+        return cls(
+            stored["precision"],
+            stored["temperature"],
+            options,
+            tuple(stored["absent"]),
+            second_look,
+            stored.get("pools_boxes", False),
+        )
 
     def to_json(self) -> StoredRules:
         options = [
             StoredOption(name=item.name, level=item.level, members=list(item.members), threshold=item.threshold)
             for item in self.options
         ]
-        return StoredRules(
+        stored = StoredRules(
             precision=self.precision, temperature=self.temperature, options=options, absent=list(self.absent)
         )
+        if self.second_look:
+            stored["second_look"] = cast(StoredSecondLook, asdict(self.second_look))
+        if self.pools_boxes:
+            stored["pools_boxes"] = True
+        return stored
+
+    def unfitted(self) -> Self:
+        """Return the rules without their temperature, thresholds and list of species."""
+        second_look = self.second_look and SecondLook(self.second_look.blank_log_odds)
+        return type(self)(second_look=second_look, pools_boxes=self.pools_boxes)
 
     def without(self, absent: tuple[int, ...]) -> Self:
         return replace(self, absent=absent)
@@ -108,6 +154,20 @@ def softmax(logits: Scores) -> Scores:
     """Return each row's probabilities."""
     powers = np.exp(logits - logits.max(axis=1, keepdims=True), dtype=float)
     return powers / powers.sum(axis=1, keepdims=True)
+
+
+def pooled_over_boxes(
+    probabilities: Scores, frames: NDArray[np.integer], confidences: Scores, blank: int | None
+) -> Scores:
+    """Give each box the mean probabilities of the boxes with its number in `frames`.
+
+    A box counts by the detector's confidence, and by how little it looks blank. A herd's small animals then help to
+    name it, and a few false boxes do not outvote one animal.
+    """
+    weights = (confidences * (1 if blank is None else 1 - probabilities[:, blank])).clip(1e-9)
+    sums = np.zeros((frames.max(initial=0) + 1, probabilities.shape[1]))
+    np.add.at(sums, frames, probabilities * weights[:, None])
+    return sums[frames] / sums[frames].sum(axis=1, keepdims=True)
 
 
 def averaged_over_bursts(logits: Scores, bursts: NDArray[np.integer], temperature: float, blank: int | None) -> Scores:

@@ -147,12 +147,18 @@ def _warn_of_what_is_lacking(model: Predictor, job: Job) -> None:
             "This model has no thresholds, so every animal's `decision` is review; `prediction` is its best guess. "
             "For a run with field labels, `fieldtune evaluate RUN --set decide.precision=0.95` fits them."
         )
+    elif (look := model.rules.second_look) and look.threshold is None and not look.trusts_detector:
+        log.warning(
+            "Frames in which the detector finds nothing go to review: in this model's labels, too many of them held an "
+            "animal. Train on some frames labelled blank, or accept the detector's word with "
+            "`fieldtune evaluate RUN --set decide.blanks=detector`."
+        )
 
 
 def _open_writers(job: Job, model: Predictor, files: Sequence[str], stack: ExitStack) -> list[Write]:
     detector = job.detections.name if job.detections else job.detector and Path(job.detector).name
     writers = [
-        csv_writer(out, model.classes) if out.suffix.lower() == ".csv" else megadetector_writer(out, model, detector)
+        csv_writer(out, model) if out.suffix.lower() == ".csv" else megadetector_writer(out, model, detector)
         for out in job.outs
     ]
     if job.camtrap_dp:

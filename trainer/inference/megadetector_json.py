@@ -11,7 +11,7 @@ from data_prep.detection.detections import CATEGORIES
 from data_prep.io.storage import atomic
 from data_prep.schema.labels import BLANK
 from data_prep.schema.records import Box
-from trainer.inference.decisions import LABEL, REVIEW, Decision, Scores
+from trainer.inference.decisions import REVIEW, Decision, Scores
 from trainer.inference.predictor import Predictor
 from trainer.inference.rows import Write
 from trainer.inference.stream import Observation
@@ -47,9 +47,9 @@ def megadetector_writer(target: Path, model: Predictor, detector: str | None) ->
             observation.boxes or [_WHOLE_FRAME], observation.decisions, observation.probabilities, strict=False
         )
         for box, decision, probabilities in animals:
-            if observation.boxes or decision[:2] != (BLANK, LABEL):
+            if observation.boxes or decision.name != BLANK:
                 detections.append(_detection(box) | {"classifications": classifications(decision, probabilities)})
-        if observation.detected.answer and observation.needs_review:
+        if not observation.rects and observation.needs_review:
             detections.append(_detection(_WHOLE_FRAME) | {"classifications": [[number_of[REVIEW], 1.0]]})
         return {"file": observation.file, "detections": sorted(detections, key=lambda found: -found["conf"])}
 

@@ -28,6 +28,7 @@ from data_prep.imaging.images import (
 from data_prep.io.disk_cache import DiskCache
 from data_prep.io.storage import fingerprint
 from data_prep.io.user_files import stamp
+from data_prep.schema.labels import BLANK
 from data_prep.schema.records import Box, Rect, ranked
 from trainer.inference.decisions import (
     REVIEW,
@@ -50,6 +51,8 @@ class Observation:
 
     file: str
     detected: Detected
+    gets_second_look: bool = False
+    """Whether the detector found nothing, and the classifier is shown the frame all the same."""
     time: str = ""
     error: str = ""
     logits: Scores = field(default_factory=lambda: np.zeros((0, 0)))
@@ -65,7 +68,7 @@ class Observation:
 
     @property
     def rects(self) -> list[Rect | None]:
-        if self.detected.answer:
+        if self.detected.answer and not self.gets_second_look:
             return []
         return [box.rect for box in self.boxes] or [None]
 
@@ -90,7 +93,11 @@ def classified(
     upcoming, disk, decoders = iter(found), ThreadPoolExecutor(_READERS), ThreadPoolExecutor(usable_cores())
 
     def begin_chunk() -> tuple[list[Observation], dict[str, Observation], Iterable[list[Pixels]]]:
-        chunk, new = [Observation(*item) for item in islice(upcoming, max(_CHUNK, 2 * model.batch_size))], {}
+        chunk = [
+            Observation(file, detected, detected.answer == BLANK and model.rules.second_look is not None)
+            for file, detected in islice(upcoming, max(_CHUNK, 2 * model.batch_size))
+        ]
+        new = {}
         for observation in chunk:
             key = fingerprint(model.identity, VIEW_VERSION, version_of(folder, observation.file), observation.rects)
             if known := cache.get(key):
@@ -169,7 +176,8 @@ def _follows(burst: list[Observation], observation: Observation, seconds: float)
 
 
 def _decide(burst: list[Observation], model: Predictor) -> list[Observation]:
-    rules, seen = model.rules, [observation for observation in burst if len(observation.logits)]
+    rules, blank = model.rules, blank_among(model.classes)
+    seen = [observation for observation in burst if len(observation.logits) and not observation.gets_second_look]
     if seen:
         counts = [len(observation.logits) for observation in seen]
         boxes = np.repeat([len(observation.detected.boxes) for observation in seen], counts)
@@ -177,7 +185,7 @@ def _decide(burst: list[Observation], model: Predictor) -> list[Observation]:
             np.concatenate([observation.logits for observation in seen]),
             burst_numbers(np.zeros_like(boxes), boxes),
             rules.temperature,
-            blank_among(model.classes),
+            blank,
         )
         for observation, own in zip(seen, np.split(rules.probabilities(logits), np.cumsum(counts)[:-1]), strict=True):
             observation.probabilities, observation.decisions = own, rules.decide(own)
@@ -185,6 +193,10 @@ def _decide(burst: list[Observation], model: Predictor) -> list[Observation]:
         observation.burst = burst[0].file
         if observation.error:
             observation.decisions = [Decision(REVIEW, REVIEW)]
+        elif observation.gets_second_look and (look := rules.second_look):
+            observation.logits = look.logits(observation.logits, blank)
+            observation.probabilities = own = rules.probabilities(observation.logits)
+            observation.decisions = [look.decide(own[0], blank, observation.detected.confidence or 0.0)]
         elif answer := observation.detected.answer:
             observation.decisions = [detectors_decision(answer, observation.detected.confidence or 0.0)]
     return burst

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from data_prep.imaging.images import Preprocessing
+from trainer.config.recipe import Prompts
 from trainer.schema.model import BackboneConfig
 
 
@@ -50,6 +51,10 @@ class Backbone(nn.Module, ABC):
         """How many tokens precede the patches, if the blocks accept any subset of those. Plain ViTs do."""
         return None
 
+    def adapted_modules(self, first_block: int) -> Sequence[nn.Module]:
+        """Return the modules whose matrices get LoRA adapters, when the blocks before this one stay frozen."""
+        return self.blocks()[first_block:]
+
     def weights(self) -> dict[str, Tensor]:
         return dict(self.net.state_dict())
 
@@ -76,6 +81,10 @@ class TextTower:
     embed: Callable[[list[str]], Tensor]
     """Runs on whichever device `net` is on."""
     logit_scale: float
+    logit_bias: float = 0.0
+    """SigLIP adds it to every logit."""
+    prompts: Prompts = "common"
+    """The kind of name that it was trained on."""
 
 
 @dataclass(frozen=True)

@@ -9,27 +9,48 @@ from torch import Tensor
 from torch.nn import functional
 
 from data_prep.common.progress import progress
-from data_prep.schema.labels import label_key
-from data_prep.schema.taxonomy import Taxon, taxonomic_name
+from data_prep.schema.labels import is_animal, label_key
+from data_prep.schema.taxonomy import Taxon, common_name, taxonomic_name
+from trainer.config.recipe import Prompts
 from trainer.models.backbone import TextTower
 from trainer.models.classifier import FEATURE_NORM, Head
+
+_COMMON_TEMPLATES = ("a photo of a {}.", "{}", "a bad photo of a {}.", "a photo of a {}, a type of animal.")
+
+
+def prompts_of(label: str, taxon: Taxon, kind: Prompts) -> list[str]:
+    """Return a class's prompts. The taxonomic ones are those with which BioCLIP's authors evaluate it."""
+    if kind == "common":
+        templates = _COMMON_TEMPLATES if is_animal(label) else _COMMON_TEMPLATES[:-1]
+        return [template.format(common_name(label, taxon)) for template in templates]
+    from open_clip import OPENAI_IMAGENET_TEMPLATES
+
+    return [template(taxonomic_name(label, taxon)) for template in OPENAI_IMAGENET_TEMPLATES]
 
 
 @torch.no_grad()
 def zero_shot_head(
     text: TextTower, classes: Sequence[str], taxonomy: Mapping[str, Taxon], device: torch.device | str = "cpu"
 ) -> Head:
-    """Build a head from each class's taxonomic name, averaged over OpenAI's templates, as BioCLIP is evaluated."""
-    from open_clip import OPENAI_IMAGENET_TEMPLATES
-
+    """Build a head from the mean embedding of each class's prompts."""
     rows = []
     text.net.to(device)
     for label in progress("Embedding class names", classes, unit="class"):
-        name = taxonomic_name(label, taxonomy.get(label_key(label), {}))
-        embedded = text.embed([template(name) for template in OPENAI_IMAGENET_TEMPLATES]).cpu()
+        embedded = text.embed(prompts_of(label, taxonomy.get(label_key(label), {}), text.prompts)).cpu()
         rows.append(functional.normalize(functional.normalize(embedded, dim=1).mean(dim=0), dim=0))
     text.net.cpu()  # training needs the memory
-    return Head(classes, torch.stack(rows) * text.logit_scale / FEATURE_NORM, torch.zeros(len(rows)))
+    return Head(classes, torch.stack(rows) * text.logit_scale / FEATURE_NORM, torch.full([len(rows)], text.logit_bias))
+
+
+@torch.no_grad()
+def with_names(probe: Head, zero_shot: Head, centre: Tensor) -> Head:
+    """Add to a probe the zero-shot logits of its classes, less those of the features' `centre`.
+
+    The names tell what a few labels cannot. Centring removes the text tower's leaning toward some of them.
+    """
+    known, neutral = dict(zip(zero_shot.classes, zero_shot.weight, strict=True)), zero_shot.weight.mean(dim=0)
+    weight = torch.stack([known.get(label, neutral) for label in probe.classes])
+    return Head(probe.classes, probe.weight + weight, probe.bias - weight @ centre)
 
 
 def probe_head(features: Tensor, labels: Sequence[str]) -> Head:

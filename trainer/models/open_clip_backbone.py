@@ -4,15 +4,18 @@ BioCLIP (Stevens et al. 2024, arXiv 2311.18803) and BioCLIP 2 (arXiv 2505.23883)
 """
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import open_clip
+import timm
 from open_clip.transformer import VisionTransformer
 from torch import Tensor, nn
 
 from data_prep.common.errors import UserError
 from data_prep.imaging.images import Preprocessing
 from trainer.models.backbone import Backbone, Pretrained, TextTower, hub_revision
+from trainer.models.pretraining import prompts_for
+from trainer.models.timm_backbone import vit_stem
 from trainer.schema.model import BackboneConfig
 
 _TOKEN_TEXT_TOWER = {"context_length": 1, "vocab_size": 1, "width": 8, "heads": 1, "layers": 1}
@@ -49,13 +52,19 @@ class OpenClipBackbone(Backbone):
                 clip,
                 lambda texts: clip.encode_text(tokenizer(texts).to(clip.logit_scale.device)),
                 clip.logit_scale.exp().item(),
+                0.0 if clip.logit_bias is None else clip.logit_bias.item(),
+                # SigLIP is a general model. Any other in a folder with no telling name is most likely BioCLIP.
+                prompts_for(name, unknown_folder="taxonomic" if clip.logit_bias is None else "common"),
             ),
         )
 
     @classmethod
     def build(cls, config: BackboneConfig) -> Self:
         """Build the tower with random weights."""
-        return cls(open_clip.CLIP(**config, text_cfg=_TOKEN_TEXT_TOWER).visual, config)
+        tower = open_clip.CLIP(**config, text_cfg=_TOKEN_TEXT_TOWER).visual
+        if hasattr(getattr(tower, "trunk", None), "set_input_size"):  # a timm trunk is built at its own size
+            tower.set_input_size(config["vision_cfg"]["image_size"])
+        return cls(tower, config)
 
     @classmethod
     def restore(cls, config: BackboneConfig, weights: dict[str, Tensor]) -> Self:
@@ -65,19 +74,37 @@ class OpenClipBackbone(Backbone):
 
     @property
     def prefix_tokens(self) -> int | None:
+        if trunk := self._timm_vit:
+            return trunk.num_prefix_tokens
         return 1 if isinstance(self.net, VisionTransformer) else None
 
     def stem(self, images: Tensor) -> Tensor:
+        if trunk := self._timm_vit:
+            return vit_stem(trunk, images)
         return self.net._embeds(images) if isinstance(self.net, VisionTransformer) else images
 
     def blocks(self) -> Sequence[nn.Module]:
+        if trunk := self._timm_vit:
+            return list(trunk.blocks)
         return list(self.net.transformer.resblocks) if isinstance(self.net, VisionTransformer) else [self.net]
 
+    def adapted_modules(self, first_block: int) -> Sequence[nn.Module]:
+        # Stored checkpoints of such a tower also have adapters in its stem and its pooling.
+        return [self.net] if self._timm_vit and not first_block else super().adapted_modules(first_block)
+
     def pool(self, hidden: Tensor) -> Tensor:
+        if trunk := self._timm_vit:
+            return self.net.head(trunk.forward_head(trunk.norm(hidden)))
         if not isinstance(self.net, VisionTransformer):
             return hidden
         pooled, _ = self.net._pool(hidden)
         return pooled if self.net.proj is None else pooled @ self.net.proj
+
+    @property
+    def _timm_vit(self) -> Any:
+        """The timm ViT inside the tower, as in SigLIP, or None."""
+        trunk = getattr(self.net, "trunk", None)
+        return trunk if type(trunk) is timm.models.VisionTransformer else None
 
 
 def _architecture_and_tag(name: str) -> tuple[str, str | None]:

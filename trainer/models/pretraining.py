@@ -2,6 +2,8 @@
 
 import re
 
+from trainer.config.recipe import Prompts
+
 _DATA = {
     r"bioclip-2": "TreeOfLife-200M",
     r"bioclip": "TreeOfLife-10M",
@@ -17,9 +19,18 @@ _DATA = {
     r"in2[12]k": "ImageNet-21k",
     r"in1k|microsoft/resnet": "ImageNet-1k",
 }
+_KNOWS_LINEAGES = r"bioclip|biocap|biotrove|taxabind"
 
 
 def pretraining_data(backbone: str) -> str:
     """Return the name of the pretraining data, or "not known"."""
     found = (data for pattern, data in _DATA.items() if re.search(pattern, backbone, re.IGNORECASE))
     return "not known" if "local-dir:" in backbone else next(found, "not known")
+
+
+def prompts_for(backbone: str, unknown_folder: Prompts = "common") -> Prompts:
+    """Return the kind of name that a text tower was trained on: a lineage for BioCLIP's family, else a common name."""
+    name = re.split(r"[\\/]", backbone.rstrip("\\/"))[-1] if "local-dir:" in backbone else backbone
+    if re.search(_KNOWS_LINEAGES, backbone, re.IGNORECASE):
+        return "taxonomic"
+    return unknown_folder if "local-dir:" in backbone and pretraining_data(name) == "not known" else "common"

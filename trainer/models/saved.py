@@ -1,6 +1,6 @@
 """The saved model: `model.safetensors` and `model.json`. It loads in a new process with nothing else at hand."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from trainer.inference.decisions import Rules
 from trainer.models.classifier import Classifier, Encoder, Head
 from trainer.models.description import DESCRIPTION, FORMAT_VERSION, WEIGHTS, model_folder, read_description
 from trainer.models.loading import backbone_class
-from trainer.schema.model import ModelDescription
+from trainer.schema.model import ModelDescription, Splits
 
 
 @dataclass(frozen=True)
@@ -30,10 +30,11 @@ class SavedModel:
     seen_sites: tuple[str, ...] = ()
     """Those that it, or the model it started from, was trained or chosen on."""
     rules: Rules = field(default_factory=Rules)
+    learned_from: Splits = "train"
 
 
-def save_model(model: SavedModel, folder: Path) -> None:
-    """Write a model's folder atomically."""
+def save_model(model: SavedModel, folder: Path, also: Callable[[Path], object] | None = None) -> None:
+    """Write a model's folder atomically. `also` may add files to the folder before it appears."""
     encoder, head = model.classifier.encoder, model.classifier.head
     tensors = {f"backbone.{name}": tensor for name, tensor in encoder.backbone.weights().items()}
     tensors |= {f"head.{name}": tensor for name, tensor in head.state_dict().items()}
@@ -45,11 +46,16 @@ def save_model(model: SavedModel, folder: Path) -> None:
         "trained_on_crops": model.trained_on_crops,
         "seen_sites": list(model.seen_sites),
         "backbone": {"name": model.backbone_name, "config": encoder.backbone.config},
+        "learned_from": model.learned_from,
     }
+    if model.rules != Rules():
+        description["decisions"] = model.rules.to_json()
     with atomic(folder) as partial:
         write_json(partial / DESCRIPTION, description)
         # safetensors' own writer reports a full disk only in the words of its message.
         (partial / WEIGHTS).write_bytes(save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}))
+        if also:
+            also(partial)
 
 
 def load_model(where: Path) -> SavedModel:
@@ -74,4 +80,5 @@ def load_model(where: Path) -> SavedModel:
         description["trained_on_crops"],
         tuple(description["seen_sites"]),
         Rules.from_json(description.get("decisions")),
+        description.get("learned_from", "train"),
     )

@@ -47,9 +47,8 @@ class TimmBackbone(Backbone):
         return self.net.num_prefix_tokens if isinstance(self.net, VisionTransformer) else None
 
     def stem(self, images: Tensor) -> Tensor:
-        net = self.net
-        if isinstance(net, VisionTransformer):
-            return net.norm_pre(net.patch_drop(net._pos_embed(net.patch_embed(images))))
+        if isinstance(self.net, VisionTransformer):
+            return vit_stem(self.net, images)
         return run_in_turn(self._parts()[0], images)
 
     def blocks(self) -> Sequence[nn.Module]:
@@ -72,6 +71,11 @@ class TimmBackbone(Backbone):
         modules = list(children.values())
         blocks = [block for container in modules[places[0] : places[-1] + 1] for block in _unpacked(container)]
         return modules[: places[0]], blocks, modules[places[-1] + 1 :]
+
+
+def vit_stem(net: VisionTransformer, images: Tensor) -> Tensor:
+    """Return the tokens that a timm ViT's first block takes."""
+    return net.norm_pre(net.patch_drop(net._pos_embed(net.patch_embed(images))))
 
 
 def _unpacked(module: nn.Module) -> list[nn.Module]:

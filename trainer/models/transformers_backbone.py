@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import math
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,14 +15,16 @@ from torch import Tensor, nn
 
 from data_prep.common.errors import UserError, name_some
 from data_prep.imaging.images import LARGEST_INPUT, Preprocessing
-from trainer.models.backbone import Backbone, Pretrained, TextTower, agree, hub_revision
+from trainer.models.backbone import Backbone, Pretrained, agree, hub_revision
+from trainer.models.pretraining import prompts_for
+from trainer.models.transformers_towers import IMAGE_TEXT_MODELS, image_tower, text_tower
 from trainer.schema.model import BackboneConfig
 
 # It reports, at length, the classifier that we leave out on purpose. Missing weights are checked below.
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 
-_PLAIN_VITS = ("vit", "dinov2", "dinov2_with_registers", "clip_vision_model")
+_PLAIN_VITS = ("vit", "dinov2", "dinov2_with_registers", "clip_vision_model", "siglip_vision_model")
 _INTERPOLATIONS: dict[int, Any] = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
 
 
@@ -36,16 +39,15 @@ class TransformersBackbone(Backbone):
         net, loading = transformers.AutoModel.from_pretrained(where, dtype=torch.float32, output_loading_info=True)
         if missing := sorted(key for key in loading["missing_keys"] if "pooler" not in key and "mask_token" not in key):
             raise UserError(f"{where} has no weights for {name_some(missing, 3)}. Choose a complete checkpoint.")
-        is_clip = net.config.model_type == "clip"
-        if net.main_input_name != "pixel_values" and not is_clip:
+        is_image_text = net.config.model_type in IMAGE_TEXT_MODELS
+        if net.main_input_name != "pixel_values" and not is_image_text:
             raise UserError(
-                f"{where} is a '{net.config.model_type}' model. Choose an image encoder or a CLIP; "
+                f"{where} is a '{net.config.model_type}' model. Choose an image encoder, a CLIP or a SigLIP; "
                 "other image-text models load through open_clip:."
             )
+        text = text_tower(net, where, prompts_for(name)) if is_image_text else None
+        net = image_tower(net) if is_image_text else net
         preprocessing = _preprocessing(transformers.AutoImageProcessor.from_pretrained(where), size)
-        text = _text_tower(net, where) if is_clip else None
-        if is_clip:
-            net = _image_tower(net)
         described = json.loads(net.config.to_json_string(use_diff=False))
         described.pop("_name_or_path", None)
         backbone = cls(net.eval(), {"class": type(net).__name__, "config": described, "staged": True})
@@ -97,12 +99,14 @@ class TransformersBackbone(Backbone):
     def run_block(self, block: nn.Module, hidden: Tensor) -> Tensor:
         if not self.config["staged"]:
             return self._native(hidden)
-        return block(hidden, None) if self._is_clip else block(hidden)
+        return block(hidden, None) if self._is_clip or self._is_siglip else block(hidden)
 
     def pool(self, hidden: Tensor) -> Tensor:
         tokens = self._tokens(hidden)
         if self._is_clip:
             return self.net.visual_projection(self._encoder.post_layernorm(tokens[:, 0]))
+        if self._is_siglip and self.net.use_head:
+            return self.net.head(tokens)
         if tokens.ndim == 4:
             return tokens.mean(dim=(2, 3))
         if not hasattr(getattr(self.net, "embeddings", None), "cls_token"):
@@ -111,17 +115,23 @@ class TransformersBackbone(Backbone):
 
     @property
     def _first_patch(self) -> int:
-        return 1 + getattr(self.net.config, "num_register_tokens", 0)
+        return 0 if self._is_siglip else 1 + getattr(self.net.config, "num_register_tokens", 0)
 
     @property
     def _is_clip(self) -> bool:
         return hasattr(self.net, "visual_projection")
 
     @property
+    def _is_siglip(self) -> bool:
+        return self.net.config.model_type == "siglip_vision_model" and self.config["staged"]
+
+    @property
     def _encoder(self) -> Any:
         return self.net.vision_model if self._is_clip else self.net
 
     def _tokens(self, hidden: Tensor) -> Tensor:
+        if self._is_siglip:
+            return self.net.post_layernorm(hidden)
         needs_norm = self.config["staged"] and hidden.ndim == 3 and hasattr(self.net, "layernorm")
         return self.net.layernorm(hidden) if needs_norm else hidden
 
@@ -136,7 +146,10 @@ def _at_any_size(module: nn.Module, images: Tensor) -> Any:
 
 def _preprocessing(processor: Any, size: int | None) -> Preprocessing:
     described = processor.to_dict()
-    sides = described["crop_size"] if described.get("do_center_crop") else described["size"]
+    if "max_num_patches" in described:  # NaFlex takes any shape, and is given a square of that many patches
+        sides = {"height": math.isqrt(described["max_num_patches"]) * described["patch_size"]}
+    else:
+        sides = described["crop_size"] if described.get("do_center_crop") else described["size"]
     normalises = described.get("do_normalize", True)
     return Preprocessing(
         size or min(sides.get("height") or sides["shortest_edge"], LARGEST_INPUT),
@@ -144,25 +157,3 @@ def _preprocessing(processor: Any, size: int | None) -> Preprocessing:
         tuple(described["image_std"]) if normalises else (1.0, 1.0, 1.0),
         _INTERPOLATIONS.get(described.get("resample"), "bicubic"),
     )
-
-
-def _image_tower(clip: Any) -> Any:
-    described = clip.config.vision_config
-    described.projection_dim = clip.config.projection_dim
-    tower = transformers.CLIPVisionModelWithProjection(described)
-    tower.vision_model.load_state_dict(clip.vision_model.state_dict())
-    tower.visual_projection.load_state_dict(clip.visual_projection.state_dict())
-    return tower
-
-
-def _text_tower(clip: Any, where: str) -> TextTower:
-    tokenizer = transformers.AutoTokenizer.from_pretrained(where)
-    longest = clip.config.text_config.max_position_embeddings
-
-    def embed(texts: list[str]) -> Tensor:
-        tokens = tokenizer(texts, padding=True, truncation=True, max_length=longest, return_tensors="pt").to(
-            clip.device
-        )
-        return clip.text_projection(clip.text_model(tokens["input_ids"], tokens["attention_mask"]).pooler_output)
-
-    return TextTower(clip, embed, clip.logit_scale.exp().item())

@@ -70,9 +70,10 @@ class Tuning:
 
     def __init__(self, model: Classifier, settings: ModelSection, seed: int) -> None:
         backbone = model.encoder.backbone
-        blocks = nn.ModuleList(backbone.blocks()[frozen_blocks(backbone, settings) :])
+        first = frozen_blocks(backbone, settings)
+        blocks = nn.ModuleList(backbone.blocks()[first:])
         model.requires_grad_(False)
-        adapted = _matrices(blocks) if settings.tune == "lora" else []
+        adapted = _matrices(nn.ModuleList(backbone.adapted_modules(first))) if settings.tune == "lora" else []
         trained = [*model.head.parameters()]
         if settings.tune != "lora":
             trained += (backbone if settings.tune == "full" else blocks).parameters()

@@ -1,7 +1,13 @@
 """A bundle's figures in words, for the terminal and the model card alike."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from trainer.reporting.text import percent, with_bounds
-from trainer.schema.model import BundleDescription, OnnxModel
+
+if TYPE_CHECKING:  # it imports numpy, which `--help` must not wait for
+    from trainer.schema.model import BundleDescription, OnnxModel
 
 
 def bundle_rows(about: BundleDescription) -> list[list[str]]:

@@ -28,7 +28,7 @@ def caveats(recipe: Recipe, manifest: Manifest, training: TrainingFacts) -> list
         )
     if recipe.train.teacher and training["selected"] in ("untuned", "probe"):
         notes.append(
-            f"Distillation did not earn its place in validation, so the '{training['selected']}' candidate ships, "
+            f"Distillation was clearly worse in validation, so the '{training['selected']}' candidate ships, "
             "which owes nothing to the teacher. Train for longer."
         )
     if training["baseline_kind"] == "field-probe":

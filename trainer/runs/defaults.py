@@ -20,6 +20,7 @@ def with_defaults(recipe: Recipe, on_cpu: bool) -> Recipe:
         "model.tune": tune,
         "model.blocks": 4 if tune == "last-blocks" else None,
         "train.align": not has_field_labels,
+        "train.refit": True,
         "train.epochs": 3 if on_cpu else 10,
         "train.batch_size": 16 if on_cpu else 64,
         "train.lr": _LEARNING_RATES[tune],
@@ -30,7 +31,10 @@ def with_defaults(recipe: Recipe, on_cpu: bool) -> Recipe:
     if is_student:  # a small network has more to learn, and the teacher's answers keep it from overfitting
         defaults |= {"train.epochs": 8 if on_cpu else 30, "train.lr": _STUDENT_LR, "train.views": 0}
     given = recipe.training_keys()
-    return recipe.with_keys({key: value for key, value in defaults.items() if given[key] is None})
+    defaults = {key: value for key, value in defaults.items() if given[key] is None}
+    if "model.stretch" in recipe.keys_left_out():
+        defaults["model.stretch"] = False
+    return recipe.with_keys(defaults)
 
 
 def resolve(recipe: Recipe, stored: tuple[Recipe, Provenance] | None) -> tuple[Recipe, Keys]:

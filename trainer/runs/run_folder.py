@@ -68,8 +68,12 @@ class RunFolder:
         self.cache = root / "cache"
         self.activations = self.cache / "activations"
         self.checkpoints = (root / "last.ckpt", root / "before-last.ckpt")
+        self.refit_checkpoints = (root / "refit.ckpt", root / "before-refit.ckpt")
+        self.final_checkpoints = (root / "final.ckpt", root / "before-final.ckpt")
+        self._all_checkpoints = (*self.checkpoints, *self.refit_checkpoints, *self.final_checkpoints)
         self.baseline = root / "baseline"
         self.model = root / "model"
+        self.final = root / "final"
         self.training = root / "training.json"
         self.predictions = root / "predictions"
         self.answers = root / "answers"
@@ -78,7 +82,7 @@ class RunFolder:
         self.results = root / "results.json"
         self.report = root / "report.html"
         self._stages = root / "stages.json"
-        self._products = [self.model, self.baseline, self.training, self.speed]
+        self._products = [self.model, self.final, self.baseline, self.training, self.speed]
         self._products += [self.predictions, self.decisions, self.results, self.report]
 
     def child(self, name: str) -> "RunFolder":
@@ -157,7 +161,7 @@ class RunFolder:
         return all(path.exists() for path in (self.baseline, self.model, self.training))
 
     def refuse_to_abandon_training(self, change: str | None) -> None:
-        unfinished = [path for path in self.checkpoints if path.exists() and not self.model.exists()]
+        unfinished = [path for path in self._all_checkpoints if path.exists() and not self.model.exists()]
         if change and unfinished:
             raise UserError(
                 f"{change}; but {self.location} holds unfinished training. Undo the change to resume it, "
@@ -196,7 +200,7 @@ class RunFolder:
             if copied.exists():
                 (target / copied.name).write_bytes(copied.read_bytes())
         # The model goes last: until it has, a restart still sees a finished run to set aside.
-        for path in (*self.checkpoints, self.camera, *reversed(self._products)):
+        for path in (*self._all_checkpoints, self.camera, *reversed(self._products)):
             if path.exists():
                 path.replace(target / path.name)
         self.push()
@@ -222,7 +226,7 @@ class RunFolder:
             self.data,
             self.synthetic,
             self.activations,
-            *self.checkpoints,
+            *self._all_checkpoints,
             *self._products,
         ):
             if path.exists():

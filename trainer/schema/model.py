@@ -1,6 +1,6 @@
 """The types of model.json and bundle.json."""
 
-from typing import Any, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from data_prep.imaging.images import StoredPreprocessing
 from data_prep.schema.taxonomy import Taxon
@@ -8,6 +8,7 @@ from trainer.schema.results import Automation, Counts, Figures, Interval
 
 BackboneConfig = dict[str, Any]
 """JSON whose keys belong to the backbone's library. With the weights, it is enough to rebuild the network."""
+Splits = Literal["train", "train+val", "train+val+test"]
 
 
 class StoredOption(TypedDict):
@@ -19,6 +20,14 @@ class StoredOption(TypedDict):
     threshold: float | None
 
 
+class StoredSecondLook(TypedDict):
+    """How frames in which the detector found nothing are judged."""
+
+    blank_log_odds: float
+    threshold: float | None
+    trusts_detector: bool
+
+
 class StoredRules(TypedDict):
     """How logits become decisions."""
 
@@ -26,6 +35,8 @@ class StoredRules(TypedDict):
     temperature: float
     options: list[StoredOption]
     absent: list[int]
+    second_look: NotRequired[StoredSecondLook]
+    pools_boxes: NotRequired[bool]
 
 
 class StoredBackbone(TypedDict):
@@ -51,6 +62,8 @@ class ModelDescription(ClassifierFacts):
     seen_sites: list[str]
     backbone: StoredBackbone
     decisions: NotRequired[StoredRules]
+    learned_from: NotRequired[Splits]
+    """If it is absent, the model learned from the training split alone."""
 
 
 class OnnxResults(TypedDict):

@@ -24,6 +24,8 @@ class TrainingFacts(Choice):
     training_samples: int
     test_sites_seen_before: list[str]
     """By a model that training started from, or learned from."""
+    refit_samples: NotRequired[int]
+    """The labelled samples at the validation sites that the chosen model went on to learn from."""
     folds: NotRequired[list[Choice]]
 
 

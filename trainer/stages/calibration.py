@@ -1,6 +1,7 @@
-"""Give a run's model its thresholds, from the validation sites, and see what they do at the test sites."""
+"""Give a run's model its thresholds, from answers outside the test sites, and see what they do at the test sites."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -24,17 +25,24 @@ def calibrate(run: RunFolder, recipe: Recipe, shards: Shards, taxa: Mapping[str,
         return
     description = read_description(run.model)
     classes = description["classes"]
-    if not (run.model / EVIDENCE).exists():
+    if not (run.model / EVIDENCE).exists() and description.get("learned_from", "train") == "train":
         from trainer.data.forward import logits_of
         from trainer.runtime.machine import Machine
 
         logits = logits_of(run.model, shards, rows, Machine.detect(recipe.machine), "Calibrating", recipe.machine.cache)
         Evidence.of(rows, logits, classes).save(run.model / EVIDENCE)
-    rules = rules_for(recipe, Evidence.load(run.model / EVIDENCE), classes, taxa)
-    if Rules.from_json(description.get("decisions")) != rules:
-        write_json(run.model / DESCRIPTION, description | {"decisions": rules.to_json()})
-    samples = shards.samples("test")
+    rules, samples = store_rules(run.model, recipe, taxa), shards.samples("test")
     write_table(run.decisions, decisions_table(samples, tested_logits(run, samples, classes), classes, rules, taxa))
+
+
+def store_rules(model: Path, recipe: Recipe, taxa: Mapping[str, Taxon]) -> Rules:
+    """Fit the recipe's rules to the evidence in a model's folder, and write them into its description."""
+    description = read_description(model)
+    stored = Rules.from_json(description.get("decisions"))
+    rules = rules_for(recipe, Evidence.load(model / EVIDENCE), description["classes"], taxa, stored)
+    if rules != stored:
+        write_json(model / DESCRIPTION, description | {"decisions": rules.to_json()})
+    return rules
 
 
 def tested_logits(run: RunFolder, samples: pd.DataFrame, classes: Sequence[str]) -> Scores:

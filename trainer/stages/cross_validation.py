@@ -13,6 +13,7 @@ from data_prep.io.storage import atomic, file_digest, fingerprint, remove, write
 from data_prep.io.tables import read_table, write_table
 from data_prep.shards.reading import Shards
 from trainer.config.recipe import Recipe
+from trainer.models.description import DESCRIPTION, read_description
 from trainer.reporting.tracking import Tracker
 from trainer.reporting.wandb_records import results_summary
 from trainer.runs.run_folder import Provenance, RunFolder
@@ -77,6 +78,17 @@ class CrossValidation:
         run.mark_done("report", report_id)
         return results
 
+    def fit_final(self) -> None:
+        """Fit the first fold's `final/`, which learns from every site, and copy it to the run's own folder."""
+        first = self._folds[0]
+        if self._recipe.train.final or first.final.exists():
+            for pipeline in self._pipelines([first]):
+                pipeline.fit_final()
+            if not self.run.final.exists():
+                with atomic(self.run.final) as partial:
+                    shutil.copytree(first.final, partial)
+            write_json(self.run.final / DESCRIPTION, read_description(first.final))  # its thresholds may be new
+
     def distil(self, may_train: bool = True) -> None:
         """Do nothing, since a recipe with folds has no student."""
 
@@ -117,7 +129,8 @@ class CrossValidation:
             }
             if only is None and not fold.results.exists():
                 log.info("Fold %d of %d.", number, len(self._folds))
-            with fold.claimed(), closing(Pipeline(recipe.with_keys(keys), fold)) as pipeline:
+            first = self._folds[0] if number > 1 else None
+            with fold.claimed(), closing(Pipeline(recipe.with_keys(keys), fold, first_fold=first)) as pipeline:
                 yield pipeline
                 self.did_work |= pipeline.did_work
 

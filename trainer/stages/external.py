@@ -10,6 +10,7 @@ from data_prep.common.errors import UserError
 from data_prep.common.progress import log
 from data_prep.io.storage import file_digest, fingerprint
 from data_prep.io.tables import write_table
+from data_prep.schema.labels import BLANK, label_key
 from data_prep.schema.taxonomy import Taxon
 from data_prep.shards.reading import Shards
 from data_prep.sources import gbif
@@ -20,6 +21,8 @@ from trainer.external.classifications import answers_from_file
 from trainer.external.open_answers import sort_answers
 from trainer.external.vlm import OPEN_PROMPT, ask, closed_prompt
 from trainer.external.vocabulary import Vocabulary
+from trainer.inference.decisions import Rules
+from trainer.models.description import read_description
 from trainer.runs.run_folder import RunFolder
 
 
@@ -73,11 +76,11 @@ def _answers(
 ) -> pd.DataFrame:
     if external.file:
         return answers_from_file(external.file, images, vocabulary, list(shards.index["file"].unique()))
+    # Where the detector found no animal, its answer stands if it does for our own baseline.
+    rules = Rules.from_json(read_description(run.baseline).get("decisions"))
     if external.backbone:
-        return _zero_shot(recipe, external.backbone, shards, images, vocabulary)
-
-    # Where the detector found no animal, its answer stands, as it does for our own models.
-    shown = images[images["detector_answer"] == ""]
+        return _zero_shot(recipe, external.backbone, shards, vocabulary, rules).loc[images.index]
+    shown = images[images["detector_answer"].isin(["", BLANK] if rules.second_look else [""])]
     prompt = OPEN_PROMPT if question == "open" else closed_prompt(vocabulary.classes)
     texts = ask(external, prompt, shards.crops(shown), list(shown["digest"]), run.answers, run.push_soon)
     if question == "open":
@@ -93,8 +96,7 @@ def _answers(
     )
 
 
-def _zero_shot(recipe: Recipe, name: str, shards: Shards, images: pd.DataFrame, vocabulary: Vocabulary) -> pd.DataFrame:
-    from data_prep.schema.labels import label_key
+def _zero_shot(recipe: Recipe, name: str, shards: Shards, vocabulary: Vocabulary, rules: Rules) -> pd.DataFrame:
     from trainer.data.forward import features_of
     from trainer.models.classifier import Encoder
     from trainer.models.heads import zero_shot_head
@@ -107,5 +109,6 @@ def _zero_shot(recipe: Recipe, name: str, shards: Shards, images: pd.DataFrame, 
     taxa = {label_key(label): taxon for label, taxon in vocabulary.taxa.items()}
     head = zero_shot_head(pretrained.text, vocabulary.classes, taxa, machine.device)
     encoder = Encoder(pretrained.backbone, pretrained.preprocessing)
-    features = features_of(encoder, shards, images, machine, f"Testing {name}")
-    return answers(images, head.probabilities(features).numpy(), head.classes)
+    samples = shards.samples("test")
+    features = features_of(encoder, shards, samples, machine, f"Testing {name}")
+    return answers(samples, head.probabilities(features).numpy(), head.classes, rules)

@@ -16,6 +16,7 @@ from data_prep.shards.reading import SKIPPED, SPLIT, Shards
 from data_prep.sources.taxonomy_files import write_taxonomy
 from trainer.config.recipe import Recipe
 from trainer.evaluation.scored_set import id_of_samples
+from trainer.models.description import EVIDENCE
 from trainer.reporting.tracking import Tracker, sweep_run_id
 from trainer.reporting.wandb_records import results_summary, validation_summary
 from trainer.runs.defaults import resolve
@@ -32,12 +33,16 @@ if TYPE_CHECKING:
 class Pipeline:
     """The stages of one run. Use it inside `RunFolder.claimed`, and close it."""
 
-    def __init__(self, recipe: Recipe, run: RunFolder, teachers_data: RunData | None = None) -> None:
+    def __init__(
+        self, recipe: Recipe, run: RunFolder, teachers_data: RunData | None = None, first_fold: RunFolder | None = None
+    ) -> None:
         self.run = run
         self.did_work = False
         self._stored = run.stored()
         self._data = data = teachers_data or find_data(recipe, run)
-        self._recipe, defaults = resolve(recipe, self._stored)
+        # A later fold takes the first one's defaults, whatever machine or release trains it.
+        begun = first_fold.stored() if first_fold and not run.has_begun_training else self._stored
+        self._recipe, defaults = resolve(recipe, begun)
         self._usable = with_inputs_at_hand(self._recipe, run)
         # Without the keys that are at their defaults, so that a release which adds one retrains no finished run.
         keys = self._recipe.training_keys(exclude_defaults=True) | input_digests(self._usable, run)
@@ -126,7 +131,7 @@ class Pipeline:
         self.run.push()
         log.info("Shipped the '%s' candidate to %s.", outcome["selected"], self.run.location_of(self.run.model))
         if outcome["selected"] not in BLENDS and self._recipe.model.tune != "probe":
-            log.info("The tuned weights did not earn their place in validation. More epochs or more data may help.")
+            log.info("The tuned weights were clearly worse in validation. More epochs or more data may help.")
 
     def evaluate(self) -> Results:
         run, recipe = self.run, self._recipe
@@ -153,6 +158,22 @@ class Pipeline:
         results = self._report(shards)
         run.mark_done("report", report_id)
         return results
+
+    def fit_final(self) -> None:
+        """Fit `final/` if the recipe asks for it, once the run has been evaluated."""
+        run = self.run
+        if self._recipe.train.final and not run.final.exists():
+            from trainer.stages.final import fit_final
+
+            log.info("Fitting the final model to every site.")
+            self.did_work = True
+            fit_final(self._usable, run, self.prepare())
+            remove(run.activations)
+        if (run.final / EVIDENCE).exists():
+            from trainer.stages.calibration import store_rules
+
+            store_rules(run.final, self._recipe, self._data.taxa)
+        run.push()
 
     def distil(self, may_train: bool = True) -> Results | None:
         """Run the recipe's student, if it has one, on these shards, and return its results."""

@@ -2,9 +2,7 @@
 
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from data_prep.common.errors import UserError
 from data_prep.io.storage import atomic
@@ -25,19 +23,14 @@ def write_test_predictions(run: RunFolder, shards: Shards, machine: Machine, cac
     if samples.empty:
         raise UserError(f"No test image could be read. See {shards.folder}/skipped.csv, or change data.split.")
     for name, model in (("baseline", run.baseline), ("tuned", run.model)):
-        classes, probabilities = _probabilities(model, shards, samples, machine, cache)
-        write_table(run.table(name), predictions_table(samples, probabilities, classes))
+        saved = load_model(model)
+        encoder, head = saved.classifier.encoder, saved.classifier.head
+        # A probe has the baseline's encoder, so the second model often costs nothing.
+        features = features_of(encoder, shards, samples, machine, f"Testing the {model.name}", cache)
+        classes, probabilities = head.classes, head.probabilities(features).numpy()
+        write_table(run.table(name), predictions_table(samples, probabilities, classes, saved.rules))
         by_class = pd.DataFrame(probabilities, index=samples.index, columns=[f"p:{label}" for label in classes])
         boxes = samples[["source", "file", "box_number", "box_in_frame", "box_confidence"]].join(by_class)
         boxes.attrs["format_version"] = FORMAT_VERSION
         with atomic(run.table(name).with_suffix(".parquet")) as partial:
             boxes.to_parquet(partial, index=False)
-
-
-def _probabilities(
-    model: Path, shards: Shards, samples: pd.DataFrame, machine: Machine, cache: Path
-) -> tuple[list[str], NDArray[np.float32]]:
-    classifier = load_model(model).classifier
-    # A probe has the baseline's encoder, so the second model often costs nothing.
-    features = features_of(classifier.encoder, shards, samples, machine, f"Testing the {model.name}", cache)
-    return classifier.head.classes, classifier.head.probabilities(features).numpy()

@@ -58,7 +58,7 @@ class StepCallback(lightning.Callback):
         self,
         module: TuningModule,
         history: list[Point],
-        validation: ValidationSet,
+        validation: ValidationSet | None,
         machine: Machine,
         group: ProcessGroup,
         logger: TrainingLogger,
@@ -112,25 +112,26 @@ class StepCallback(lightning.Callback):
 
     def _complete(self, point: Point) -> None:
         step, steps = point["step"], self._module.schedule.steps
-        if step * _VALIDATIONS // steps > (step - 1) * _VALIDATIONS // steps and _ACCURACY not in point:
+        is_due = step * _VALIDATIONS // steps > (step - 1) * _VALIDATIONS // steps
+        if is_due and self._validation and _ACCURACY not in point:
             self._module.eval()
-            point[_ACCURACY] = self._validate()
+            point[_ACCURACY] = self._validate(self._validation)
             self._module.train()
         self._logger.report(point)
 
-    def _validate(self) -> float:
+    def _validate(self, validation: ValidationSet) -> float:
         """Score the validation set. Ranks take batches in turn, so any number of them scores the same batches."""
         model, group, size = self._module.model, self._group, self._machine.micro_batch
-        items, own = self._validation.dataset.plain_items(), {}
+        items, own = validation.dataset.plain_items(), {}
         for turn in range(0, len(items), size * group.size):
             if group.totals([group.was_signalled])[0]:
                 self._stop()
             if batch := items[(start := turn + size * group.rank) : start + size]:
-                features = embed(model.encoder, self._validation.dataset, self._machine, None, batch)
+                features = embed(model.encoder, validation.dataset, self._machine, None, batch)
                 own[start] = model.head.probabilities(features)
         batches = {start: batch for part in group.gathered(own) for start, batch in part.items()}
         probabilities = torch.cat([batches[start] for start in sorted(batches)]).numpy()
-        return balanced_accuracy(predictions_table(self._validation.rows, probabilities, model.head.classes))
+        return balanced_accuracy(predictions_table(validation.rows, probabilities, model.head.classes))
 
     def _save(self) -> None:
         if self._optimizer and len(self._history) > self._saved_step:

@@ -36,7 +36,8 @@ class TrainingPlan:
     labels: Sequence[str]
     shards: Sequence[str]
     settings: TrainSection
-    validation: ValidationSet
+    validation: ValidationSet | None
+    """None once the validation samples are among those that are learned."""
     teacher: Teacher | None = None
     """With one, a label may be empty."""
 
@@ -46,7 +47,7 @@ class TrainingPlan:
         dataset: ViewDataset,
         rows: pd.DataFrame,
         settings: TrainSection,
-        validation: ValidationSet,
+        validation: ValidationSet | None,
         teacher: Teacher | None = None,
     ) -> "TrainingPlan":
         return cls(dataset, list(rows["label"]), list(rows["shard"]), settings, validation, teacher)

@@ -59,7 +59,7 @@ class RankJob:
     model: Packed
     teacher: Packed | None
     training: pd.DataFrame
-    validation: pd.DataFrame
+    validation: pd.DataFrame | None
     shots: Sequence[Shot]
     saved: Checkpoint | None
 
@@ -80,7 +80,7 @@ class RankJob:
         teacher = Teacher(self.teacher.unpacked(), model.head.classes, machine.device) if self.teacher else None
         frozen = frozen_blocks(model.encoder.backbone, recipe.model)
         data = DataModule(model.encoder, frozen, shards, recipe.train, machine, cache)
-        validation = ValidationSet(data.dataset(self.validation), self.validation)
+        validation = None if self.validation is None else ValidationSet(data.dataset(self.validation), self.validation)
         plan = TrainingPlan.of(
             data.dataset(self.training, True, self.shots), self.training, recipe.train, validation, teacher
         )

@@ -89,6 +89,7 @@ def test_passing_faults_are_retried_and_lasting_ones_named(server, tmp_path, mon
 
 
 @pytest.mark.parametrize("form", ["seconds", "date"])
+@pytest.mark.slow
 def test_retry_after_is_honoured(server, tmp_path, form):
     server.scripts["a"] = [
         (429, {"Retry-After": "1" if form == "seconds" else formatdate(time.time() + 3, usegmt=True)})

@@ -5,6 +5,7 @@ from data_prep.common.errors import UserError
 from tests.data_prep.shards.test_shards import contents, prepare
 
 
+@pytest.mark.slow
 def test_a_dask_cluster_writes_the_same_shards(corpus, tmp_path):
     here = prepare(corpus / "labels.json", tmp_path / "here")
     with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:

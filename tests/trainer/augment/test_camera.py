@@ -158,6 +158,7 @@ def test_field_frames_are_not_degraded_a_second_time():
         ),
     ],
 )
+@pytest.mark.slow
 def test_fitting_recovers_a_known_camera_from_other_scenes(truth):
     """Within what an 8-bit JPEG can show: noise under its rounding, or blur under its noise, cannot be recovered."""
     truth = replace(truth, pixels_across=64, jpeg_quality=92, read_noise_e=2)

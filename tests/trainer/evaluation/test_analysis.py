@@ -154,5 +154,6 @@ def test_few_sites_bring_a_warning(score):
     assert score(survey())["caveats"] == []
 
 
+@pytest.mark.slow
 def test_the_intervals_hold_the_truth_about_95_times_in_100():
     assert all(0.9 <= share <= 0.98 for share in coverage(REGIONS["usual"], surveys=300).values())

@@ -1,19 +1,28 @@
+import pytest
+
 from tests.trainer.evaluation.test_scores import simulated
-from trainer.evaluation.selection import keep_unless_costly, simplest_near_best
+from trainer.evaluation.selection import keep_unless_beaten, keep_unless_costly
 
 
-def test_tuning_must_beat_the_simpler_candidate_by_more_than_chance():
-    def field(accuracy, seed=0):
-        return simulated(accuracy, seed=seed).query("domain == 'field'")
+def field(accuracy, seed=0):
+    return simulated(accuracy, seed=seed).query("domain == 'field'")
 
+
+def test_tuned_weights_ship_although_a_simpler_candidate_leads_by_chance():
     barely = field(0.7)
     right = barely["prediction"] == barely["label"]
     barely.loc[barely[~right & (barely["label"] == "deer")].index[:6], "prediction"] = "deer"
     barely.loc[barely[right & (barely["label"] == "deer")].index[:5], "prediction"] = "fox"
-    barely_better = simplest_near_best({"untuned": field(0.3), "probe": field(0.7), "tuned": barely})
-    assert barely_better.scores["tuned"] > barely_better.scores["probe"]
-    assert barely_better.name == "probe"
-    assert simplest_near_best({"untuned": field(0.3), "probe": field(0.7), "tuned": field(0.85, 1)}).name == "tuned"
+    selection = keep_unless_beaten({"untuned": field(0.3), "probe": barely, "blend-75": field(0.7)})
+    assert selection.scores["probe"] > selection.scores["blend-75"]
+    assert selection.name == "blend-75"
+
+
+@pytest.mark.parametrize("best", ["untuned", "probe", "tuned"])
+def test_a_candidate_that_is_clearly_better_ships_if_it_is_eligible(best):
+    tables = dict.fromkeys(["untuned", "probe", "blend-75", "tuned"], field(0.6)) | {best: field(0.85, 1)}
+    assert keep_unless_beaten(tables).name == best
+    assert keep_unless_beaten(tables, ineligible=[best]).name == "blend-75"
 
 
 def test_without_field_labels_the_method_ships_unless_clean_photos_suffer():

@@ -12,7 +12,7 @@ from data_prep.schema.taxonomy import make_taxon
 from tests.builders import put
 from trainer.evaluation.automation import automation, decisions_table
 from trainer.evaluation.thresholds import Evidence, fit_rules, fit_temperature, fit_threshold
-from trainer.inference.decisions import Option, Rules, averaged_over_bursts, burst_numbers, softmax
+from trainer.inference.decisions import Option, Rules, averaged_over_bursts, burst_numbers, pooled_over_boxes, softmax
 from trainer.inference.species import absent_classes, read_species
 
 CLASSES = ["coyote", "dog", "fox", "lynx", "deer", "blank"]
@@ -34,7 +34,7 @@ def survey(images, seed, overconfidence=3.0):
     true = rng.normal(0, 4, (images, len(CLASSES)))
     true[:, 1] = true[:, 0] + rng.normal(0, 2, images)
     labels = (softmax(true).cumsum(axis=1) < rng.random((images, 1))).sum(axis=1)
-    return Evidence(true * overconfidence, labels, np.full(images, -1))
+    return Evidence(true * overconfidence, labels, np.full(images, -1), np.zeros(images, bool))
 
 
 def even_rules(threshold=0.9):
@@ -111,6 +111,14 @@ def test_a_burst_is_averaged_but_not_its_blanks_its_crowds_or_two_sure_species()
     assert averaged[2:].tolist() == logits[2:].tolist()
 
 
+def test_a_frames_boxes_are_pooled_by_confidence_and_false_boxes_do_not_outvote_an_animal():
+    herd = [[0.6, 0.4, 0], [0.1, 0.9, 0], [0.1, 0.9, 0]]
+    fox_and_rocks = [[0.02, 0.0, 0.98], [0.9, 0.1, 0], [0.0, 0.02, 0.98]]
+    frames, confidences = np.array([0, 0, 0, 1, 1, 1, 2]), np.array([0.8, 0.4, 0.4, 0.9, 0.5, 0.5, 0.9])
+    pooled = pooled_over_boxes(np.array([*herd, *fox_and_rocks, [0, 0, 1]]), frames, confidences, blank=2)
+    assert pooled[0] == pytest.approx([0.35, 0.65, 0]) and list(pooled.argmax(axis=1)) == [1, 1, 1, 0, 0, 0, 2]
+
+
 def test_the_figures_count_rolled_up_answers_the_detectors_and_every_box():
     rows = [  # file, box, label, the detector's answer, probabilities
         ("a", 0, "fox", "", [0, 0, 1, 0, 0, 0]),
@@ -134,10 +142,9 @@ def test_test_labels_move_no_threshold(finished_run, tmp_path):
     index = pd.read_parquet(run / "data/index.parquet")
     index.loc[index["split"] == "test", ["label", "image_label"]] = "jay"
     index.to_parquet(run / "data/index.parquet")
-    for name in ("model/validation.npz", "results.json"):
-        (run / name).unlink()
+    (run / "training.json").unlink()  # so that the model and its evidence are made again
     before = json.loads((finished_run / "results.json").read_text())["decisions"]
-    after = fieldtune.evaluate(run, overrides={"wandb.mode": "disabled"})["decisions"]
+    after = fieldtune.run(run, overrides={"wandb.mode": "disabled"})["decisions"]
     assert (run / "model/model.json").read_text() == (finished_run / "model/model.json").read_text()
     assert after["precision"]["value"] < 0.5 < 0.9 < before["precision"]["value"]
 

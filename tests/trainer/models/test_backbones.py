@@ -14,8 +14,9 @@ from tests import builders
 from tests.conftest import new_process
 from trainer.config.recipe import ModelSection
 from trainer.models.classifier import Classifier, Encoder, Head
-from trainer.models.heads import probe_head, zero_shot_head
+from trainer.models.heads import probe_head, prompts_of, with_names, zero_shot_head
 from trainer.models.loading import load_pretrained
+from trainer.models.pretraining import prompts_for
 from trainer.models.saved import SavedModel, load_model, save_model
 from trainer.models.tuning import Tuning
 
@@ -40,6 +41,14 @@ OTHERS = {
     "clip": lambda folder: builders.write_transformers(
         folder, transformers.CLIPConfig(text_config=WORDS, vision_config=PATCHES, projection_dim=8)
     ),
+    "siglip": lambda folder: builders.write_transformers(
+        folder, transformers.SiglipConfig(text_config=WORDS, vision_config=PATCHES)
+    ),
+    "siglip2 naflex": lambda folder: builders.write_transformers(
+        folder,
+        transformers.Siglip2Config(text_config=WORDS, vision_config=TOKENS | {"patch_size": 8, "num_patches": 16}),
+    ),
+    "open_clip siglip": builders.write_open_clip_siglip,
 }
 PIXELS = torch.randint(0, 256, (3, 32, 32, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
 
@@ -110,7 +119,7 @@ def test_patch_dropout_shortens_a_plain_vits_input_and_leaves_other_backbones_al
         return
     encoder.backbone.blocks()[0].register_forward_pre_hook(lambda _, inputs: lengths.append(inputs[0].shape[1]))
     assert encoder(PIXELS, patch_dropout=0.75).shape == whole.shape
-    assert lengths == [1 + 4]
+    assert lengths == [encoder.backbone.prefix_tokens + 4]
 
 
 def test_every_adapter_takes_part(backbone_name):
@@ -176,6 +185,40 @@ def test_a_transformers_clip_scores_as_its_own_forward_pass_does(tmp_path):
     torch.testing.assert_close(ours, theirs)
 
 
+@pytest.mark.parametrize("kind", ["siglip", "siglip2 naflex", "open_clip siglip"])
+def test_a_siglip_scores_as_its_own_forward_pass_does(tmp_path, kind):
+    pretrained, texts = load_pretrained(OTHERS[kind](tmp_path)), ["a fox.", "a blue jay."]
+    encoder, text = Encoder(pretrained.backbone, pretrained.preprocessing), pretrained.text
+    if kind == "open_clip siglip":
+        model, tokenizer = open_clip.create_model(f"local-dir:{tmp_path}"), open_clip.get_tokenizer("ViT-B-16")
+        images = (PIXELS.permute(0, 3, 1, 2) - encoder.mean) / encoder.std
+        theirs = model.eval().get_logits(images, tokenizer(texts, context_length=48))[0]
+    else:
+        inputs = transformers.AutoImageProcessor.from_pretrained(tmp_path)(list(PIXELS.numpy()), return_tensors="pt")
+        tokens = transformers.AutoTokenizer.from_pretrained(tmp_path)(texts, padding="max_length", max_length=64)
+        model = transformers.AutoModel.from_pretrained(tmp_path)
+        theirs = model(input_ids=torch.tensor(tokens["input_ids"]), **inputs).logits_per_image
+    unit = torch.nn.functional.normalize
+    torch.testing.assert_close(
+        text.logit_scale * unit(encoder(PIXELS)) @ unit(text.embed(texts)).T + text.logit_bias, theirs
+    )
+    assert encoder.backbone.prefix_tokens == 0 and text.prompts == "common"
+
+
+@pytest.mark.parametrize(
+    ("name", "prompts"),
+    [
+        ("hf-hub:imageomics/bioclip-2", "taxonomic"),
+        ("local-dir:/models/BioCLIP/snapshot", "taxonomic"),
+        ("ViT-B-16/openai", "common"),
+        ("google/siglip-base-patch16-224", "common"),
+        ("local-dir:/models/clip-laion2b/", "common"),
+    ],
+)
+def test_prompts_suit_what_the_backbone_was_trained_on(name, prompts):
+    assert prompts_for(name, unknown_folder="taxonomic") == prompts
+
+
 def test_a_quick_gelu_model_reloads_in_a_new_process_with_nothing_else(tiny_clip, tmp_path):
     source = shutil.copytree(tiny_clip.partition("local-dir:")[2], tmp_path / "source")
     model = classifier(f"open_clip:local-dir:{source}")
@@ -202,3 +245,16 @@ def test_the_probe_gives_a_rare_class_its_due(classes):
     numbers = torch.tensor([0] * 200 + list(range(1, len(classes))) * 4)
     head = probe_head(torch.eye(3)[numbers], [classes[number] for number in numbers])
     assert head.probabilities(torch.eye(3)[: len(classes)]).diagonal().min() > 0.85
+
+
+def test_names_settle_what_the_labels_leave_open_and_their_leaning_is_removed():
+    probe = Head(["a", "b"], torch.zeros(2, 3), torch.zeros(2))
+    leaning = Head(["b", "a"], torch.tensor([[0.0, 1, 5], [1, 0, 0]]), torch.zeros(2))
+    features = torch.tensor([[1.0, 0, 1], [0, 1, 1]])
+    assert leaning(features).argmax(dim=1).tolist() == [0, 0]
+    assert with_names(probe, leaning, features.mean(dim=0))(features).argmax(dim=1).tolist() == [0, 1]
+
+
+def test_a_general_model_is_prompted_with_common_names(corpus):
+    taxon = read_taxonomy(corpus / "taxonomy.csv")["fox"]
+    assert all("red fox" in prompt and "Vulpes" not in prompt for prompt in prompts_of("fox", taxon, "common"))

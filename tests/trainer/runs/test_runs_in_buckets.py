@@ -184,6 +184,7 @@ def test_folds_and_a_shared_store(recipe, tiny_vit, url, new_machine, tmp_path):
     assert fieldtune.evaluate(url) == local
 
 
+@pytest.mark.slow
 def test_shards_are_the_same_and_their_cache_is_bounded(corpus, url, tmp_path, monkeypatch):
     records = loaded(tmp_path, Source(corpus / "labels.json"))
     for location in (url, tmp_path / "local"):

@@ -93,5 +93,5 @@ def test_a_run_that_waits_for_its_loader_says_what_to_change(recipe, monkeypatch
     throughput.add(waited)
     throughput.add(100 - waited, images=500)
     speed = report_speed(throughput, replace(GPU, loader_workers=workers), load_recipe(recipe)[0])
-    assert speed == {"images_per_second": 5, "waiting_share": waited / 100}
+    assert speed == {"format_version": 1, "images_per_second": 5, "waiting_share": waited / 100}
     assert advice in caplog.text if advice else "limit" not in caplog.text

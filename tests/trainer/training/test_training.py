@@ -142,7 +142,10 @@ def test_cached_views_run_the_frozen_layers_once_per_view(recipe, tmp_path, monk
 
 @pytest.mark.parametrize(
     ("overrides", "is_spoiled"),
-    [({"train.labels": "clean"}, lambda site: True), ({}, lambda site: site in ("000", "001", "002"))],
+    [
+        ({"train.labels": "clean", "train.refit": True}, lambda site: True),
+        ({"train.refit": True}, lambda site: site in ("000", "001", "002")),
+    ],
     ids=["clean labels only", "test sites"],
 )
 def test_labels_that_may_not_be_used_change_no_weight(own_recipe, tmp_path, overrides, is_spoiled):
@@ -228,7 +231,7 @@ def test_balanced_softmax_leaves_the_long_tail_out_of_the_logits(smoothing):
 
 def test_the_rate_warms_up_then_follows_a_cosine(finished_run):
     assert [lr_factor(step, 100, 0.1) for step in (0, 9, 55, 99)] == pytest.approx([0.1, 1, 0.5, 0], abs=1e-3)
-    rates = [point["train/lr"] for point in history(finished_run)]
+    rates = [point["train/lr"] for point in history(finished_run)[:300]]
     assert rates == pytest.approx([1e-3 * lr_factor(step, 300, 0.1) for step in range(300)])
 
 

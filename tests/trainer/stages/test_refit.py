@@ -1,0 +1,122 @@
+"""The shipped model learns from the validation sites, and `final/` from the test sites too."""
+
+import json
+import os
+import shutil
+import signal
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fieldtune
+from benchmarks.soak import differences
+from data_prep.shards.reading import Shards
+from tests.builders import put
+from trainer.data.forward import logits_of
+from trainer.evaluation.thresholds import Evidence, calibration_samples
+from trainer.reporting.tracking import Tracker
+from trainer.runs.run_folder import RunFolder
+from trainer.runtime.machine import Machine
+
+SPLIT = {"data.split": {"test_sites": ["000", "001", "002"], "val_sites": ["003", "004"]}}
+TUNED = {"model.tune": "full", "train.max_steps": 150, "train.lr": 1e-3}
+
+
+def rename_at(recipe, sites, old, new):
+    """At these sites, give one class's frames another label."""
+    path = recipe.parent / "labels.json"
+    content = json.loads(path.read_text())
+    numbers = {category["name"]: category["id"] for category in content["categories"]}
+    if new not in numbers:
+        numbers[new] = len(numbers)
+        content["categories"].append({"id": numbers[new], "name": new})
+    for annotation in content["annotations"]:
+        if annotation["category_id"] == numbers[old] and content["images"][annotation["image_id"]]["location"] in sites:
+            annotation["category_id"] = numbers[new]
+    put(path, content)
+
+
+def read(path):
+    return json.loads(path.read_text())
+
+
+@pytest.mark.parametrize("method", [{"model.tune": "probe"}, TUNED], ids=["probe", "tuned"])
+def test_a_species_that_only_validation_sites_have_is_learned_but_never_decided(own_recipe, tmp_path, method):
+    rename_at(own_recipe, ("000", "001", "002", "003"), "frog", "toad")
+    rename_at(own_recipe, [f"{site:03d}" for site in range(4, 12)], "frog", "fox")
+    keys = SPLIT | method | {"data.clean": None, "train.refit": True}
+    results = fieldtune.run(own_recipe, overrides=keys, out=tmp_path / "run")
+    assert results["classes"]["tuned"] == results["classes"]["baseline"] == ["fox", "jay", "toad"]
+    assert "toad" in set(pd.read_csv(tmp_path / "run/predictions/tuned.csv")["prediction"])
+    assert "toad" not in set(pd.read_csv(tmp_path / "run/decisions.csv")["decision"])
+
+
+def test_thresholds_come_from_the_model_before_it_learned_the_validation_sites(recipe, tmp_path):
+    for name, refit in (("before", False), ("after", True)):
+        fieldtune.run(recipe, overrides=TUNED | {"train.refit": refit}, out=tmp_path / name)
+    before, after = (Evidence.load(tmp_path / name / "model/validation.npz") for name in ("before", "after"))
+    np.testing.assert_allclose(after.logits, before.logits, atol=1e-4)
+    run = RunFolder(tmp_path / "after")
+    shards = Shards(run.data)
+    own = logits_of(run.model, shards, calibration_samples(run.stored()[0], shards), Machine.detect(), "")
+    assert np.abs(own - after.logits).max() > 0.05
+
+    (run.model / "validation.npz").unlink()
+    with pytest.raises(fieldtune.UserError, match="missing or damaged"):
+        fieldtune.evaluate(run.root, overrides={"decide.precision": 0.9})
+
+
+def test_a_probes_thresholds_come_from_every_site_outside_the_test_and_from_no_probe_that_saw_it(own_recipe, tmp_path):
+    rename_at(own_recipe, ["007"], "jay", "magpie")
+    keys = SPLIT | {"model.tune": "probe", "train.refit": True, "data.clean": None}
+    classes = fieldtune.run(own_recipe, overrides=keys, out=tmp_path / "run")["classes"]["tuned"]
+    evidence = Evidence.load(tmp_path / "run/model/validation.npz")
+    assert len(evidence.labels) == 9 * 24
+    assert (evidence.labels == -1).sum() == 8 and classes.index("magpie") not in evidence.labels
+
+
+@pytest.mark.parametrize("tune", ["lora", "last-blocks"])
+def test_a_refit_that_is_stopped_resumes_to_the_same_model(quick, tmp_path, command, monkeypatch, tune):
+    monkeypatch.setattr("trainer.evaluation.selection._CLEAR_LEAD", 1e9)  # so that the tuned weights are refitted
+    run = ["run", *quick, "--set=train.refit=true", f"--set=model.tune={tune}", "--set=model.blocks=2", "--out"]
+    assert command(*run, tmp_path / "whole")[0] == 0
+    assert [point["step"] for point in read(tmp_path / "whole/training.json")["history"]] == list(range(1, 41))
+    pending = [signal.SIGTERM]
+    monkeypatch.setattr(
+        Tracker, "log", lambda _, point: point["step"] == 35 and pending and os.kill(os.getpid(), pending.pop())
+    )
+    assert command(*run, tmp_path / "stopped")[0] == 143
+    assert "refit.ckpt" in command(*run, tmp_path / "stopped", "--set=train.lr=0.1")[2]
+    status, _, errors = command(*run, tmp_path / "stopped")
+    assert status == 0 and "Resuming from step 5 of 10" in errors
+    assert differences(tmp_path / "whole", tmp_path / "stopped") == []
+
+
+def test_two_ranks_refit_as_one_does(recipe, tmp_path):
+    for devices in (1, 2):
+        keys = TUNED | {"train.max_steps": 60, "train.refit": True, "machine.devices": devices}
+        fieldtune.train(recipe, overrides=keys, out=tmp_path / str(devices))
+    one, two = ([point["train/loss"] for point in read(tmp_path / name / "training.json")["history"]] for name in "12")
+    assert len(one) == 80 and two == pytest.approx(one, abs=0.02)
+
+
+def test_a_final_model_learns_the_test_sites_and_changes_nothing_else(finished_run, corpus, tmp_path, command):
+    run = shutil.copytree(finished_run, tmp_path / "run")
+    status, output, _ = command("run", run, "--set=train.final=true")
+    assert status == 0 and "no test score" in output and not (run / "previous").exists()
+    for name in ("model/model.safetensors", "results.json"):
+        assert (run / name).read_bytes() == (finished_run / name).read_bytes()
+    assert (run / "final/model.safetensors").read_bytes() != (run / "model/model.safetensors").read_bytes()
+    final, shipped = read(run / "final/model.json"), read(run / "model/model.json")
+    assert len(final["seen_sites"]) == 12 > len(shipped["seen_sites"]) and final["decisions"] == shipped["decisions"]
+    assert "no test score" in command("predict", run / "final", corpus / "photos", "--out", tmp_path / "a.csv")[2]
+    assert "Nothing to do" in command("run", run)[1]
+
+
+def test_cross_validation_has_one_final_model(own_recipe, tmp_path):
+    rename_at(own_recipe, ["007"], "jay", "magpie")
+    keys = {"data.split.folds": 3, "model.tune": "probe", "train.final": True, "train.refit": True}
+    fieldtune.run(own_recipe, overrides=keys, out=tmp_path / "run")
+    final = read(tmp_path / "run/final/model.json")
+    assert len(final["seen_sites"]) == 12 and "magpie" in final["classes"] and final["decisions"]["options"]

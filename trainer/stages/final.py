@@ -1,0 +1,52 @@
+"""`train.final`: let a finished model learn from the test sites too. The result has no test score of its own."""
+
+from dataclasses import replace
+
+import pandas as pd
+
+from data_prep.shards.reading import Shards
+from trainer.config.recipe import Recipe
+from trainer.data.datasets import DataModule
+from trainer.data.samples import labelled_samples
+from trainer.evaluation.thresholds import Evidence
+from trainer.models.classifier import Classifier
+from trainer.models.description import EVIDENCE
+from trainer.models.saved import load_model, save_model
+from trainer.models.tuning import frozen_blocks
+from trainer.runs.run_folder import RunFolder
+from trainer.runtime.machine import Machine
+from trainer.stages.prober import Prober
+from trainer.stages.training import BLENDS
+from trainer.stages.tuner import Tuner
+
+
+def fit_final(recipe: Recipe, run: RunFolder, shards: Shards) -> None:
+    """Refit the shipped model with every labelled sample, and save it in `final/` with the shipped model's evidence."""
+    shipped, machine, settings = load_model(run.model), Machine.detect(recipe.machine), recipe.train
+    encoder, head = shipped.classifier.encoder.to(machine.device), shipped.classifier.head
+    frozen, cache = frozen_blocks(encoder.backbone, recipe.model), recipe.machine.cache or run.activations
+    data = DataModule(encoder, frozen, shards, settings, machine, cache)
+    rows = pd.concat(
+        labelled_samples(shards, name, settings.labels, settings.boxless) for name in ("train", "val", "test")
+    )
+    training = run.read_training()
+    if share := BLENDS.get(training["selected"]):
+        is_known = rows["split"].isin(shipped.learned_from.split("+"))
+        tuner = Tuner(recipe, run, shards, encoder, data, machine)
+        final = tuner.refit(head, rows[is_known], rows[~is_known], share, run.final_checkpoints)
+    else:
+        has_names = training["baseline_kind"] == "zero-shot" and not settings.init_from
+        names = load_model(run.baseline).classifier.head if has_names else None
+        final = Prober(shards, data, bool(settings.align), names).fit(rows)
+    model = replace(
+        shipped,
+        classifier=Classifier(encoder, final),
+        seen_sites=tuple(sorted({*shipped.seen_sites, *rows["site"]} - {""})),
+        rules=shipped.rules.unfitted(),
+        learned_from="train+val+test",
+    )
+    if (run.model / EVIDENCE).exists():
+        evidence = Evidence.load(run.model / EVIDENCE).widened(head.classes, final.classes)
+        save_model(model, run.final, lambda folder: evidence.save(folder / EVIDENCE))
+    else:
+        save_model(model, run.final)

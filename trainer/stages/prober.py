@@ -1,0 +1,76 @@
+"""Fits linear probes to a run's frozen features, and gathers their answers at sites that they did not learn."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.model_selection import GroupKFold
+
+from data_prep.shards.reading import Shards
+from trainer.data.datasets import DataModule
+from trainer.data.samples import at_most, unlabelled_field_samples
+from trainer.evaluation.thresholds import Evidence, evidence_rows
+from trainer.models.classifier import Head
+from trainer.models.heads import probe_head, with_names
+
+SAMPLES_PER_CLASS = 1000
+_ALIGNING_SAMPLES = 2000
+_EVIDENCE_FRAMES = 5000
+_FOLDS = 5
+
+
+@dataclass(frozen=True)
+class Prober:
+    """Fits probes on the features of one frozen encoder."""
+
+    shards: Shards
+    data: DataModule
+    align: bool = False
+    names: Head | None = None
+    """A zero-shot head for the same features, whose logits are added to each probe's."""
+
+    def fit(self, rows: pd.DataFrame) -> Head:
+        """Fit a probe to a capped number of these samples."""
+        rows = at_most(rows, SAMPLES_PER_CLASS, per=["domain", "label"])
+        features, labels = self.data.frozen_features(rows), list(rows["label"])
+        is_clean = (rows["domain"] == "clean").to_numpy(copy=True)
+        unlabelled = unlabelled_field_samples(self.shards).head(_ALIGNING_SAMPLES)
+        if self.align and is_clean.any() and len(unlabelled):
+            # Learning from a copy moved to the field's mean gives one head for both domains, so nothing at
+            # prediction time needs to know which an image is from.
+            shift = self.data.frozen_features(unlabelled).mean(dim=0) - features[is_clean].mean(dim=0)
+            features = torch.cat([features, features[is_clean] + shift])
+            labels += list(rows.loc[is_clean, "label"])
+        probe = probe_head(features, labels)
+        if self.names is None:
+            return probe
+        # Each class weighs the same in the centre, so that a common species does not move it.
+        centre = pd.DataFrame(features.numpy()).groupby(np.array(labels)).mean().mean().to_numpy()
+        return with_names(probe, self.names, torch.tensor(centre, dtype=torch.float32))
+
+    @torch.no_grad()
+    def cross_fitted(self, rows: pd.DataFrame, classes: list[str]) -> Evidence | None:
+        """Answer the frames outside the test sites, each with a probe that learned from the other sites' `rows`.
+
+        Return None if no probe could be fitted without some site.
+        """
+        frames = evidence_rows(self.shards.index.query("split != 'test' and not background"), _EVIDENCE_FRAMES)
+        units, parts = self._units(frames), []
+        if (folds := min(units.nunique(), _FOLDS)) < 2:
+            return None
+        for _, asked in GroupKFold(folds).split(frames, groups=units):
+            others = rows[(rows["domain"] == "clean") | ~self._units(rows).isin(units.iloc[asked])]
+            if others["label"].nunique() > 1:
+                head, held_out = self.fit(others), frames.iloc[asked]
+                logits = head(self.data.frozen_features(held_out)).numpy()
+                parts.append(Evidence.of(held_out, logits, head.classes).widened(head.classes, classes))
+        return Evidence.joined(parts) if parts else None
+
+    def _units(self, rows: pd.DataFrame) -> pd.Series:
+        """Return what the split keeps whole: each sample's site or, in a random split, its burst or image."""
+        if self.shards.manifest["split_by"] == "site":
+            return rows["site"]
+        return (
+            rows["source"] + "/" + np.where(rows["sequence"] != "", rows["site"] + "/" + rows["sequence"], rows["file"])
+        )
