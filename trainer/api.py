@@ -64,6 +64,7 @@ def evaluate(recipe: Location, *, overrides: Overrides = None, out: Location | N
     """Score a trained run on its test split, and write its report. Returns what results.json holds."""
     with open_pipeline(recipe, overrides, out) as pipeline:
         results = pipeline.evaluate()
+        pipeline.fit_final(may_train=False)
         pipeline.distil(may_train=False)
         return results
 

@@ -138,7 +138,7 @@ def clipped(x: float, y: float, width: float, height: float) -> Rect | None:
 
 
 def ranked(boxes: Sequence[Box]) -> list[Box]:
-    """Sort boxes so that the one which answers for the image is first: the most confident, or else the largest."""
+    """Sort boxes with the most confident first, or else the largest. Labels play no part."""
     return sorted(boxes, key=lambda box: (-(box.confidence or 0.0), -box.rect[2] * box.rect[3], box.rect))
 
 

@@ -12,6 +12,7 @@ import fieldtune
 from data_prep.imaging.images import open_image
 from data_prep.shards.reading import Shards
 from tests.conftest import new_process
+from trainer.runs.defaults import WHEN_ABSENT
 
 pytestmark = pytest.mark.slow
 ZIPS = sorted(Path(__file__).parent.glob("run-*.zip"))
@@ -107,3 +108,8 @@ def test_its_bundle_still_runs_on_the_code_that_it_carries(with_sources):
     out = with_sources / "again.csv"
     new_process(with_sources / "bundle/run.py", with_sources / "photos", "--out", out)
     assert list(pd.read_csv(out)["prediction"]) == list(pd.read_csv(with_sources / "answers.csv")["prediction"])
+
+
+def test_naming_what_it_did_before_a_key_existed_changes_nothing(with_sources, command):
+    keys = [f"--set={key}={value}" for key, value in WHEN_ABSENT.items()]
+    assert "Nothing to do" in command("run", with_sources / "run", *keys)[1]

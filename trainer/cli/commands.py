@@ -122,6 +122,7 @@ def trial(options: Namespace) -> None:
         )
     trials = open_folder(home.location) / "trials"
     overrides["data.store"] = loaded.data.store or (trials / "shards").location
+    overrides["train.refit"] = False  # it would not change the validation score
     model = api.train(recipe, overrides=overrides, out=(trials / (sweep_run_id() or fingerprint(options.set))).location)
     print(f"Model: {model}")
 
@@ -156,8 +157,7 @@ def _through_to_report(options: Namespace, train_first: bool) -> None:
         if train_first:
             pipeline.train()
         results = pipeline.evaluate()
-        if train_first:
-            pipeline.fit_final()
+        pipeline.fit_final(may_train=train_first)
         student = pipeline.distil(may_train=train_first)
     if not pipeline.did_work:
         print(f"Nothing to do: {pipeline.run.location} is up to date.")

@@ -13,6 +13,7 @@ from trainer.evaluation.tables import read_predictions
 from trainer.reporting.report import write_page
 from trainer.reporting.text import shipped_candidates
 from trainer.reporting.tracking import Tracker
+from trainer.runs.defaults import WHEN_ABSENT
 from trainer.runs.run_folder import RunFolder
 from trainer.schema.results import Scores
 from trainer.schema.studies import Ablation, AblationStep
@@ -36,7 +37,7 @@ def ablate(recipe: Recipe, home: RunFolder, skip: Sequence[str]) -> Ablation:
         raise UserError(
             "`ablate` has no step for a teacher. Remove train.teacher, or set the runs side by side with `compare`."
         )
-    shared = {
+    shared: Keys = {
         "wandb.mode": "disabled",
         "evaluate.others": (),
         "data.store": recipe.data.store or folder.location_of(folder.root / "shards"),
@@ -46,6 +47,12 @@ def ablate(recipe: Recipe, home: RunFolder, skip: Sequence[str]) -> Ablation:
     steps = _steps(recipe, skip)
     with folder.claimed():
         runs = {name: folder.child(name) for name in steps}
+        if begun := next(
+            (stored for run in runs.values() if run.has_begun_training and (stored := run.stored())), None
+        ):
+            # The remaining steps of an earlier release's ablation must not gain from this one's defaults.
+            earlier, left_out = begun[0].training_keys(), recipe.keys_left_out()
+            shared |= {key: value for key, value in WHEN_ABSENT.items() if earlier[key] is None and key in left_out}
         for name, keys in steps.items():
             log.info("Step '%s': %s.", name, STEPS[name])
             with open_stages(recipe.with_keys(keys | shared), runs[name]) as pipeline:

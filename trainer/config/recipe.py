@@ -221,7 +221,9 @@ class ModelSection(Section):
     size: InputSize | None = None
     stretch: bool = True
     """New runs default to false. Stored runs' fingerprints leave out the value here, so it must not change."""
-    prompts: Prompts | None = None
+    prompts: Prompts | Literal["auto"] | None = None
+    pool_boxes: bool | None = None
+    second_look: bool | None = None
 
 
 class TrainSection(Section):
@@ -230,6 +232,7 @@ class TrainSection(Section):
     labels: Literal["all", "clean"] = "all"
     boxless: Literal["skip", "learn"] = "skip"
     align: bool | None = None
+    use_names: bool | None = None
     refit: bool | None = None
     final: bool = False
     seed: Seed = 0
@@ -441,6 +444,7 @@ class Recipe(Section):
         """
         distill, content = self.distill, self.model_dump(exclude_unset=True, exclude={"distill"})
         model = {"backbone": distill.student, "size": distill.size, "stretch": self.model.stretch}
+        model |= self.model.model_dump(include={"pool_boxes", "second_look"})
         train = self.train.model_dump(
             include={"labels", "boxless", "refit", "seed", "augment", "batch_size", "checkpoint_every_steps"}
         )

@@ -57,7 +57,9 @@ def unlabelled_field_samples(shards: Shards) -> pd.DataFrame:
 
 
 def at_most(rows: pd.DataFrame, count: int, per: list[str]) -> pd.DataFrame:
-    """Return the first rows of each group. Rows are stored shuffled, so those are a fair sample."""
+    """Return the first rows of each group. They are a fair sample, since rows are stored shuffled."""
+    if rows["split"].nunique() > 1:  # keys are hashes, and the first split must not fill each group
+        rows = rows.sort_values("key", kind="stable")
     return rows.groupby(per, sort=False).head(count)
 
 

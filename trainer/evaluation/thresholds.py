@@ -93,7 +93,7 @@ class Evidence:
 
 
 def calibration_samples(recipe: Recipe, shards: Shards) -> pd.DataFrame:
-    """Return the validation frames that thresholds are fitted on.
+    """Return the validation frames whose answers serve as evidence for thresholds.
 
     There are none without field labels. Thresholds from clean photos would pass nearly every mistake.
     """

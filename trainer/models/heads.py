@@ -53,6 +53,22 @@ def with_names(probe: Head, zero_shot: Head, centre: Tensor) -> Head:
     return Head(probe.classes, probe.weight + weight, probe.bias - weight @ centre)
 
 
+@torch.no_grad()
+def with_new_classes(head: Head, features: Tensor, labels: Sequence[str]) -> Head:
+    """Add a row for each label that the head lacks. The other rows stay, so that their thresholds still suit them.
+
+    A new row points from the mean of `features` to its own class's mean, and is as long as the others on average.
+    """
+    weight, bias, centre = head.weight.cpu(), head.bias.cpu(), features.mean(dim=0)
+    rows = {label: (weight[number], bias[number]) for number, label in enumerate(head.classes)}
+    length = (weight - weight.mean(dim=0)).norm(dim=1).mean()
+    for label in set(labels) - rows.keys():
+        step = length * functional.normalize(features[np.array(labels) == label].mean(dim=0) - centre, dim=0)
+        rows[label] = weight.mean(dim=0) + step, bias.mean() - step @ centre
+    classes = sorted(rows)
+    return Head(classes, *(torch.stack([rows[label][part] for label in classes]) for part in (0, 1)))
+
+
 def probe_head(features: Tensor, labels: Sequence[str]) -> Head:
     """Fit a logistic regression in which every class weighs the same."""
     fitted = LogisticRegression(class_weight="balanced", max_iter=1000).fit(features.double().numpy(), list(labels))

@@ -30,7 +30,10 @@ def pretraining_data(backbone: str) -> str:
 
 def prompts_for(backbone: str, unknown_folder: Prompts = "common") -> Prompts:
     """Return the kind of name that a text tower was trained on: a lineage for BioCLIP's family, else a common name."""
-    name = re.split(r"[\\/]", backbone.rstrip("\\/"))[-1] if "local-dir:" in backbone else backbone
-    if re.search(_KNOWS_LINEAGES, backbone, re.IGNORECASE):
+    name = backbone
+    if "local-dir:" in backbone:  # the folder's own name, or in the Hub's cache, its repository's
+        parts = re.split(r"[\\/:]", backbone.rstrip("\\/"))
+        name = parts[-3] if parts[-2] == "snapshots" else parts[-1]
+    if re.search(_KNOWS_LINEAGES, name, re.IGNORECASE):
         return "taxonomic"
     return unknown_folder if "local-dir:" in backbone and pretraining_data(name) == "not known" else "common"

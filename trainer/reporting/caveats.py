@@ -21,6 +21,11 @@ def caveats(recipe: Recipe, manifest: Manifest, training: TrainingFacts) -> list
             f"Training started from a model that had seen test sites of the same names ({name_some(leaked)}). "
             "If they are the same places, these figures overstate accuracy at a new site."
         )
+    if learned := training.get("validation_sites_learned_before"):
+        notes.append(
+            f"Training started from a model that had learned {learned} of the validation sites, so the thresholds may "
+            "be too lenient. Name new sites in data.split.val_sites, or start from a run with train.refit: false."
+        )
     if "folds" in training:
         notes.append(
             f"The figures pool {len(training['folds'])} folds, each tested by a model that never saw it. "

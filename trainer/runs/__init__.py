@@ -1,4 +1,4 @@
 """Keeps a run's folder, on disk or in a bucket.
 
-It may import `data_prep`, `config` and `runtime`.
+It may import `data_prep`, `schema`, `config` and `runtime`.
 """

@@ -6,6 +6,14 @@ from trainer.runs.run_folder import Provenance
 
 _LEARNING_RATES = {"probe": None, "lora": 7e-4, "last-blocks": 1e-4, "full": 2e-5}
 _STUDENT_LR = 5e-4
+WHEN_ABSENT: Keys = {
+    "model.prompts": "taxonomic",
+    "model.pool_boxes": False,
+    "model.second_look": False,
+    "train.use_names": False,
+    "train.refit": False,
+}
+"""What a run does that was stored before a key existed. It keeps None for the key, so that its fingerprint holds."""
 
 
 def with_defaults(recipe: Recipe, on_cpu: bool) -> Recipe:
@@ -20,6 +28,10 @@ def with_defaults(recipe: Recipe, on_cpu: bool) -> Recipe:
         "model.tune": tune,
         "model.blocks": 4 if tune == "last-blocks" else None,
         "train.align": not has_field_labels,
+        "model.prompts": "auto",
+        "model.pool_boxes": True,
+        "model.second_look": True,
+        "train.use_names": True,
         "train.refit": True,
         "train.epochs": 3 if on_cpu else 10,
         "train.batch_size": 16 if on_cpu else 64,
@@ -42,7 +54,7 @@ def resolve(recipe: Recipe, stored: tuple[Recipe, Provenance] | None) -> tuple[R
     left_out = recipe.keys_left_out()
     if stored and _asks_the_same(recipe, *stored):
         earlier = stored[0].training_keys()
-        resolved = recipe.with_keys({key: earlier[key] for key in left_out})
+        resolved = recipe.with_keys({key: earlier[key] for key in [*left_out, *WHEN_ABSENT]})
     else:
         from trainer.runtime.machine import Machine
 
@@ -57,6 +69,7 @@ def _asks_the_same(recipe: Recipe, stored: Recipe, provenance: Provenance) -> bo
     ):  # training has not begun: shards made on a laptop do not fix a GPU's defaults
         return False
     earlier, left_out = stored.training_keys(), recipe.keys_left_out()
+    earlier |= {key: value for key, value in WHEN_ABSENT.items() if earlier[key] is None and key not in left_out}
     # Weights in a folder are known by what they hold, and another machine has them somewhere else.
     moved = local_inputs(recipe).keys() & local_inputs(stored).keys()
     return all(

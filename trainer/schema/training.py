@@ -26,6 +26,8 @@ class TrainingFacts(Choice):
     """By a model that training started from, or learned from."""
     refit_samples: NotRequired[int]
     """The labelled samples at the validation sites that the chosen model went on to learn from."""
+    validation_sites_learned_before: NotRequired[int]
+    """How many of them a refitted model that training started from had learned."""
     folds: NotRequired[list[Choice]]
 
 

@@ -78,12 +78,12 @@ class CrossValidation:
         run.mark_done("report", report_id)
         return results
 
-    def fit_final(self) -> None:
+    def fit_final(self, may_train: bool = True) -> None:
         """Fit the first fold's `final/`, which learns from every site, and copy it to the run's own folder."""
         first = self._folds[0]
-        if self._recipe.train.final or first.final.exists():
+        if (may_train and self._recipe.train.final) or first.final.exists():
             for pipeline in self._pipelines([first]):
-                pipeline.fit_final()
+                pipeline.fit_final(may_train)
             if not self.run.final.exists():
                 with atomic(self.run.final) as partial:
                     shutil.copytree(first.final, partial)

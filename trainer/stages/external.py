@@ -38,7 +38,7 @@ def write_external_tables(recipe: Recipe, run: RunFolder, shards: Shards, taxa: 
     """Write each other model's table, and return a fingerprint of each."""
     images = shards.samples("test").query("box_number == 0")
     # The classes that our models choose among, so that no model knows which of them the test sites have.
-    classes = sorted(set(shards.samples("train")["label"]) - {""})
+    classes = sorted({*shards.samples("train")["label"], *read_description(run.model)["classes"]} - {""})
     for external in recipe.evaluate.others:
         vocabulary = Vocabulary(classes, taxa, external.rename)
         for name, question in external.tables().items():

@@ -21,7 +21,7 @@ from trainer.stages.tuner import Tuner
 
 
 def fit_final(recipe: Recipe, run: RunFolder, shards: Shards) -> None:
-    """Refit the shipped model with every labelled sample, and save it in `final/` with the shipped model's evidence."""
+    """Refit the shipped model with every labelled sample, and save it in `final/` with evidence for its thresholds."""
     shipped, machine, settings = load_model(run.model), Machine.detect(recipe.machine), recipe.train
     encoder, head = shipped.classifier.encoder.to(machine.device), shipped.classifier.head
     frozen, cache = frozen_blocks(encoder.backbone, recipe.model), recipe.machine.cache or run.activations
@@ -29,15 +29,18 @@ def fit_final(recipe: Recipe, run: RunFolder, shards: Shards) -> None:
     rows = pd.concat(
         labelled_samples(shards, name, settings.labels, settings.boxless) for name in ("train", "val", "test")
     )
-    training = run.read_training()
+    training, evidence = run.read_training(), None
     if share := BLENDS.get(training["selected"]):
         is_known = rows["split"].isin(shipped.learned_from.split("+"))
         tuner = Tuner(recipe, run, shards, encoder, data, machine)
         final = tuner.refit(head, rows[is_known], rows[~is_known], share, run.final_checkpoints)
     else:
-        has_names = training["baseline_kind"] == "zero-shot" and not settings.init_from
+        has_names = training["baseline_kind"] == "zero-shot" and settings.use_names and not settings.init_from
         names = load_model(run.baseline).classifier.head if has_names else None
-        final = Prober(shards, data, bool(settings.align), names).fit(rows)
+        prober = Prober(shards, data, bool(settings.align), names)
+        final = prober.fit(rows)
+        if settings.labels == "all" and not settings.init_from:
+            evidence = prober.cross_fitted(rows, final.classes)
     model = replace(
         shipped,
         classifier=Classifier(encoder, final),
@@ -45,8 +48,6 @@ def fit_final(recipe: Recipe, run: RunFolder, shards: Shards) -> None:
         rules=shipped.rules.unfitted(),
         learned_from="train+val+test",
     )
-    if (run.model / EVIDENCE).exists():
+    if evidence is None and (run.model / EVIDENCE).exists():
         evidence = Evidence.load(run.model / EVIDENCE).widened(head.classes, final.classes)
-        save_model(model, run.final, lambda folder: evidence.save(folder / EVIDENCE))
-    else:
-        save_model(model, run.final)
+    save_model(model, run.final, lambda folder: evidence.save(folder / EVIDENCE) if evidence else None)

@@ -159,10 +159,10 @@ class Pipeline:
         run.mark_done("report", report_id)
         return results
 
-    def fit_final(self) -> None:
-        """Fit `final/` if the recipe asks for it, once the run has been evaluated."""
+    def fit_final(self, may_train: bool = True) -> None:
+        """Fit `final/` if the recipe asks for it, and bring its thresholds up to date. Evaluate the run first."""
         run = self.run
-        if self._recipe.train.final and not run.final.exists():
+        if may_train and self._recipe.train.final and not run.final.exists():
             from trainer.stages.final import fit_final
 
             log.info("Fitting the final model to every site.")

@@ -14,7 +14,7 @@ from trainer.evaluation.thresholds import Evidence, evidence_rows
 from trainer.models.classifier import Head
 from trainer.models.heads import probe_head, with_names
 
-SAMPLES_PER_CLASS = 1000
+_SAMPLES_PER_CLASS = 1000
 _ALIGNING_SAMPLES = 2000
 _EVIDENCE_FRAMES = 5000
 _FOLDS = 5
@@ -32,7 +32,7 @@ class Prober:
 
     def fit(self, rows: pd.DataFrame) -> Head:
         """Fit a probe to a capped number of these samples."""
-        rows = at_most(rows, SAMPLES_PER_CLASS, per=["domain", "label"])
+        rows = at_most(rows, _SAMPLES_PER_CLASS, per=["domain", "label"])
         features, labels = self.data.frozen_features(rows), list(rows["label"])
         is_clean = (rows["domain"] == "clean").to_numpy(copy=True)
         unlabelled = unlabelled_field_samples(self.shards).head(_ALIGNING_SAMPLES)

@@ -51,9 +51,9 @@ class TrainingStage:
         self, recipe: Recipe, pretrained: Pretrained, shards: Shards, taxonomy: Mapping[str, Taxon], run: RunFolder
     ) -> None:
         self._recipe, self._shards, self._taxonomy, self._run = recipe, shards, taxonomy, run
-        self._text = pretrained.text and replace(
-            pretrained.text, prompts=recipe.model.prompts or pretrained.text.prompts
-        )
+        self._text = pretrained.text
+        if self._text and recipe.model.prompts != "auto":
+            self._text = replace(self._text, prompts=recipe.model.prompts or "taxonomic")
         self._machine = Machine.detect(recipe.machine)
         self._encoder = Encoder(pretrained.backbone, pretrained.preprocessing).to(self._machine.device)
         settings = recipe.train
@@ -68,6 +68,7 @@ class TrainingStage:
         """Of the training steps; for a probe, of reading its features."""
         self._data = self._new_data_module()
         self._inherited_sites: set[str] = set()
+        self._validation_sites_learned_before = 0
         self._teacher = self._earlier_model("train.teacher", settings.teacher)
         self._training_rows = with_unlabelled_frames(self._labelled, shards) if self._teacher else self._labelled
         self._validated: dict[str, tuple[list[str], Scores]] = {}
@@ -81,18 +82,18 @@ class TrainingStage:
         # The baseline gets the same labels as the shipped model, or their number would pass for a gain.
         adds_nothing = self._added.empty or (self._text and set(self._added["label"]) <= set(untuned.classes))
         baseline = untuned if adds_nothing else self._baseline(baseline_kind, self._all)
-        save_model(self._saved(baseline, self._rules([])), self._run.baseline)
+        save_model(self._saved(baseline, self._rules("untuned", baseline.classes)), self._run.baseline)
 
         self._encoder.preprocessing = replace(self._encoder.preprocessing, stretch=recipe.model.stretch)
         self._start_from_earlier_model()
         self._data = self._new_data_module()
         names = baseline if self._text and not recipe.train.init_from else None
-        prober = Prober(self._shards, self._data, bool(recipe.train.align), names)
+        prober = Prober(self._shards, self._data, bool(recipe.train.align), names if recipe.train.use_names else None)
         probe = prober.fit(self._labelled)
         self._enter("probe", probe, self._data.frozen_features(self._validation_rows))
 
         tuner = Tuner(recipe, self._run, self._shards, self._encoder, self._data, self._machine, self._teacher, report)
-        head = copy.deepcopy(probe)
+        head = copy.deepcopy(untuned if names and not recipe.train.use_names else probe)
         tuning = None if recipe.model.tune == "probe" else self._tune(tuner, head)
         selection = self._select(untuned, probe)
         if tuning:
@@ -103,8 +104,9 @@ class TrainingStage:
             shipped = load_model(self._run.baseline)
         elif selection.name == "probe":
             head = probe if self._added.empty else prober.fit(self._all)
-            shipped = self._saved(head, self._rules(head.classes))
-            if len(self._added) and recipe.train.labels == "all":
+            shipped = self._saved(head, self._rules(selection.name, head.classes))
+            # An earlier model's backbone may have learned the training sites, whatever the probe has seen.
+            if len(self._added) and recipe.train.labels == "all" and not recipe.train.init_from:
                 evidence = prober.cross_fitted(self._all, head.classes)
         else:
             if len(self._added):
@@ -112,7 +114,7 @@ class TrainingStage:
                 head = tuner.refit(
                     head, self._training_rows, self._added, BLENDS[selection.name], self._run.refit_checkpoints
                 )
-            shipped = self._saved(head, self._rules(head.classes))
+            shipped = self._saved(head, self._rules(selection.name, head.classes))
         classes = shipped.classifier.head.classes
         evidence = evidence or self._evidence(selection.name, classes)
         save_model(shipped, self._run.model, lambda folder: evidence.save(folder / EVIDENCE) if evidence else None)
@@ -124,7 +126,8 @@ class TrainingStage:
             "baseline_kind": baseline_kind,
             "classes": {"baseline": baseline.classes, "tuned": classes},
             "training_samples": len(self._training_rows),
-            "refit_samples": len(self._added),
+            "refit_samples": 0 if selection.name == "untuned" and self._text else len(self._added),
+            "validation_sites_learned_before": self._validation_sites_learned_before,
             "test_sites_seen_before": self._test_sites_seen_before(),
             "history": tuner.history,
         }
@@ -165,7 +168,7 @@ class TrainingStage:
 
     def _select(self, untuned: Head, probe: Head) -> Selection:
         tables = {
-            name: predictions_table(self._validation_rows, softmax(logits), classes, self._rules(classes))
+            name: predictions_table(self._validation_rows, softmax(logits), classes, self._rules(name, classes))
             for name, (classes, logits) in self._validated.items()
         }
         if self._recipe.train.labels == "clean":
@@ -180,11 +183,14 @@ class TrainingStage:
         own, logits = self._validated[candidate]
         return Evidence.of(rows, logits[self._validation_rows.index.get_indexer(rows.index)], own).widened(own, classes)
 
-    def _rules(self, classes: list[str]) -> Rules:
-        """Return the rules of a model with these classes, before any threshold is fitted."""
-        outside_test = self._shards.index.query("split != 'test' and not background")
-        look = second_look_for(outside_test, classes) if self._recipe.train.labels == "all" else None
-        return Rules(second_look=look, pools_boxes=True)
+    def _rules(self, candidate: str, classes: list[str]) -> Rules:
+        """Return a candidate's rules, before any threshold is fitted."""
+        model, look = self._recipe.model, None
+        if model.second_look and self._recipe.train.labels == "all":
+            # A prompt for blanks is no match for the detector, and a weak baseline would inflate the gain.
+            learned = [] if candidate == "untuned" and self._text else classes
+            look = second_look_for(self._shards.index.query("split != 'test' and not background"), learned)
+        return Rules(second_look=look, pools_boxes=bool(model.pool_boxes))
 
     def _earlier_model(self, key: str, where: Path | None) -> SavedModel | None:
         if where is None:
@@ -203,6 +209,9 @@ class TrainingStage:
     def _start_from_earlier_model(self) -> None:
         if (earlier := self._earlier_model("train.init_from", self._recipe.train.init_from)) is None:
             return
+        if earlier.learned_from != "train":
+            learned = set(earlier.seen_sites) & set(self._validation_rows["site"])
+            self._validation_sites_learned_before = len(learned)
         try:
             self._encoder.backbone.load_state_dict(earlier.classifier.encoder.backbone.state_dict())
         except RuntimeError as error:

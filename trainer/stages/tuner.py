@@ -18,7 +18,7 @@ from trainer.data.cameras import describe_shots, fit_cameras
 from trainer.data.datasets import DataModule, embed
 from trainer.data.samples import at_most
 from trainer.models.classifier import Classifier, Encoder, Head
-from trainer.models.heads import probe_head
+from trainer.models.heads import with_new_classes
 from trainer.models.saved import SavedModel
 from trainer.models.tuning import Tuning
 from trainer.runs.run_folder import RunFolder
@@ -26,7 +26,6 @@ from trainer.runtime.machine import Machine
 from trainer.runtime.process_group import ProcessGroup, with_process_group
 from trainer.runtime.stopping import on_stop_signal
 from trainer.schema.training import Point
-from trainer.stages.prober import SAMPLES_PER_CLASS
 from trainer.training.callbacks import TrainingLogger, ValidationSet
 from trainer.training.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
 from trainer.training.loop import TrainingPlan, fit
@@ -34,6 +33,7 @@ from trainer.training.module import total_steps
 from trainer.training.rank_job import Packed, RankJob
 from trainer.training.teacher import Teacher
 
+_SAMPLES_FOR_A_NEW_CLASS = 50
 _REFIT_SHARE = 1 / 3
 """Of the steps that a whole training on the same samples would take."""
 
@@ -72,9 +72,9 @@ class Tuner:
         """
         rows = pd.concat([known, new, new.assign(key=new["key"] + "-again")], ignore_index=True)
         if not set(new["label"]) <= set(head.classes):
-            some = at_most(pd.concat([known, new]).query("label != ''"), SAMPLES_PER_CLASS, per=["domain", "label"])
+            some = at_most(new, _SAMPLES_FOR_A_NEW_CLASS, per=["label"])
             features = embed(self.encoder, self.data.dataset(some), self.machine, "Reading features")
-            head = probe_head(features, list(some["label"]))
+            head = with_new_classes(head, features, list(some["label"]))
         settings = self.recipe.train
         # Another seed gives other views, unless they are cached and would all have to be made again.
         seed = settings.seed if settings.views else (settings.seed + 1) % 2**32

@@ -9,11 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from data_prep.imaging.images import Preprocessing
+from data_prep.io.storage import fingerprint
 from data_prep.shards.reading import Shards
 from trainer.config.recipe import MachineSection, TrainSection
 from trainer.data.datasets import PixelDataset
 from trainer.data.loader import loader
 from trainer.data.sampler import SampleOrder
+from trainer.data.samples import at_most
 from trainer.runtime.machine import Machine
 
 CPU = Machine.detect(MachineSection(accelerator="cpu", precision="fp32"))
@@ -50,3 +52,10 @@ def test_reads_stay_within_a_window_of_shards():
     order = SampleOrder(shard.astype(str), seed=0)
     assert len(set(shard[order.epoch(0)[:160]])) == 16
     assert set(shard[order.epoch(0)[:160]]) != set(shard[order.epoch(1)[:160]])
+
+
+def test_a_cap_takes_a_fair_share_of_each_split():
+    rows = pd.DataFrame(
+        {"split": ["train"] * 1200 + ["val"] * 400, "label": "fox", "key": map(fingerprint, range(1600))}
+    )
+    assert 200 < (at_most(rows, 1000, per=["label"])["split"] == "val").sum() < 300

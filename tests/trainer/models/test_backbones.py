@@ -209,7 +209,9 @@ def test_a_siglip_scores_as_its_own_forward_pass_does(tmp_path, kind):
     ("name", "prompts"),
     [
         ("hf-hub:imageomics/bioclip-2", "taxonomic"),
-        ("local-dir:/models/BioCLIP/snapshot", "taxonomic"),
+        ("local-dir:/hub/models--openai--clip/snapshots/0123", "common"),
+        ("local-dir:/bioclip-study/siglip-base", "common"),
+        ("local-dir:/models/mine", "taxonomic"),
         ("ViT-B-16/openai", "common"),
         ("google/siglip-base-patch16-224", "common"),
         ("local-dir:/models/clip-laion2b/", "common"),

@@ -112,6 +112,8 @@ def test_a_final_model_learns_the_test_sites_and_changes_nothing_else(finished_r
     assert len(final["seen_sites"]) == 12 > len(shipped["seen_sites"]) and final["decisions"] == shipped["decisions"]
     assert "no test score" in command("predict", run / "final", corpus / "photos", "--out", tmp_path / "a.csv")[2]
     assert "Nothing to do" in command("run", run)[1]
+    fieldtune.evaluate(run, overrides={"decide.precision": 0.8})
+    assert read(run / "final/model.json")["decisions"]["precision"] == 0.8
 
 
 def test_cross_validation_has_one_final_model(own_recipe, tmp_path):

@@ -186,6 +186,7 @@ def test_training_can_start_from_an_earlier_model(recipe, finished_run, tmp_path
     assert results["baseline"] == earlier["baseline"]
     assert results["field_gain"]["value"] > 0.3
     assert results["test_sites_seen_before"] == []
+    assert "of the validation sites" in " ".join(results["caveats"])
 
     overrides = {"train.init_from": finished_run, "model.tune": "probe", "data.split.seed": 1}
     assert "had seen test sites" in " ".join(fieldtune.run(recipe, overrides=overrides, out=tmp_path)["caveats"])
