@@ -9,15 +9,21 @@ import fieldtune
 from tests.conftest import new_process
 
 
-def test_the_report_is_self_contained_and_states_the_results(finished_run):
+def test_the_report_states_the_results(finished_run):
     page = (finished_run / "report.html").read_text()
     results = json.loads((finished_run / "results.json").read_text())
     for figure in (results["field_gain"], results["closure"], results["baseline"]["gap"]):
         assert f"{100 * figure['low']:.1f} to {100 * figure['high']:.1f}" in page
+    assert "pretraining data" in page and "Training curves" in page
+    assert f"learned from the {results['refit_samples']} labelled samples" in page
+
+
+def test_the_report_is_self_contained_and_shows_the_mistakes(quick_run):
+    page = (quick_run / "report.html").read_text()
+    results = json.loads((quick_run / "results.json").read_text())
     assert set(re.findall(r'(?:src|href)="([^;"]*)', page)) == {"data:image/svg+xml", "data:image/jpeg"}
     mistakes = round(results["counts"]["field_images"] * (1 - results["tuned"]["top1"]["value"]))
     assert page.count("<figure>") == min(mistakes, 18)
-    assert "pretraining data" in page and "Training curves" in page
 
 
 def test_labels_stay_text_in_the_report(own_recipe, tmp_path):
@@ -37,7 +43,7 @@ def test_without_a_login_the_real_client_records_config_curves_and_gap_offline(f
     assert recorded["summary"]["closure/value"] == pytest.approx(results["closure"]["value"])
     assert recorded["summary"]["baseline/gap/low"] == pytest.approx(results["baseline"]["gap"]["low"])
     records = new_process("-m", "wandb", "leet", "inspect", "--json", file).stdout.splitlines()
-    assert sum('"history"' in record and "train/loss" in record for record in records) == 300
+    assert sum('"history"' in record and "train/loss" in record for record in records) == 300 + 100  # and the refit's
 
 
 def test_it_says_how_to_sync_and_a_wandb_failure_stops_nothing(recipe, tmp_path, command, monkeypatch):
