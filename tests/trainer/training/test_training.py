@@ -115,7 +115,7 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(recipe, tmp_path, com
     signal_at(3)
     command(*train, tmp_path / "cut")
     content = bytearray((tmp_path / "cut/last.ckpt").read_bytes())
-    content[content.index(trained_weights(tmp_path / "cut")["head.weight"].numpy().tobytes())] ^= 1
+    content[content.index(trained_weights(tmp_path / "cut")["head.weight"].numpy().tobytes("A"))] ^= 1
     put(tmp_path / "cut/last.ckpt", content[: len(content) // 2] if damage == "cut in half" else content)
     errors = command(*train, tmp_path / "cut")[2]
     assert "damaged" in errors and "Resuming from step 2" in errors
