@@ -133,6 +133,7 @@ def test_frames_that_may_lack_their_animal_are_not_trained_on(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_interrupted_preparation_keeps_finished_shards_and_no_partial_one(corpus, tmp_path, monkeypatch):
     made, make_samples = [], tasks.make_samples
 

@@ -78,6 +78,7 @@ def test_inspect_merges_spellings_and_counts_images_once(tmp_path, command):
     assert expected.items() <= json.loads(output).items()
 
 
+@pytest.mark.slow
 def test_a_console_that_cannot_show_a_label_still_gets_the_results(tmp_path):
     labels = put(tmp_path / "labels.json", coco([{"file_name": "a.jpg", "animals": ["élan"]}]))
     done = new_process("-m", "fieldtune", "inspect", labels, env=os.environ | {"PYTHONIOENCODING": "ascii"})

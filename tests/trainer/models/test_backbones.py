@@ -20,6 +20,7 @@ from trainer.models.pretraining import prompts_for
 from trainer.models.saved import SavedModel, load_model, save_model
 from trainer.models.tuning import Tuning
 
+pytestmark = pytest.mark.slow
 TOKENS = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2, "intermediate_size": 32}
 PATCHES = TOKENS | {"image_size": 32, "patch_size": 8}
 WORDS = TOKENS | {"vocab_size": 56, "bos_token_id": 0, "eos_token_id": 1}

@@ -72,6 +72,7 @@ def test_without_the_package_the_error_names_the_extra(monkeypatch):
         open_detector("megadetector").detect(blotches(0))
 
 
+@pytest.mark.slow
 def test_a_transformers_detector_gives_boxes_of_animals_only(tmp_path):
     import torch
     import transformers
@@ -93,6 +94,7 @@ def test_a_transformers_detector_gives_boxes_of_animals_only(tmp_path):
     assert counts == [100, 0]
 
 
+@pytest.mark.slow
 def test_detr_finds_the_elephants_whichever_way_up_they_are_stored(formats, finished_run, tmp_path):
     """It downloads facebook/detr-resnet-50."""
     for file in (formats / "camera_jpegs").glob("serengeti*"):
