@@ -18,7 +18,7 @@ from trainer.models.heads import probe_head, prompts_of, with_names, zero_shot_h
 from trainer.models.loading import load_pretrained
 from trainer.models.pretraining import prompts_for
 from trainer.models.saved import SavedModel, load_model, save_model
-from trainer.models.tuning import Tuning
+from trainer.models.tuning import Tuning, frozen_blocks
 
 pytestmark = pytest.mark.slow
 TOKENS = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2, "intermediate_size": 32}
@@ -261,3 +261,10 @@ def test_names_settle_what_the_labels_leave_open_and_their_leaning_is_removed():
 def test_a_general_model_is_prompted_with_common_names(corpus):
     taxon = read_taxonomy(corpus / "taxonomy.csv")["fox"]
     assert all("red fox" in prompt and "Vulpes" not in prompt for prompt in prompts_of("fox", taxon, "common"))
+
+
+@pytest.mark.parametrize(("prompts", "frozen"), [(None, 0), ("auto", 2)], ids=["a stored run", "a new run"])
+def test_an_open_clip_siglip_keeps_the_adapters_that_its_run_began_with(tmp_path, prompts, frozen):
+    name = builders.write_open_clip_siglip(tmp_path)
+    settings = ModelSection(backbone=name, tune="lora", blocks=1, prompts=prompts)
+    assert frozen_blocks(load_pretrained(name).backbone, settings) == frozen
