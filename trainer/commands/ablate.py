@@ -13,7 +13,7 @@ from trainer.evaluation.tables import read_predictions
 from trainer.reporting.report import write_page
 from trainer.reporting.text import shipped_candidates
 from trainer.reporting.tracking import Tracker
-from trainer.runs.defaults import WHEN_ABSENT
+from trainer.runs.defaults import implied_keys
 from trainer.runs.run_folder import RunFolder
 from trainer.schema.results import Scores
 from trainer.schema.studies import Ablation, AblationStep
@@ -47,12 +47,10 @@ def ablate(recipe: Recipe, home: RunFolder, skip: Sequence[str]) -> Ablation:
     steps = _steps(recipe, skip)
     with folder.claimed():
         runs = {name: folder.child(name) for name in steps}
-        if begun := next(
-            (stored for run in runs.values() if run.has_begun_training and (stored := run.stored())), None
-        ):
+        begun = (run.stored() for run in runs.values() if run.has_begun_training)
+        if first := next(filter(None, begun), None):
             # The remaining steps of an earlier release's ablation must not gain from this one's defaults.
-            earlier, left_out = begun[0].training_keys(), recipe.keys_left_out()
-            shared |= {key: value for key, value in WHEN_ABSENT.items() if earlier[key] is None and key in left_out}
+            shared |= {key: value for key, value in implied_keys(first[0]).items() if key in recipe.keys_left_out()}
         for name, keys in steps.items():
             log.info("Step '%s': %s.", name, STEPS[name])
             with open_stages(recipe.with_keys(keys | shared), runs[name]) as pipeline:

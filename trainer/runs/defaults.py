@@ -19,7 +19,7 @@ WHEN_ABSENT: Keys = {
 def with_defaults(recipe: Recipe, on_cpu: bool) -> Recipe:
     """Fill in the keys that depend on the device and on the method.
 
-    These are the winners in docs/figures.md. A CPU takes fewer epochs, and shows a ViT only some of its patches.
+    docs/figures.md says which were measured. A CPU takes fewer epochs, and shows a ViT only some of its patches.
     """
     has_field_labels = recipe.train.labels == "all"
     is_student = recipe.train.teacher is not None
@@ -63,13 +63,19 @@ def resolve(recipe: Recipe, stored: tuple[Recipe, Provenance] | None) -> tuple[R
     return resolved, {key: keys[key] for key in left_out}
 
 
+def implied_keys(stored: Recipe) -> Keys:
+    """Return the keys that did not exist when a run was stored, with the values that describe what it does."""
+    keys = stored.training_keys()
+    return {key: value for key, value in WHEN_ABSENT.items() if keys[key] is None}
+
+
 def _asks_the_same(recipe: Recipe, stored: Recipe, provenance: Provenance) -> bool:
     if (
         provenance.backbone_digest is None
     ):  # training has not begun: shards made on a laptop do not fix a GPU's defaults
         return False
     earlier, left_out = stored.training_keys(), recipe.keys_left_out()
-    earlier |= {key: value for key, value in WHEN_ABSENT.items() if earlier[key] is None and key not in left_out}
+    earlier |= {key: value for key, value in implied_keys(stored).items() if key not in left_out}
     # Weights in a folder are known by what they hold, and another machine has them somewhere else.
     moved = local_inputs(recipe).keys() & local_inputs(stored).keys()
     return all(

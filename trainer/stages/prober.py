@@ -59,8 +59,9 @@ class Prober:
         units, parts = self._units(frames), []
         if (folds := min(units.nunique(), _FOLDS)) < 2:
             return None
+        is_clean, own_units = rows["domain"] == "clean", self._units(rows)
         for _, asked in GroupKFold(folds).split(frames, groups=units):
-            others = rows[(rows["domain"] == "clean") | ~self._units(rows).isin(units.iloc[asked])]
+            others = rows[is_clean | ~own_units.isin(units.iloc[asked])]
             if others["label"].nunique() > 1:
                 head, held_out = self.fit(others), frames.iloc[asked]
                 logits = head(self.data.frozen_features(held_out)).numpy()
