@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from data_prep.imaging.images import find_images, open_image
+from data_prep.imaging.images import open_image
+from data_prep.imaging.media_files import find_images
 from data_prep.schema.records import Rect
 
 SHARED_BACKBONE = "resnet18.a1_in1k"

@@ -16,7 +16,7 @@ from filelock import FileLock
 
 from data_prep.common.errors import UserError
 from data_prep.imaging.digests import DIGEST_LENGTH, content_digest
-from data_prep.imaging.images import UnreadableImageError
+from data_prep.imaging.media_files import UnreadableImageError
 from data_prep.io.formulas import escaped, unescaped
 from data_prep.io.storage import write_text
 from data_prep.io.text import read_text

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from data_prep.common.errors import UserError
 from data_prep.common.progress import progress
-from data_prep.imaging.images import MOST_IMAGE_BYTES, UnreadableImageError, open_image
+from data_prep.imaging.images import open_image
+from data_prep.imaging.media_files import MOST_IMAGE_BYTES, UnreadableImageError
 from data_prep.io.disk_cache import open_cache
 from data_prep.io.storage import atomic
 from data_prep.io.web import FetchError, Web

@@ -20,7 +20,7 @@ from data_prep.detection.detecting import CACHE_FILE, OpenDetector, detect
 from data_prep.detection.detections import joined
 from data_prep.imaging.digests import Digest, digest_images
 from data_prep.imaging.duplicates import group_duplicates
-from data_prep.imaging.images import DamagedImageError, MissingImageError, ReadFailedError, UnreadableImageError
+from data_prep.imaging.media_files import DamagedImageError, MissingImageError, ReadFailedError, UnreadableImageError
 from data_prep.imaging.video import is_video
 from data_prep.io.disk_cache import open_cache
 from data_prep.schema.labels import is_animal, label_key

@@ -12,7 +12,8 @@ from PIL import Image
 from data_prep.common.cores import usable_cores
 from data_prep.detection.detections import CATEGORIES, Detected, Doubt
 from data_prep.detection.detector_files import detected_in
-from data_prep.imaging.images import UnreadableImageError, open_image
+from data_prep.imaging.images import open_image
+from data_prep.imaging.media_files import UnreadableImageError
 from data_prep.imaging.video import frames_of, is_video, sampled_frames
 from data_prep.io.disk_cache import DiskCache
 from data_prep.io.storage import fingerprint

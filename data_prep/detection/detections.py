@@ -8,7 +8,8 @@ from pathlib import Path
 
 from data_prep.common.caveats import caveat
 from data_prep.common.errors import UserError, name_some
-from data_prep.imaging.images import UnreadableImageError, read_bytes, upright_size
+from data_prep.imaging.images import upright_size
+from data_prep.imaging.media_files import UnreadableImageError, read_bytes
 from data_prep.io.pairing import pair_paths
 from data_prep.schema.labels import BLANK, PERSON, VEHICLE, label_key
 from data_prep.schema.records import Box, Record, clipped, download_name

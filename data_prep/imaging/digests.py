@@ -10,12 +10,11 @@ from typing import NamedTuple
 from data_prep.common.progress import progress
 from data_prep.imaging.duplicates import perceptual_hashes
 from data_prep.imaging.exif import exif_time
-from data_prep.imaging.images import (
+from data_prep.imaging.images import open_header, open_image
+from data_prep.imaging.media_files import (
     MissingImageError,
     ReadFailedError,
     UnreadableImageError,
-    open_header,
-    open_image,
     open_media,
     read_bytes,
 )

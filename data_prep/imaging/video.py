@@ -11,14 +11,8 @@ from typing import Any
 
 from PIL import Image
 
-from data_prep.imaging.images import (
-    MOST_PIXELS,
-    VIDEO_SUFFIXES,
-    UnreadableImageError,
-    open_media,
-    read_bytes,
-    suffix_of,
-)
+from data_prep.imaging.images import MOST_PIXELS
+from data_prep.imaging.media_files import VIDEO_SUFFIXES, UnreadableImageError, open_media, read_bytes, suffix_of
 
 NEEDS_EXTRA = "a video, which needs PyAV: run `pip install av`"
 _MOST_SAMPLES = 12

@@ -13,7 +13,7 @@ from typing import Any
 
 from data_prep.common.errors import UserError
 from data_prep.common.progress import log
-from data_prep.imaging.images import DamagedImageError, MissingImageError, ReadFailedError, UnreadableImageError
+from data_prep.imaging.media_files import DamagedImageError, MissingImageError, ReadFailedError, UnreadableImageError
 from data_prep.imaging.video import is_video
 from data_prep.io.folders import Folder
 from data_prep.io.storage import fingerprint

@@ -11,7 +11,7 @@ import yaml
 
 from data_prep.common.caveats import Faults
 from data_prep.common.errors import UserError
-from data_prep.imaging.images import find_images, suffix_of
+from data_prep.imaging.media_files import find_images, suffix_of
 from data_prep.io.text import read_text
 from data_prep.io.user_files import children, is_file, is_folder, walk
 from data_prep.schema.labels import BLANK, is_person, parse_label

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from data_prep.common.errors import UserError
-from data_prep.imaging.images import UnreadableImageError, read_bytes, upright_size
+from data_prep.imaging.images import upright_size
+from data_prep.imaging.media_files import UnreadableImageError, read_bytes
 from data_prep.io.text import read_json
 from data_prep.io.user_files import portable
 from data_prep.io.web import is_url

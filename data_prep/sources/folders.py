@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 from data_prep.common.errors import UserError, name_some
 from data_prep.common.progress import log
-from data_prep.imaging.images import IMAGE_SUFFIXES, VIDEO_SUFFIXES, find_images
+from data_prep.imaging.media_files import IMAGE_SUFFIXES, VIDEO_SUFFIXES, find_images
 from data_prep.io.user_files import is_folder
 from data_prep.schema.labels import label_key, parse_label
 from data_prep.schema.names import is_card_folder, looks_like_a_camera, looks_like_a_label

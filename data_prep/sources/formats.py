@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 
 from data_prep.common.caveats import caveat
 from data_prep.common.errors import UserError
-from data_prep.imaging.images import IMAGE_SUFFIXES, VIDEO_SUFFIXES, suffix_of
+from data_prep.imaging.media_files import IMAGE_SUFFIXES, VIDEO_SUFFIXES, suffix_of
 from data_prep.io.tables import TABLE_SUFFIXES, Table
 from data_prep.io.text import suffix_within
 from data_prep.io.user_files import children, is_file, is_folder, walk

@@ -9,7 +9,8 @@ from data_prep.common.caveats import caveat
 from data_prep.common.errors import name_some
 from data_prep.common.progress import log
 from data_prep.imaging.exif import exif_time
-from data_prep.imaging.images import UnreadableImageError, open_header, read_bytes
+from data_prep.imaging.images import open_header
+from data_prep.imaging.media_files import UnreadableImageError, read_bytes
 from data_prep.io.pairing import path_key
 from data_prep.io.user_files import children, is_file, is_folder, walk
 from data_prep.schema.bursts import instant

@@ -6,7 +6,7 @@ from functools import partial
 
 from data_prep.common.errors import UserError, did_you_mean, name_some
 from data_prep.common.progress import log
-from data_prep.imaging.images import VIDEO_SUFFIXES, suffix_of
+from data_prep.imaging.media_files import VIDEO_SUFFIXES, suffix_of
 from data_prep.io.user_files import is_file, is_folder
 from data_prep.schema.labels import common_spellings, is_person
 from data_prep.schema.paths import path_expression

@@ -12,7 +12,7 @@ import torch
 from data_prep.common.errors import name_some
 from data_prep.corpus.downloads import download
 from data_prep.corpus.splits import SPLITS
-from data_prep.imaging.images import UnreadableImageError
+from data_prep.imaging.media_files import UnreadableImageError
 from data_prep.schema.labels import is_animal
 from data_prep.schema.records import Record
 from data_prep.shards.samples import make_samples

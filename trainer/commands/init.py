@@ -13,7 +13,7 @@ from data_prep.common.errors import UserError, name_some
 from data_prep.common.progress import log
 from data_prep.corpus.inspection import CorpusSummary
 from data_prep.corpus.species import listed_species
-from data_prep.imaging.images import IMAGE_SUFFIXES, VIDEO_SUFFIXES, suffix_of
+from data_prep.imaging.media_files import IMAGE_SUFFIXES, VIDEO_SUFFIXES, suffix_of
 from data_prep.io.user_files import is_folder, walk
 from data_prep.schema.labels import tidy
 from data_prep.schema.paths import camera_pattern, site_of

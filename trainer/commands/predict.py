@@ -10,7 +10,8 @@ from data_prep.common.progress import log, progress
 from data_prep.corpus.corrections import Corrections
 from data_prep.detection.detecting import CACHE_FILE, Detector, Entries, KnownBoxes, cache_key
 from data_prep.imaging.digests import content_digest
-from data_prep.imaging.images import Pixels, UnreadableImageError
+from data_prep.imaging.images import Pixels
+from data_prep.imaging.media_files import UnreadableImageError
 from data_prep.io.buckets import fetched, is_bucket
 from data_prep.io.disk_cache import open_cache
 from data_prep.io.storage import file_digest, fingerprint

@@ -11,14 +11,14 @@ PIXELS = {
     "data_prep.common": ["caveats", "errors", "progress"],
     "data_prep.schema": ["labels", "records"],
     "data_prep.io": ["user_files"],
-    "data_prep.imaging": ["images", "jpeg"],
+    "data_prep.imaging": ["images", "jpeg", "media_files"],
 }
 """The modules that turn a file into a model's input, by package."""
 RUNNER = {
     "data_prep.common": ["caveats", "cores", "errors", "progress", "throughput"],
     "data_prep.schema": ["bursts", "labels", "names", "paths", "records", "taxonomy"],
     "data_prep.io": ["disk_cache", "formulas", "pairing", "species_lists", "storage", "text", "user_files"],
-    "data_prep.imaging": ["crops", "exif", "images", "jpeg", "video"],
+    "data_prep.imaging": ["crops", "exif", "images", "jpeg", "media_files", "video"],
     "data_prep.detection": ["detecting", "detections", "detector_files", "letterbox", "onnx_detector", "weights"],
     "trainer.schema": ["model", "results", "training"],
     "trainer.runtime": ["exit_status", "stopping"],

@@ -13,7 +13,7 @@ from data_prep.common.progress import log
 from data_prep.common.throughput import Throughput
 from data_prep.detection.detecting import Detector, KnownBoxes, detect
 from data_prep.detection.detections import Detected, Doubt, detections_by_file
-from data_prep.imaging.images import IMAGE_SUFFIXES, VIDEO_SUFFIXES, find_images
+from data_prep.imaging.media_files import IMAGE_SUFFIXES, VIDEO_SUFFIXES, find_images
 from data_prep.imaging.video import can_read_videos, is_video
 from data_prep.io.disk_cache import DiskCache, open_cache
 from data_prep.schema.labels import BLANK

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from data_prep.detection.detections import Detected
 from data_prep.imaging.exif import exif_time
-from data_prep.imaging.images import UnreadableImageError, open_header, read_bytes
+from data_prep.imaging.images import open_header
+from data_prep.imaging.media_files import UnreadableImageError, read_bytes
 from data_prep.imaging.video import clip_time, is_video
 from data_prep.schema.records import Box, Rect
 

@@ -14,15 +14,8 @@ from data_prep.common.throughput import Throughput
 from data_prep.detection.detections import Doubt
 from data_prep.imaging.crops import frame_numbers, open_frames
 from data_prep.imaging.exif import exif_time
-from data_prep.imaging.images import (
-    VIEW_VERSION,
-    Pixels,
-    Preprocessing,
-    UnreadableImageError,
-    cut_crop,
-    model_view,
-    open_header,
-)
+from data_prep.imaging.images import VIEW_VERSION, Pixels, Preprocessing, cut_crop, model_view, open_header
+from data_prep.imaging.media_files import UnreadableImageError
 from data_prep.imaging.video import clip_time, frames_of, is_video, sampled_frames, stills
 from data_prep.io.disk_cache import DiskCache
 from data_prep.io.storage import fingerprint

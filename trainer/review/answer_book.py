@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from data_prep.common.errors import UserError
 from data_prep.corpus.corrections import OWN_QUEUES, Answer, Corrections
 from data_prep.imaging.digests import content_digest
-from data_prep.imaging.images import UnreadableImageError, open_media, suffix_of
+from data_prep.imaging.media_files import UnreadableImageError, open_media, suffix_of
 from data_prep.io.storage import atomic
 from data_prep.io.user_files import size_of
 from data_prep.schema.labels import PERSON, SEPARATOR, UNKNOWN, VEHICLE, is_person, is_vehicle, label_key, parse_label

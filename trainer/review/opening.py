@@ -13,7 +13,8 @@ import torch
 from data_prep.common.errors import UserError
 from data_prep.corpus.corrections import Corrections
 from data_prep.corpus.listing import read_sources
-from data_prep.imaging.images import UnreadableImageError, cut_crop, model_view, open_frame
+from data_prep.imaging.images import cut_crop, model_view, open_frame
+from data_prep.imaging.media_files import UnreadableImageError
 from data_prep.io.user_files import is_file
 from data_prep.schema.records import download_name
 from data_prep.shards.reading import Shards

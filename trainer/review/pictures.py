@@ -6,7 +6,8 @@ from functools import lru_cache
 
 from PIL import Image
 
-from data_prep.imaging.images import UnreadableImageError, open_frame, open_image, view_region
+from data_prep.imaging.images import open_frame, open_image, view_region
+from data_prep.imaging.media_files import UnreadableImageError
 from data_prep.imaging.video import is_video, sampled_frames, stills
 from trainer.review.bursts import Burst, Frame
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel, NonNegativeInt, ValidationError
 from werkzeug.serving import BaseWSGIServer, make_server
 
 from data_prep.common.errors import UserError
-from data_prep.imaging.images import UnreadableImageError
+from data_prep.imaging.media_files import UnreadableImageError
 from trainer.review import pictures
 from trainer.review.bursts import Burst
 from trainer.review.session import ConflictError, Question, Session

@@ -13,14 +13,13 @@ from data_prep.imaging import legibility
 from data_prep.imaging.images import (
     Frame,
     Preprocessing,
-    UnreadableImageError,
     contrast_stretched,
     cut_crop,
-    find_images,
     model_view,
     open_frame,
     open_image,
 )
+from data_prep.imaging.media_files import UnreadableImageError, find_images
 from data_prep.schema.records import clipped
 from tests.builders import blotches, jpeg, put
 

@@ -10,7 +10,8 @@ import webdataset
 
 import fieldtune
 from data_prep.common.errors import UserError
-from data_prep.imaging.images import MOST_IMAGE_BYTES, UnreadableImageError, open_image
+from data_prep.imaging.images import open_image
+from data_prep.imaging.media_files import MOST_IMAGE_BYTES, UnreadableImageError
 from tests.builders import blotches, jpeg, put, table, zipped
 
 

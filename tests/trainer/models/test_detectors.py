@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import fieldtune
-from data_prep.imaging.images import ReadFailedError
+from data_prep.imaging.media_files import ReadFailedError
 from tests.builders import blotches, coco, put
 from tests.conftest import new_process
 from trainer.models.detectors import open_detector

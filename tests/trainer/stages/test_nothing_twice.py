@@ -12,7 +12,7 @@ import pytest
 import fieldtune
 from benchmarks.processes import Trigger, exit_status, start
 from benchmarks.soak import differences
-from data_prep.imaging import digests, images
+from data_prep.imaging import digests, media_files
 from data_prep.shards import samples
 from data_prep.shards.reading import Shards
 from tests.builders import blotches, put
@@ -96,7 +96,7 @@ def test_a_new_season_adds_shards_and_trains_as_if_all_had_been_prepared_at_once
 @pytest.fixture
 def failing(monkeypatch):
     """Makes a file give this many read errors, as a loose cable or a network share would."""
-    errors, open_binary = Counter(), images.open_binary
+    errors, open_binary = Counter(), media_files.open_binary
     monkeypatch.setattr(digests, "_PAUSES_SECONDS", (0, 0))
 
     def read(path, *rest):
@@ -105,7 +105,7 @@ def failing(monkeypatch):
             raise OSError(errno.EIO, os.strerror(errno.EIO))
         return open_binary(path, *rest)
 
-    monkeypatch.setattr(images, "open_binary", read)
+    monkeypatch.setattr(media_files, "open_binary", read)
     return errors
 
 
