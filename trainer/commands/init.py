@@ -48,7 +48,7 @@ def suggested_model(images: int, has_gpu: bool, cores: int, asks_to_tune: bool) 
         reason = "Chosen for a GPU. Add data.taxonomy, since BioCLIP knows species by their lineage."
         return {"model.backbone": _BIOCLIP} | method, reason
     if asks_to_tune:
-        return {"model.backbone": _SMALL}, "Chosen for tuning on a CPU."
+        return {"model.backbone": _SMALL, "model.tune": "lora"}, "Chosen for tuning on a CPU."
     if images <= _BASE_IMAGES_PER_CORE * cores:
         keys = {"model.backbone": _BASE, "model.tune": "probe"}
         return keys, f"Chosen for {cores} CPU core(s): a larger frozen backbone often gains more than tuning."
@@ -164,8 +164,11 @@ def _with_suggested_model(recipe: Recipe, images: int) -> tuple[Recipe, str]:
     keys, reason = suggested_model(images, has_gpu, usable_cores(), asks_to_tune)
     if (recipe.data.species or recipe.data.field[0].format == "cards") and not asks_to_tune:
         keys, reason = _model_for_few_labels(has_gpu and recipe.data.taxonomy is not None, bool(recipe.data.species))
+    elif recipe.data.species and keys["model.backbone"] == _SMALL:  # it has no text tower to make a first model with
+        keys |= {"model.namer": _SIGLIP}
     given = {key for key in keys if key not in left_out and key != "model.backbone"}
-    if recipe.model.tune or train.teacher or train.labels == "clean":  # these bring a method, and its rate
+    # These bring a method, and its rate.
+    if recipe.model.tune or train.teacher or (train.labels == "clean" and not asks_to_tune):
         given |= {"model.tune", "train.lr"}
     return recipe.with_keys({key: value for key, value in keys.items() if key not in given}), reason
 

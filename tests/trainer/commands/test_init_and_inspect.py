@@ -73,7 +73,7 @@ def test_regional_recipes_have_a_taxon_for_each_class_they_make(name, tmp_path):
         ({"machine.accelerator": "cpu"}, {}, "dinov2-base", "probe"),
         ({"machine.accelerator": "cpu"}, {"_BASE_IMAGES_PER_CORE": 10}, "dinov2-small", "probe"),
         ({"machine.accelerator": "cpu", "model.tune": "full"}, {}, "dinov2-small", "full"),
-        ({"machine.accelerator": "cpu", "train.epochs": 5}, {}, "dinov2-small", None),
+        ({"machine.accelerator": "cpu", "train.epochs": 5}, {}, "dinov2-small", "lora"),
         ({"machine.accelerator": "cuda"}, {}, "bioclip-2", "probe"),
         ({"machine.accelerator": "cuda"}, {"_FEWEST_IMAGES_TO_TUNE": 200}, "bioclip-2", "lora"),
         ({"model.backbone": "timm:resnet18"}, {}, "resnet18", None),
@@ -84,6 +84,17 @@ def test_init_suits_the_model_to_the_machine_and_the_corpus(corpus, monkeypatch,
         monkeypatch.setattr(f"trainer.commands.init.{name}", value)
     model = yaml.safe_load(fieldtune.init(corpus / "labels.json", overrides=keys))["model"]
     assert model["backbone"].endswith(backbone) and model.get("tune") == tune
+
+
+@pytest.mark.parametrize(("accelerator", "backbone"), [("cpu", "dinov2-small"), ("cuda", "bioclip-2")])
+@pytest.mark.parametrize("has_species", [True, False])
+def test_init_tunes_when_asked_though_the_default_would_be_a_probe(corpus, accelerator, backbone, has_species):
+    without_labels = {"train.labels": "clean", "data.clean": [{"path": str(corpus / "photos")}]}
+    keys = {"machine.accelerator": accelerator, "train.epochs": 3}
+    keys |= {"data.species": ["fox", "jay"]} if has_species else without_labels
+    model = yaml.safe_load(fieldtune.init(corpus / "labels.json", overrides=keys))["model"]
+    assert model["backbone"].endswith(backbone) and model["tune"] == "lora"
+    assert ("siglip" in model.get("namer", "")) == (has_species and accelerator == "cpu")
 
 
 def test_init_gives_no_fold_to_a_site_whose_images_are_all_skipped(tmp_path):
