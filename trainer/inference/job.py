@@ -153,9 +153,17 @@ def run_job(
                 counts[REVIEW if observation.needs_review else observation.decisions[0].level] += 1
                 reasons[observation.review_reason] += observation.needs_review
                 counts.update(unread=bool(observation.error), animals=len(observation.logits))
+                counts["unchecked"] += observation.is_unchecked_blank
         outputs.note()
     if counts["unread"]:
         log.warning("%d of %d images could not be read; the `error` column says why.", counts["unread"], len(files))
+    if counts["unchecked"]:
+        log.warning(
+            "%d of %d images are `blank` on the detector's word alone, so any animal that it missed is among them. "
+            "This model takes no second look. For one, train with a detector, on labels that include its empty frames.",
+            counts["unchecked"],
+            len(files),
+        )
     return _summary(job, len(files), counts, +reasons, throughput)
 
 

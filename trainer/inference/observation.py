@@ -7,7 +7,7 @@ import numpy as np
 
 from data_prep.detection.detections import Detected
 from data_prep.imaging.video import is_video
-from data_prep.schema.labels import PERSON, is_animal
+from data_prep.schema.labels import BLANK, PERSON, is_animal
 from data_prep.schema.records import Box, ranked
 from trainer.inference.decisions import LABEL, REVIEW, Decision, Scores
 
@@ -54,6 +54,11 @@ class Observation:
     @property
     def needs_review(self) -> bool:
         return any(decision.level == REVIEW for decision in self.decisions)
+
+    @property
+    def is_unchecked_blank(self) -> bool:
+        """Whether it is decided blank, though neither the classifier nor a person has seen it."""
+        return self.detected.answer == BLANK and not (self.gets_second_look or self.is_reviewed or self.needs_review)
 
     def take_answer(self, labels: Sequence[str]) -> None:
         """Replace the decisions with a person's labels. Nothing says which box has which of several."""

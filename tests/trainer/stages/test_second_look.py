@@ -50,6 +50,13 @@ def test_without_labelled_blanks_no_such_frame_is_decided_unless_the_detector_is
 
     assert fieldtune.evaluate(run, overrides={"decide.blanks": "detector"})["decisions"]["precision"]["value"] < 0.9
     assert set(predicted(run, keys).query("not boxed")["decision"]) == {"blank"}
+    assert "word alone" not in caplog.text
+
+
+def test_a_model_without_a_second_look_says_how_many_blanks_it_did_not_check(finished_run, own_recipe, caplog):
+    answers = predicted(finished_run, with_a_detector(own_recipe, 0))
+    assert (answers["decision"] == "blank").sum() == 48
+    assert f"48 of {len(answers)} images are `blank` on the detector's word alone" in caplog.text
 
 
 def test_with_labelled_blanks_those_are_decided_and_missed_animals_are_not(own_recipe, tmp_path):
