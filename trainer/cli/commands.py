@@ -224,6 +224,7 @@ def _through_to_report(options: Namespace, train_first: bool) -> None:
     if pipeline.run.final.exists():
         final = pipeline.run.location_of(pipeline.run.final)
         print(f"Final:  {final} has also learned from the test sites, so it has no test score of its own.")
+        print("        To use it, give `fieldtune predict` that folder in place of the run's.")
     if student and student["tuned"] is not None and results["tuned"] is not None:
         print(f"\nStudent: {pipeline.run.location}/student\n{describe_student(student, results)}")
     print(f"Next:   {command}")

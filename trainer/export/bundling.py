@@ -104,6 +104,11 @@ def _finished_run(where: Location) -> Iterator[tuple[RunFolder, Recipe, Provenan
     )
     if isinstance(location, Path) and location.name == "model" and RunFolder(location.parent).stored():
         location = location.parent
+    if isinstance(location, Path) and location.name == "final" and RunFolder(location.parent).stored():
+        raise UserError(
+            f"{location} has learned from the test sites, so it lacks the test scores that a bundle carries. "
+            f"Export {location.parent}, or give this folder to `fieldtune predict`."
+        )
     # A student's shards, and those of a model that was set aside, are in the folder above.
     inner = re.search(
         rf"(/{STUDENT})?(/{PREVIOUS}/\d+)?$" if isinstance(location, str) else rf"(/{PREVIOUS}/\d+)?$",

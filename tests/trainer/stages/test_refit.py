@@ -114,6 +114,7 @@ def test_a_final_model_learns_the_test_sites_and_changes_nothing_else(finished_r
     final, shipped = read(run / "final/model.json"), read(run / "model/model.json")
     assert len(final["seen_sites"]) == 12 > len(shipped["seen_sites"]) and final["decisions"] == shipped["decisions"]
     assert "no test score" in command("predict", run / "final", corpus / "photos", "--out", tmp_path / "a.csv")[2]
+    assert "lacks the test scores" in command("export", run / "final", "--out", tmp_path / "bundle")[2]
     assert "Nothing to do" in command("run", run)[1]
     fieldtune.evaluate(run, overrides={"decide.precision": 0.8})
     assert read(run / "final/model.json")["decisions"]["precision"] == 0.8
