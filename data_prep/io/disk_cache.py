@@ -94,9 +94,10 @@ def _connect(path: Path | None, patience: float) -> sqlite3.Connection:
     database = sqlite3.connect(path or "", timeout=patience)
     database.text_factory = lambda stored: stored.decode(errors="replace")
     try:
+        # The lock comes before the mode, in which two that wait would keep their read locks and block each other.
         # The table's name carries the format's version.
         database.executescript(
-            "PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE;"
+            "BEGIN EXCLUSIVE; PRAGMA locking_mode = EXCLUSIVE;"
             "CREATE TABLE IF NOT EXISTS entries_1 (key TEXT PRIMARY KEY, value TEXT); COMMIT;"
         )
         if database.execute("PRAGMA quick_check(1)").fetchone() == ("ok",):

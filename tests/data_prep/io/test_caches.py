@@ -1,4 +1,8 @@
 import json
+import sqlite3
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -32,6 +36,25 @@ def test_a_damaged_cache_of_values_starts_again(tmp_path):
         cache.put("key", [1])
     with open_cache(path) as cache:
         assert cache.get("key") == [1]
+
+
+def test_runs_that_wait_for_a_cache_together_each_get_their_turn(tmp_path, monkeypatch):
+    monkeypatch.setattr("data_prep.io.disk_cache._LONGEST_WAIT", 10)
+    path = tmp_path / "values.sqlite"
+
+    def add(key):
+        with open_cache(path, waits=True) as cache:
+            cache.put(key, 1)
+
+    add("first")
+    with ThreadPoolExecutor() as pool, closing(sqlite3.connect(path)) as other:
+        other.execute("BEGIN IMMEDIATE")  # as in a run that has begun to take the lock, so that others can still read
+        waiting = pool.map(add, ["second", "third"])
+        time.sleep(0.3)
+        other.rollback()
+        list(waiting)
+    with open_cache(path) as cache:
+        assert cache.items() == {"first": 1, "second": 1, "third": 1}
 
 
 def test_arrays_come_back_in_the_order_asked_and_keep_their_first_value(tmp_path):
