@@ -85,6 +85,8 @@ class TrainingStage:
     def run(self, report: Callable[[Point], None]) -> TrainingOutcome:
         """Save the baseline and the shipped model. Returns how they came about."""
         recipe, baseline_kind = self._recipe, self._baseline_kind()
+        if recipe.model.namer and recipe.train.labels == "clean":
+            caveat("model.namer is not used with `train.labels: clean`. Remove one of the two keys.")
         untuned = self._baseline(baseline_kind, self._labelled)
         self._enter("untuned", untuned, self._data.frozen_features(self._validation_rows))
         # The baseline gets the same labels as the shipped model, or their number would pass for a gain.

@@ -54,6 +54,12 @@ def test_a_run_says_when_no_background_can_be_seen(own_recipe, tmp_path, caplog)
     assert "train.align_to: crops" in caplog.text
 
 
+def test_a_run_on_clean_photos_says_that_it_does_not_use_the_namer(recipe, tiny_clip, tmp_path, caplog):
+    keys = {"train.labels": "clean", "model.namer": tiny_clip, "data.species": list(CLASSES)}
+    fieldtune.train(recipe, overrides=keys, out=tmp_path / "run")
+    assert "model.namer is not used" in caplog.text
+
+
 def test_blank_frames_serve_as_backgrounds(own_recipe, tmp_path):
     frames = [
         {"file_name": f"{site}/{number}.jpg", "location": str(site), "animals": ["empty" if number else "fox"]}
