@@ -57,7 +57,8 @@ class ProcessGroup:
         done = threading.Event()
         outcome: tuple[str, Any] = "error", UserError("Rank 0 failed; see its output.")
         with self._running(stop):
-            threading.Thread(target=self._relay_signals, args=[done, f"stop-{self._calls}"], daemon=True).start()
+            relay = threading.Thread(target=self._relay_signals, args=[done, f"stop-{self._calls}"], daemon=True)
+            relay.start()
             try:
                 yield
                 outcome = "result", self._result
@@ -74,6 +75,7 @@ class ProcessGroup:
                     deadline = time.monotonic() + 5  # the store may end with this process
                     while self._store.add(f"left-{self._calls}", 0) < self.size - 1 and time.monotonic() < deadline:
                         time.sleep(POLL_SECONDS)
+                relay.join(1)
 
     @contextmanager
     def together(self, job: Job, on_gpu: bool) -> Iterator[None]:
@@ -115,6 +117,7 @@ class ProcessGroup:
         self.was_signalled = True
 
     def close(self) -> None:
+        """End the group's threads. One that is in a call to torch while Python exits aborts the process."""
         self._heartbeats.stop()
         if self._control is not None:
             distributed.destroy_process_group()

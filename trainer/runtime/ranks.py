@@ -1,5 +1,6 @@
 """Joins the processes that a launcher has started, or starts one for each of this computer's devices."""
 
+import atexit
 import os
 import subprocess
 import sys
@@ -32,7 +33,9 @@ def launched_group() -> ProcessGroup:
         raise UserError("RANK and WORLD_SIZE are set, but not MASTER_ADDR and MASTER_PORT. Set all four, or none.")
     store, *_ = next(distributed.rendezvous("env://", launched.rank, launched.size, timeout=TIMEOUT))
     attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")  # torchrun's store outlives its workers
-    return ProcessGroup(launched.rank, launched.size, distributed.PrefixStore(f"fieldtune-{attempt}", store))
+    group = ProcessGroup(launched.rank, launched.size, distributed.PrefixStore(f"fieldtune-{attempt}", store))
+    atexit.register(group.close)
+    return group
 
 
 def world_size(wanted: MachineSection) -> int:
@@ -91,7 +94,7 @@ def _serve(port: int, launched: Launch) -> None:
     store = distributed.TCPStore("127.0.0.1", port, launched.size, timeout=TIMEOUT)
     group = ProcessGroup(launched.rank, launched.size, store)
     store.add("ready", 1)
-    with suppress(KeyboardInterrupt, UserError):  # rank 0 reports them
+    with closing(group), suppress(KeyboardInterrupt, UserError):  # rank 0 reports them
         group.run(lambda: None)
 
 

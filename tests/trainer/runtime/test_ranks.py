@@ -44,6 +44,13 @@ DDPStrategy._register_ddp_hooks = lambda strategy: strategy.model.register_comm_
 assert main(sys.argv[1:]) == 0
 print(json.dumps(counts))
 """
+ALWAYS_BEATING = """
+from trainer.runtime import heartbeats
+from trainer.runtime.ranks import launched_group
+
+heartbeats._BEAT_SECONDS = 0
+launched_group().run(lambda: None)
+"""
 
 
 def two_ranks(arguments, folder, triggers=(None, None), by_slurm=False):
@@ -146,6 +153,12 @@ def test_two_torchrun_nodes_on_loopback(quick, quick_run, tmp_path):
         for node in nodes:
             node.terminate()
     assert_same_training(quick_run, tmp_path)
+
+
+def test_a_rank_that_ends_during_a_heartbeat_exits_cleanly():
+    shared = os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_ports(1)[0]), "WORLD_SIZE": "2"}
+    ranks = [subprocess.Popen([sys.executable, "-c", ALWAYS_BEATING], env=shared | {"RANK": rank}) for rank in "01"]
+    assert [rank.wait(120) for rank in ranks] == [0, 0]
 
 
 def test_a_slurm_script_without_srun_is_one_process(monkeypatch):
