@@ -1,5 +1,6 @@
 """Fits linear probes to a run's frozen features, and gathers their answers at sites that they did not learn."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -7,12 +8,14 @@ import numpy as np
 import pandas as pd
 import torch
 from sklearn.model_selection import GroupKFold
+from torch import Tensor
 
 from data_prep.common.caveats import caveat
 from trainer.config.recipe import TrainSection
 from trainer.data.data_module import DataModule
 from trainer.data.samples import at_most, background_samples, unlabelled_field_samples
 from trainer.evaluation.thresholds import Evidence, evidence_rows
+from trainer.models.alignment import mixed_with, shifted_to
 from trainer.models.classifier import Head
 from trainer.models.head_cache import HeadCache
 from trainer.models.heads import probe_head, with_names
@@ -30,9 +33,10 @@ class Prober:
     data: DataModule
     heads: HeadCache
     field: pd.DataFrame | None = None
-    """Unlabelled samples, to whose mean the clean photos' features are also moved."""
+    """Unlabelled samples, with which the clean photos' features are aligned."""
     names: Head | None = None
     """A zero-shot head for the same features, whose logits are added to each probe's."""
+    align: Callable[[Tensor, Tensor], Tensor] = mixed_with
 
     @classmethod
     def of(cls, settings: TrainSection, data: DataModule, heads: HeadCache, zero_shot: Head | None) -> Self:
@@ -41,7 +45,7 @@ class Prober:
         if not settings.align:
             return cls(data, heads, names=names)
         if settings.align_to != "backgrounds":
-            return cls(data, heads, unlabelled_field_samples(shards).head(_ALIGNING_CROPS), names)
+            return cls(data, heads, unlabelled_field_samples(shards).head(_ALIGNING_CROPS), names, shifted_to)
         # Backgrounds show the cameras and no species, so a species that fills most frames is not taken for the camera.
         if (backgrounds := background_samples(shards).head(_ALIGNING_BACKGROUNDS)).empty:
             caveat(
@@ -65,10 +69,9 @@ class Prober:
         features, labels = self.data.frozen_features(rows), list(rows["label"])
         is_clean = (rows["domain"] == "clean").to_numpy(copy=True)
         if self.field is not None and len(self.field) and is_clean.any():
-            # Learning from a copy moved to the field's mean gives one head for both domains, so nothing at
+            # Learning from the photos and an aligned copy gives one head for both domains, so nothing at
             # prediction time needs to know which an image is from.
-            shift = self.data.frozen_features(self.field).mean(dim=0) - features[is_clean].mean(dim=0)
-            features = torch.cat([features, features[is_clean] + shift])
+            features = torch.cat([features, self.align(self.data.frozen_features(self.field), features[is_clean])])
             labels += list(rows.loc[is_clean, "label"])
         probe = probe_head(features, labels)
         if self.names is None:
