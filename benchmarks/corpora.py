@@ -26,6 +26,7 @@ METHODS: dict[str, Keys] = {
     "siglip-probe": {"model.backbone": _SIGLIP, "model.tune": "probe"},
     "small-no-labels": {"model.backbone": _SMALL, "train.labels": "clean"},
     "base-no-labels": {"model.backbone": _BASE, "train.labels": "clean"},
+    "siglip-no-labels": {"model.backbone": _SIGLIP, "train.labels": "clean"},
 }
 _COLUMNS = (
     "corpus",

@@ -28,7 +28,9 @@ def balanced_accuracy(table: pd.DataFrame) -> float:
     return float((table["prediction"] == table["label"]).groupby(table["label"]).mean().mean())
 
 
-def keep_unless_beaten(tables: dict[str, pd.DataFrame], ineligible: Collection[str] = ()) -> Selection:
+def keep_unless_beaten(
+    tables: dict[str, pd.DataFrame], ineligible: Collection[str] = (), expected: str | None = None
+) -> Selection:
     """Choose the candidate that is expected to be best, unless validation clearly favours another.
 
     A few validation sites seldom show a gain of several points beyond doubt, so the simpler candidate is not given
@@ -42,13 +44,14 @@ def keep_unless_beaten(tables: dict[str, pd.DataFrame], ineligible: Collection[s
         name: bootstrap.balanced_accuracy(rows, table["prediction"] == table["label"], classes)
         for name, table in tables.items()
     }
-    expected = next(name for name in _EXPECTED_BEST if name in tables)
+    expected = expected or next(name for name in _EXPECTED_BEST if name in tables)
     leads = {name: score - draws[expected] for name, score in draws.items() if name not in ineligible}
     better = [name for name, lead in leads.items() if lead.value > _CLEAR_LEAD * standard_error(lead) + _ROUNDING]
+    images = "clean validation photos" if (first["domain"] == "clean").all() else "validation frames"
     return Selection(
         max(better, key=lambda name: leads[name].value, default=expected),
         {name: score.value for name, score in draws.items()},
-        f"{expected}, unless another candidate is clearly better on the validation frames",
+        f"{expected}, unless another candidate is clearly better on the {images}",
     )
 
 

@@ -34,6 +34,11 @@ def caveats(recipe: Recipe, manifest: Manifest | None, training: TrainingFacts) 
             f"Training started from a model that had learned {learned} of the validation sites, so the thresholds may "
             "be too lenient. Name new sites in data.split.val_sites, or start from a run with train.refit: false."
         )
+    if recipe.model.weights:
+        notes.append(
+            f"Training started from {recipe.model.weights.name}. If those weights were trained on frames of the test "
+            "sites, these figures overstate accuracy at a new site."
+        )
     if "folds" in training:
         notes.append(
             f"The figures pool {len(training['folds'])} folds, each tested by a model that never saw it. "
@@ -44,6 +49,11 @@ def caveats(recipe: Recipe, manifest: Manifest | None, training: TrainingFacts) 
             f"Distillation was clearly worse in validation, so the '{training['selected']}' candidate ships, "
             "which owes nothing to the teacher. Train for longer."
         )
+    if recipe.train.labels == "clean" and training["selected"] == "untuned":
+        notes.append(
+            "No trained candidate was clearly better on the clean validation photos, so the baseline ships. "
+            "Label some field frames, or try a backbone such as DINOv2, which learns more from photos."
+        )
     if training["baseline_kind"] == "field-probe" and recipe.model.tune != "probe":
         notes.append(
             "With neither clean photos nor a text tower, the baseline is a probe that has seen the field labels. "
@@ -51,8 +61,7 @@ def caveats(recipe: Recipe, manifest: Manifest | None, training: TrainingFacts) 
         )
     if training["baseline_kind"] == "zero-shot" and recipe.data.clean:
         notes.append(
-            "Clean photos from iNaturalist may be in the backbone's pretraining data, as they are for BioCLIP. "
-            "That widens the gap."
+            "Clean photos from the web may be in the backbone's pretraining data. If they are, that widens the gap."
         )
     for split, classes in manifest["uncovered"].items() if manifest else ():
         if classes and not (split == "test" and "folds" in training):  # another fold tests them

@@ -193,6 +193,9 @@ class TrainingStage:
             for name, (classes, logits) in self._validated.items()
         }
         if self._recipe.train.labels == "clean":
+            if self._text and self._recipe.model.tune == "probe" and not self._recipe.train.init_from:
+                # Where the names already tell the photos apart, a probe on them did no better in the field, or worse.
+                return keep_unless_beaten(tables, expected="untuned")
             return keep_unless_costly(tables)
         # A baseline made from clean photos can never name a class that only the field has.
         return keep_unless_beaten(tables, ["untuned"] if untuned.classes != probe.classes else [])

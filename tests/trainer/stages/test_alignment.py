@@ -1,13 +1,19 @@
-"""Without field labels, clean photos are moved toward the field's backgrounds, which show no species."""
+"""Without field labels, clean photos are aligned with the field's backgrounds, which show no species."""
 
 import numpy as np
 import pytest
+import torch
 from safetensors.numpy import load_file
 
 import fieldtune
 from data_prep.shards.reading import Shards
 from tests.builders import CLASSES, blotches, coco, put
 from trainer.data.samples import background_samples
+from trainer.models.alignment import mixed_with
+from trainer.models.classifier import FEATURE_NORM, Head
+from trainer.models.heads import probe_head
+from trainer.stages.prober import Prober
+from trainer.stages.training import TrainingStage
 
 KEYS = {"train.labels": "clean", "data.split": {"test_sites": ["0"], "val_sites": ["1"]}}
 
@@ -29,15 +35,38 @@ def write_frames(folder, extra_frames=0, width=10):
 
 @pytest.mark.parametrize(("align_to", "moves"), [(None, False), ("crops", True)])
 def test_a_species_that_fills_most_frames_moves_the_model_only_through_crops(
-    own_recipe, tmp_path, monkeypatch, align_to, moves
+    own_recipe, tiny_vit, tmp_path, monkeypatch, align_to, moves
 ):
     monkeypatch.setattr("trainer.evaluation.selection._MOST_CLEAN_LOSS", 1.0)
-    heads = []
+    heads, keys = [], KEYS | {"model.backbone": tiny_vit, "train.align_to": align_to}
     for extra_frames in (0, 72):
         write_frames(own_recipe.parent, extra_frames)
-        model = fieldtune.train(own_recipe, overrides=KEYS | {"train.align_to": align_to}, out=tmp_path / "run")
+        model = fieldtune.train(own_recipe, overrides=keys, out=tmp_path / "run")
         heads.append(load_file(model / "model.safetensors")["head.weight"])
     assert np.allclose(*heads, atol=2e-3) != moves
+
+
+def test_mixed_copies_teach_a_probe_to_see_a_faint_animal_in_scenery_that_resembles_another():
+    fox, jay, grass = FEATURE_NORM * torch.eye(3)
+    photos, labels = torch.stack([fox, 0.8 * jay + 0.6 * grass]).repeat(20, 1), ["fox", "jay"] * 20
+    frames = FEATURE_NORM * torch.nn.functional.normalize(0.3 * torch.stack([fox, jay]) + grass)
+    assert probe_head(photos, labels)(frames).argmax(dim=1).tolist() == [1, 1]
+    copies = mixed_with(grass[None], photos)
+    torch.testing.assert_close(copies.norm(dim=1), photos.norm(dim=1))
+    assert probe_head(torch.cat([photos, copies]), labels * 2)(frames).argmax(dim=1).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(("names_are_right", "shipped"), [(True, "untuned"), (False, "probe")])
+def test_a_probe_replaces_zero_shot_only_where_the_names_fail_on_the_photos(
+    recipe, tmp_path, monkeypatch, names_are_right, shipped
+):
+    def of_names(training, *_):
+        head = Prober(training._data, training._heads).fit(training._all)
+        return head if names_are_right else Head(head.classes, head.weight.roll(1, 0) / 100, head.bias / 100)
+
+    monkeypatch.setattr(TrainingStage, "_baseline", of_names)
+    assert fieldtune.run(recipe, overrides={"train.labels": "clean"}, out=tmp_path)["selected"] == shipped
+    assert ("so the baseline ships" in (tmp_path / "report.html").read_text()) == names_are_right
 
 
 def test_a_background_is_clear_of_its_frames_animal_and_from_a_training_site(own_recipe, tmp_path):
