@@ -10,6 +10,7 @@ from typing import Any
 from data_prep.common.errors import UserError, did_you_mean
 from trainer import api
 from trainer.inference.options import job_keywords
+from trainer.models.description import DESCRIPTION
 from trainer.reporting.bundle_text import describe_bundle
 from trainer.reporting.comparison_text import describe_comparison, describe_ranking
 from trainer.reporting.corpus_text import describe_corpus
@@ -83,8 +84,10 @@ def predict(options: Namespace) -> None:
     job = Job(**job_keywords(options), detector=options.detector)
     print(command.predict(options.model, job, options.precision, options.weights))
     if table := next((str(out) for out in job.outs if out.suffix.lower() == ".csv"), None):
-        if Path(options.model, "recipe.yaml").exists():
-            print(f"Next: {shlex.join(['fieldtune', 'review', options.model, str(job.images), '--answers', table])}")
+        model = Path(options.model)
+        run = model.parent if model.name in ("model", "final") and (model / DESCRIPTION).exists() else model
+        if (run / "recipe.yaml").exists():
+            print(f"Next: {shlex.join(['fieldtune', 'review', str(run), str(job.images), '--answers', table])}")
         print(f"For counts and histories: fieldtune summarise {shlex.quote(table)} --out tables")
 
 
@@ -219,12 +222,11 @@ def _through_to_report(options: Namespace, train_first: bool) -> None:
         said, command = describe_unscored(results), f"fieldtune review {shlex.quote(location)}"
     else:
         said = describe_run(results) if train_first else describe_results(results)
-        command = next_step(results, location, is_synthetic).command
+        command = next_step(results, location + "/final" * pipeline.run.final.exists(), is_synthetic).command
     print(f"\n{said}\n\nModel:  {model}\nReport: {report}")
     if pipeline.run.final.exists():
         final = pipeline.run.location_of(pipeline.run.final)
         print(f"Final:  {final} has also learned from the test sites, so it has no test score of its own.")
-        print("        To use it, give `fieldtune predict` that folder in place of the run's.")
     if student and student["tuned"] is not None and results["tuned"] is not None:
         print(f"\nStudent: {pipeline.run.location}/student\n{describe_student(student, results)}")
     print(f"Next:   {command}")

@@ -39,8 +39,8 @@ _CHANGE_NO_WEIGHT = ("train.checkpoint_every_steps", "train.final")
 
 Share = Annotated[float, Field(gt=0, lt=1)]
 InputSize = Annotated[int, Field(ge=16, le=1024)]
-Level = Annotated[float, Field(ge=0, le=1)]
-Spread = Annotated[float, Field(gt=0, le=1)]
+Level = Annotated[float, Field(ge=0)]
+Spread = Annotated[float, Field(gt=0)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Address = Annotated[str, Field(pattern=r"^(?i)https?://.")]
 BucketUrl = Annotated[str, Field(pattern=BUCKET_URL)]
@@ -275,6 +275,13 @@ class ModelSection(Section):
         if not isinstance(given, list | tuple) or len(given) != 3:
             raise ValueError("give three numbers, for red, green and blue, as in [0.5, 0.5, 0.5]")
         return given
+
+    @field_validator("mean", "std")
+    @classmethod
+    def _is_for_pixels_up_to_one(cls, levels: tuple[float, float, float]) -> tuple[float, float, float]:
+        if max(levels) > 1:
+            raise ValueError("pixels run from 0 to 1 here, so divide these numbers by 255")
+        return levels
 
     @model_validator(mode="after")
     def _weights_are_for_timm(self) -> Self:

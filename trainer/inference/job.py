@@ -153,18 +153,27 @@ def run_job(
                 counts[REVIEW if observation.needs_review else observation.decisions[0].level] += 1
                 reasons[observation.review_reason] += observation.needs_review
                 counts.update(unread=bool(observation.error), animals=len(observation.logits))
-                counts["unchecked"] += observation.is_unchecked_blank
+                counts["empty"] += observation.is_accepted_as_empty
         outputs.note()
     if counts["unread"]:
         log.warning("%d of %d images could not be read; the `error` column says why.", counts["unread"], len(files))
-    if counts["unchecked"]:
+    if counts["empty"] and (cause := _why_blanks_are_unchecked(model)):
         log.warning(
-            "%d of %d images are `blank` on the detector's word alone, so any animal that it missed is among them. "
-            "This model takes no second look. For one, train with a detector, on labels that include its empty frames.",
-            counts["unchecked"],
+            "%d of %d images are `blank` on the detector's word alone, so any animal that it missed is among them. %s",
+            counts["empty"],
             len(files),
+            cause,
         )
     return _summary(job, len(files), counts, +reasons, throughput)
+
+
+def _why_blanks_are_unchecked(model: Predictor) -> str:
+    if look := model.rules.second_look:
+        return "The run has `decide.blanks: detector`. With `calibrated`, they are checked." * look.trusts_detector
+    return (
+        "This model takes no second look. For one, train with `train.labels: all` and a detector, on labels that "
+        "include its empty frames."
+    )
 
 
 def _find_frames(images: Path) -> list[str]:
@@ -224,13 +233,14 @@ def _warn_of_what_is_lacking(model: Predictor, has_boxes: bool) -> None:
         log.warning(
             "This model has no thresholds, so every animal's `decision` is review; `prediction` is its best guess. "
             "The Score queue of `fieldtune review RUN` gathers the labels for them. With such labels, "
-            "`fieldtune evaluate RUN --set decide.precision=0.95` fits them."
+            "`fieldtune evaluate RUN --set decide.precision=0.95` fits them. A run with `train.labels: clean` ignores "
+            "such labels, so train it again with `all`."
         )
     elif (look := model.rules.second_look) and look.threshold is None and not look.trusts_detector:
         log.warning(
-            "Frames in which the detector finds nothing go to review: in this model's labels, too many of them held an "
-            "animal. Train on some frames labelled blank, or accept the detector's word with "
-            "`fieldtune evaluate RUN --set decide.blanks=detector`."
+            "Frames in which the detector finds nothing go to review. In this model's labels, too many of them held an "
+            "animal, or too few were blank, to set a threshold. Label more such frames, blank ones above all, and "
+            "train again. Or accept the detector's word with `fieldtune evaluate RUN --set decide.blanks=detector`."
         )
 
 

@@ -56,9 +56,9 @@ class Observation:
         return any(decision.level == REVIEW for decision in self.decisions)
 
     @property
-    def is_unchecked_blank(self) -> bool:
-        """Whether it is decided blank, though neither the classifier nor a person has seen it."""
-        return self.detected.answer == BLANK and not (self.gets_second_look or self.is_reviewed or self.needs_review)
+    def is_accepted_as_empty(self) -> bool:
+        """Whether the detector found nothing in it, and it is decided blank without a person's check."""
+        return self.detected.answer == BLANK and not (self.is_reviewed or self.needs_review)
 
     def take_answer(self, labels: Sequence[str]) -> None:
         """Replace the decisions with a person's labels. Nothing says which box has which of several."""

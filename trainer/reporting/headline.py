@@ -85,7 +85,7 @@ def how_much_to_check(results: Results) -> Answer:
     """Say what share of frames goes to review, and how often the other decisions are right."""
     decisions = results.get("decisions")
     if not (decisions and (automated := decisions["automated"])):
-        return Answer("All", "frames of animals. It had no labelled frames to learn when it can be sure.", [])
+        return Answer("All", "frames of animals. It used no labelled frames to learn when it can be sure.", [])
     share = whole_percent({**automated, "value": 1 - automated["value"]})
     if not decisions["precision"]:
         return Answer(share, "of frames. It has too few labelled frames to know when it can be sure.", [])

@@ -4,6 +4,7 @@ import re
 from importlib.metadata import version
 
 from trainer.config.recipe import Recipe
+from trainer.inference.decisions import DETECTOR
 from trainer.reporting.headline import accuracy_key
 from trainer.reporting.text import percent
 from trainer.schema.results import Interval, Results
@@ -30,13 +31,14 @@ def methods_paragraph(recipe: Recipe, results: Results, splits: dict[str, dict[s
     selected, model = results["selected"], recipe.model
     shipped = (model.namer or model.backbone) if selected == "namer" else model.backbone
     backbone = re.sub(r"^\w+:(hf-hub:|local-dir:(.*[/\\])?)?", "", shipped)
+    backbone += f", with the weights of {model.weights.name}," if model.weights and shipped == model.backbone else ""
     how = _UNTUNED.get(selected) or _TUNING.get(str(model.tune), _UNTUNED["probe"])
     sentences = [
         f"Images were classified into {len(results['classes']['tuned'])} classes with fieldtune "
         f"{version('fieldtune')}.",
         f"The pretrained model {backbone} was {how}.",
         _split(results, splits),
-        *["No field labels were used in training."] * (recipe.train.labels == "clean"),
+        *["No species label of a field image was used in training."] * (recipe.train.labels == "clean"),
     ]
     key, counts = accuracy_key(results), results["counts"]
     if (after := results["tuned"][key]) and (before := results["baseline"][key]):
@@ -53,6 +55,11 @@ def methods_paragraph(recipe: Recipe, results: Results, splits: dict[str, dict[s
             f"{percent(decisions['precision_asked'])}%, {_stated(decisions['automated'])} of the test images were "
             f"decided without review, with a precision of {_stated(decisions['precision'])}."
         )
+        unchecked = [row["name"] for row in decisions["names"] if row["level"] == DETECTOR and not row["threshold"]]
+        if unchecked:
+            sentences.append(
+                f"Those include the detector's answers of {' or '.join(unchecked)}, which had no threshold."
+            )
     units = "sites" if results["split_by"] == "site" else "sites or bursts"
     return " ".join([*sentences, f"Confidence intervals (CI) come from a Bayesian bootstrap over {units}."])
 

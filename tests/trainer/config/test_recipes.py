@@ -43,6 +43,7 @@ def test_values_mean_what_people_write(tmp_path):
         ("train.lr=nan", "train.lr"),
         ("data.split.test=0.9", "nothing to train on"),
         ("train.labels=clean", "needs clean photos"),
+        ("model.mean=[123.7,116.3,103.5]", "by 255"),
         ("name=../elsewhere", "cannot name the run's folder"),
         ("data.taxonomy=s3://bucket/taxa.csv", "only local paths"),
         ("data.field.3.path=x", "leads nowhere"),

@@ -70,6 +70,8 @@ def test_a_run_keeps_the_preprocessing_and_knows_the_file_by_its_content(recipe,
     torch.save(classifier("test_efficientnet").state_dict(), file := tmp_path / "weights.pt")
     model, run = {"backbone": "timm:test_efficientnet", "weights": file, "size": 48} | AS_SPECIESNET, tmp_path / "run"
     fieldtune.run(recipe, overrides={"model": model, "train.augment": "field"}, out=run)
+    page = (run / "report.html").read_text()
+    assert "with the weights of weights.pt" in page and "Training started from weights.pt" in page
     moved = file.rename(tmp_path / "moved.pt")
     assert "weights.pt is not a file" in command("run", run)[2]
     assert "Nothing to do" in command("run", run, f"--set=model.weights={moved}")[1]

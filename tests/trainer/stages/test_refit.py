@@ -113,7 +113,9 @@ def test_a_final_model_learns_the_test_sites_and_changes_nothing_else(finished_r
     assert (run / "final/model.safetensors").read_bytes() != (run / "model/model.safetensors").read_bytes()
     final, shipped = read(run / "final/model.json"), read(run / "model/model.json")
     assert len(final["seen_sites"]) == 12 > len(shipped["seen_sites"]) and final["decisions"] == shipped["decisions"]
-    assert "no test score" in command("predict", run / "final", corpus / "photos", "--out", tmp_path / "a.csv")[2]
+    assert f"Next:   fieldtune predict {run}/final " in output
+    _, output, messages = command("predict", run / "final", corpus / "photos", "--out", tmp_path / "a.csv")
+    assert "no test score" in messages and f"Next: fieldtune review {run} " in output
     assert "lacks the test scores" in command("export", run / "final", "--out", tmp_path / "bundle")[2]
     assert "Nothing to do" in command("run", run)[1]
     fieldtune.evaluate(run, overrides={"decide.precision": 0.8})

@@ -48,9 +48,12 @@ def test_without_labelled_blanks_no_such_frame_is_decided_unless_the_detector_is
     missed = predicted(run, keys).query("not boxed")
     assert len(missed) == 48 and missed["needs_review"].all() and "decide.blanks=detector" in caplog.text
 
+    assert "word alone" not in caplog.text and "had no threshold" not in (run / "report.html").read_text()
+
     assert fieldtune.evaluate(run, overrides={"decide.blanks": "detector"})["decisions"]["precision"]["value"] < 0.9
     assert set(predicted(run, keys).query("not boxed")["decision"]) == {"blank"}
-    assert "word alone" not in caplog.text
+    assert "word alone" in caplog.text and "The run has `decide.blanks: detector`" in caplog.text
+    assert "answers of blank, which had no threshold" in (run / "report.html").read_text()
 
 
 def test_a_model_without_a_second_look_says_how_many_blanks_it_did_not_check(finished_run, own_recipe, caplog):
@@ -59,7 +62,7 @@ def test_a_model_without_a_second_look_says_how_many_blanks_it_did_not_check(fin
     assert f"48 of {len(answers)} images are `blank` on the detector's word alone" in caplog.text
 
 
-def test_with_labelled_blanks_those_are_decided_and_missed_animals_are_not(own_recipe, tmp_path):
+def test_with_labelled_blanks_those_are_decided_and_missed_animals_are_not(own_recipe, tmp_path, caplog):
     keys, run = KEYS | with_a_detector(own_recipe, 9), tmp_path / "run"
     fieldtune.run(own_recipe, overrides=keys, out=run)
     reported = pd.read_csv(run / "decisions.csv").set_index("file")
@@ -72,6 +75,8 @@ def test_with_labelled_blanks_those_are_decided_and_missed_animals_are_not(own_r
         answers = predicted(model, keys, out=tmp_path / "answers.json").loc[reported.index]
         assert list(answers["decision"]) == list(reported["decision"])
         assert list(answers["prediction"]) == list(reported["prediction"])
+    assert "word alone" not in caplog.text
+    assert "| blank (nothing detected) |" in (tmp_path / "bundle/MODEL_CARD.md").read_text()
     entries = {image["file"]: image for image in json.loads((tmp_path / "answers.json").read_text())["images"]}
     for file, row in answers.query("not boxed").iterrows():
         assert len(entries[file]["detections"]) == row["needs_review"]
