@@ -10,7 +10,6 @@ from typing import Any
 from data_prep.common.errors import UserError, did_you_mean
 from trainer import api
 from trainer.inference.options import job_keywords
-from trainer.models.description import DESCRIPTION
 from trainer.reporting.bundle_text import describe_bundle
 from trainer.reporting.comparison_text import describe_comparison, describe_ranking
 from trainer.reporting.corpus_text import describe_corpus
@@ -80,6 +79,7 @@ def predict(options: Namespace) -> None:
     """name the animal in each image of a folder"""
     from trainer.commands import predict as command
     from trainer.inference.job import Job
+    from trainer.models.description import DESCRIPTION
 
     job = Job(**job_keywords(options), detector=options.detector)
     print(command.predict(options.model, job, options.precision, options.weights))
