@@ -2,6 +2,7 @@ import copy
 import shutil
 
 import numpy as np
+import onnxruntime
 import open_clip
 import pytest
 import torch
@@ -14,6 +15,7 @@ from data_prep.sources.taxonomy_files import read_taxonomy
 from tests import builders
 from tests.conftest import new_process
 from trainer.config.recipe import ModelSection
+from trainer.export.onnx_files import write_fp32
 from trainer.models.classifier import Classifier, Encoder, Head
 from trainer.models.heads import probe_head, prompts_of, with_names, zero_shot_head
 from trainer.models.loading import load_pretrained
@@ -220,6 +222,14 @@ def test_a_siglip_scores_as_its_own_forward_pass_does(tmp_path, kind):
         text.logit_scale * unit(encoder(PIXELS)) @ unit(text.embed(texts)).T + text.logit_bias, theirs
     )
     assert encoder.backbone.prefix_tokens == 0 and text.prompts == "common"
+
+
+@pytest.mark.parametrize("kind", ["siglip", "siglip2 naflex", "open_clip siglip"])
+def test_a_siglip_gives_the_same_logits_in_onnx(tmp_path, kind):
+    model = classifier(OTHERS[kind](tmp_path))
+    write_fp32(model, tmp_path / "model.onnx")
+    (logits,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"pixels": PIXELS.numpy()})
+    torch.testing.assert_close(torch.from_numpy(logits), model(PIXELS), atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize(
