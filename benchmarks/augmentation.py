@@ -26,6 +26,7 @@ from trainer.data.data_module import DataModule
 from trainer.data.forward import ForwardPass
 from trainer.data.samples import training_samples
 from trainer.evaluation.tables import predictions_table
+from trainer.inference.deciding import Decider
 from trainer.inference.decisions import Rules, SecondLook
 from trainer.models.classifier import Encoder
 from trainer.models.head_cache import HeadCache
@@ -90,8 +91,8 @@ def _tested(recipe: Recipe, shards: Shards) -> pd.DataFrame:
         run = RunFolder(Path(scratch))
         head = Prober(data, HeadCache(run.heads)).fit(rows)
         Tuner(recipe, run, encoder, data).tune(head, rows, None).blend(BLENDS["blend-75"])
-    probabilities = head.probabilities(data.tuned_features(tested, "Testing")).numpy()
-    return predictions_table(tested, probabilities, head.classes, Rules(second_look=SecondLook(), pools_boxes=True))
+    logits = head(data.tuned_features(tested, "Testing")).detach().numpy()
+    return predictions_table(tested, logits, Decider(head.classes, Rules(second_look=SecondLook(), pools_boxes=True)))
 
 
 if __name__ == "__main__":

@@ -16,7 +16,9 @@ import fieldtune
 from data_prep.shards.reading import Shards
 from trainer.config.recipe_files import parse_assignments
 from trainer.data.forward import ForwardPass
-from trainer.evaluation.automation import decisions_table
+from trainer.evaluation.automation import is_right
+from trainer.evaluation.tables import predictions_table
+from trainer.inference.deciding import Decider
 from trainer.inference.decisions import ROLLED_UP
 from trainer.models.saved import load_model
 from trainer.runs.run_folder import RunFolder
@@ -45,16 +47,9 @@ def main() -> int:
             logits = model.classifier.head(
                 forward.features(model.classifier.encoder, unseen, f"Showing it {label}")
             ).numpy()
-            tables.append(
-                decisions_table(
-                    unseen,
-                    logits,
-                    model.classifier.head.classes,
-                    model.rules,
-                    stored[1].taxonomy,
-                    model.trained_on_crops,
-                )
-            )
+            decider = Decider(model.classifier.head.classes, model.rules, model.trained_on_crops)
+            table = predictions_table(unseen, logits, decider)
+            tables.append(table.assign(right=is_right(table, stored[1].taxonomy)))
             automated = known["automated"]["value"] if known and known["automated"] else 0.0
             print(f"{_row(label, tables[-1])} {automated:.0%} |", flush=True)
     print(_row("all", pd.concat(tables)))
@@ -63,7 +58,7 @@ def main() -> int:
 
 def _row(name: str, table: pd.DataFrame) -> str:
     level = table["decision_level"]
-    review, rightly = table["needs_review"], ~table["needs_review"] & level.isin(ROLLED_UP) & table["right"]
+    review, rightly = table["needs_review"] & ~level.isin(ROLLED_UP), level.isin(ROLLED_UP) & table["right"]
     wrong = ~review & ~rightly
     return f"| {name} | {len(table)} | {review.mean():.0%} | {rightly.mean():.0%} | {wrong.mean():.0%} |"
 

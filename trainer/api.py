@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from data_prep.common.errors import UserError
-from data_prep.schema.records import BURST_GAP_SECONDS
+from data_prep.schema.bursts import BURST_GAP_SECONDS
 from trainer.config.builtin import builtin_recipes
 from trainer.runtime.rank_zero import on_rank_zero
 from trainer.schema.results import Results, TableResults
@@ -114,7 +114,7 @@ def predict(
 
     from trainer.commands import predict as command
     from trainer.inference.job import Job
-    from trainer.inference.rows import row_of
+    from trainer.inference.rows import COLUMNS, row_of
 
     job = Job(
         Path(images),
@@ -130,7 +130,8 @@ def predict(
     )
     rows: list[dict[str, Any]] = []
     command.predict(model, job, precision, weights, lambda seen: rows.append(row_of(seen)))
-    return pd.DataFrame(rows).astype({"confidence": float, "decision_confidence": float})
+    table = pd.DataFrame(rows, columns=COLUMNS).sort_values("file", ignore_index=True)
+    return table.astype({"confidence": float, "decision_confidence": float})
 
 
 def review(
@@ -144,6 +145,7 @@ def review(
     queue: str | None = None,
     port: int = 0,
     browser: bool = True,
+    reviewer: str | None = None,
 ) -> str:
     """Serve the review page until Ctrl-C; or save the labels of `import_`, and write the next `list` bursts to `out`.
 
@@ -154,7 +156,7 @@ def review(
     folder, table, target, labels = (
         Path(path).absolute() if path else None for path in (images, answers, out, import_)
     )
-    return command.review(run, command.Request(folder, table, list, target, labels, queue, port, browser))
+    return command.review(run, command.Request(folder, table, list, target, labels, queue, port, browser, reviewer))
 
 
 def summarise(

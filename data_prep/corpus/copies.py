@@ -1,33 +1,42 @@
-"""Merges frames that were filed twice. camtrapR puts a copy in the folder of each species seen, and so do people."""
+"""Keeps one record for each picture. A card may be copied twice, and camtrapR files a frame under each species."""
 
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Collection
 
-from data_prep.imaging.digests import Digest
+from data_prep.schema.copies import Filed, find_copies
 from data_prep.schema.records import Record, SkipReason, frame_labels
 
 
-def without_copies(records: list[Record], digest: Callable[[Sequence[Record]], Mapping[str, Digest]]) -> list[Record]:
-    """Merge records that have one site, file name and content, but other labels. The first takes all the labels."""
-    namesakes = defaultdict(list)
-    for number, record in enumerate(records):
-        if record.domain == "field" and not record.url and record.skip in (None, SkipReason.PERSON):
-            namesakes[record.source, record.site, record.file.rpartition("/")[2]].append(number)
-    groups = [group for group in namesakes.values() if len({records[number].labels for number in group}) > 1]
-    found = digest([records[number] for group in groups for number in group]) if groups else {}
-    result = list(records)
-    for group in groups:
-        same = defaultdict(list)
-        for number in group:
-            if content := found[records[number].name].content:
-                same[content].append(number)
-        for first, *others in same.values():
-            copies = [records[number] for number in (first, *others)]
-            if len({copy.labels for copy in copies}) == 1:
-                continue
-            person = SkipReason.PERSON if any(copy.skip for copy in copies) else None
-            labels = frame_labels(label for copy in copies for label in copy.labels)
-            result[first] = copies[0]._replace(labels=labels, skip=person)
-            for number in others:
-                result[number] = records[number]._replace(skip=person or f"copy of another image: {copies[0].file}")
-    return result
+def without_copies(records: list[Record], known_sites: Collection[str]) -> tuple[list[Record], dict[str, str]]:
+    """Skip each copy of a field frame, whose original takes its labels. Also return the sites that share a split."""
+    files = [
+        Filed(record.picture if _may_be_used(record) else "", record.site or "", record.file, bool(record.labels))
+        for record in records
+    ]
+    copies, result = find_copies(files, known_sites), list(records)
+    for copy, original in copies.original_of.items():
+        result[original] = _merged(result[original], records[copy])
+        result[copy] = records[copy]._replace(skip=f"{SkipReason.COPY}: {records[original].file}")
+    for place, record in enumerate(result):
+        if record.site in copies.same_sites:
+            result[place] = record._replace(site=copies.same_sites[record.site])
+    return result, copies.related_sites
+
+
+def _may_be_used(record: Record) -> bool:
+    return record.domain == "field" and record.skip in (None, SkipReason.PERSON)
+
+
+def _merged(original: Record, copy: Record) -> Record:
+    merged = original._replace(
+        labels=frame_labels([*original.labels, *copy.labels]),
+        skip=original.skip or copy.skip,
+        detected_person=original.detected_person or copy.detected_person,
+    )
+    if original.boxes or original.detector_answer or not (copy.boxes or copy.detector_answer):
+        return merged
+    return merged._replace(
+        boxes=copy.boxes,
+        detector_answer=copy.detector_answer,
+        detector_confidence=copy.detector_confidence,
+        doubt=copy.doubt,
+    )

@@ -7,6 +7,7 @@ from typing import TypedDict
 
 from data_prep.corpus.caps import capped
 from data_prep.corpus.listing import CorpusPlan, list_corpus, read_sources
+from data_prep.corpus.people import without_bursts_of_people
 from data_prep.io.user_files import is_file
 from data_prep.schema.labels import common_spellings
 from data_prep.schema.records import count_reasons
@@ -51,7 +52,7 @@ def inspect_corpus(plan: CorpusPlan, cache: Path, min_images: int, min_sites: in
     as_given = [record for listing in listings for record in listing.records]
     spellings = common_spellings(label for record in as_given for label in record.labels)
     as_given = [record.renamed(spellings) for record in as_given]
-    records = capped(list_corpus(plan, listings, cache).records, plan.caps)
+    records = capped(without_bursts_of_people(list_corpus(plan, listings, cache).records), plan.caps)
 
     local = [record for record in records if not (record.skip or record.url)]
     found = {record.name for record in local if is_file(record.path)}

@@ -8,23 +8,30 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from data_prep.catalogue.answers import Answers
 from data_prep.common.caveats import caveat
+from data_prep.common.errors import SourceAbsentError
+from data_prep.corpus.absent import StoredFrames
+from data_prep.corpus.bursts import with_bursts
 from data_prep.corpus.caps import Caps
 from data_prep.corpus.classes import LabelRules, classes_of, to_classes
-from data_prep.corpus.corrections import Corrections
 from data_prep.corpus.people import without_people_by_place
 from data_prep.corpus.sites import SiteNames
 from data_prep.corpus.species import listed_species
+from data_prep.detection.detections import Doubt, UnpairedError
 from data_prep.imaging.video import can_read_videos, is_video
+from data_prep.io.user_files import is_file, is_folder
 from data_prep.schema.labels import is_animal, label_key
 from data_prep.schema.records import Domain, Record, SkipReason
 from data_prep.schema.taxonomy import Taxon, lowest_rank, scientific_name
-from data_prep.schema.times import with_bursts
 from data_prep.sources.boxes import with_detections
 from data_prep.sources.gbif import match_names
 from data_prep.sources.readers import read_labels
 from data_prep.sources.source import Listing, Source
 from data_prep.sources.taxonomy_files import read_taxonomy
+
+ABSENT = "absent"
+"""The format of a source that is not on this machine."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +45,9 @@ class CorpusPlan:
     taxonomy: Path | None = None
     gbif: str | None = None
     species: Path | Sequence[str] = ()
-    corrections: Corrections | None = None
+    answers: Answers | None = None
+    """Those of the run's catalogue, which is told of every file."""
+    stored: StoredFrames = dataclasses.field(default_factory=StoredFrames)
     reads_videos: bool = True
 
     def named_sources(self) -> dict[str, tuple[Domain, Source]]:
@@ -62,6 +71,8 @@ class Listed:
     """The classes that the recipe lists by name."""
     answered: dict[str, str | None]
     """The class that each label of the answers from review stands for."""
+    label_folders: frozenset[str]
+    """The `label_key` of each label that the sources give, after which a folder may be named."""
 
 
 @contextmanager
@@ -83,10 +94,11 @@ def read_sources(plan: CorpusPlan) -> list[Listing]:
     for name, (domain, source) in plan.named_sources().items():
         if source.online:
             continue
-        listing = read_labels(replace(source, people=(people := tuple(plan.labels.people))))
+        source = replace(source, people=tuple(plan.labels.people))
+        listing = _listing(source, may_be_absent=name in plan.stored.sources)
         records = _with_videos(listing.records) if plan.reads_videos and domain == "field" else listing.records
-        if source.detections:
-            records = with_detections(records, source.detections, source.detection_threshold, people)
+        if source.detections and records:
+            records = _with_boxes(records, source, may_be_unpaired=name in plan.stored.sources)
         for place, record in enumerate(records):  # in place, since a copy would double the memory
             # Only field frames are split by site.
             site, split = (record.site, source.split or record.split) if domain == "field" else (None, None)
@@ -99,25 +111,51 @@ def read_sources(plan: CorpusPlan) -> list[Listing]:
 def list_corpus(plan: CorpusPlan, listings: list[Listing], cache: Path) -> Listed:
     """Merge the listings from `read_sources`, and apply the label rules and caps. It uses the listings up."""
     records, stated, sites = [], dict[str, Taxon](), SiteNames()
-    for source in (source for source in (*plan.field, *plan.clean) if not source.online):
+    for name, (_, source) in plan.named_sources().items():
+        if source.online:
+            continue
         listing = listings.pop(0)
-        records += sites.apart(listing.records, listing.records[0].source, source.corpus)
+        records += sites.apart(listing.records, name, source.corpus)
         for label, taxon in listing.taxa.items():
             stated[label_key(label)] = taxon | stated.get(label_key(label), {})
     del listing
+    folders = frozenset(label_key(label) for labels in {record.labels for record in records} for label in labels)
     from_file = read_taxonomy(plan.taxonomy) if plan.taxonomy else {}
     look_up = partial(_look_up, from_file=from_file, gbif=plan.gbif, cache=cache)
     records, taxa = to_classes(records, stated, plan.labels, look_up)
-    species, said = (
-        listed_species(plan.species),
-        {label for answer in plan.corrections or () for label in answer.labels},
-    )
+    species = listed_species(plan.species)
+    said = {label for answer in plan.answers or () for label in answer.labels}
     known = {label for labels in {record.labels for record in records} for label in labels}
     classes = classes_of([*species, *sorted(said)], known, plan.labels)
     new = {name: species.get(label, {}) for label, name in reversed(classes.items()) if name and is_animal(name)}
     taxa = {label_key(name): taxon for name, taxon in look_up(new).items() if taxon} | taxa
-    names = sorted({name for label in species if (name := classes[label])})
-    return Listed(with_bursts(without_people_by_place(records)), taxa, sites.ties, names, classes)
+    names = sorted(set(filter(None, map(classes.get, species))))
+    return Listed(with_bursts(without_people_by_place(records), folders), taxa, sites.ties, names, classes, folders)
+
+
+def _listing(source: Source, may_be_absent: bool) -> Listing:
+    """Read a source's labels. One whose frames the shards hold may have gone, and then lists nothing."""
+    needed = filter(None, (source.images, source.detections))
+    if may_be_absent and not all(is_file(path) or is_folder(path) for path in needed):
+        return Listing(ABSENT, [])
+    try:
+        return read_labels(source)
+    except SourceAbsentError:
+        if may_be_absent:
+            return Listing(ABSENT, [])
+        raise
+
+
+def _with_boxes(records: list[Record], source: Source, may_be_unpaired: bool) -> list[Record]:
+    """Join a source's detections. If every folder has been renamed, the catalogue may still have their boxes."""
+    assert source.detections
+    try:
+        return with_detections(records, source.detections, source.detection_threshold, source.people)
+    except UnpairedError as error:
+        if not may_be_unpaired:
+            raise
+        caveat(str(error))
+        return [record if record.boxes else record._replace(doubt=Doubt.NOT_LISTED) for record in records]
 
 
 def _with_videos(records: list[Record]) -> list[Record]:

@@ -2,31 +2,37 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+from data_prep.catalogue.answers import Answers
+from data_prep.catalogue.database import Catalogue
+from data_prep.catalogue.sites import first_names, site_spellings
 from data_prep.common.caveats import caveat
 from data_prep.common.errors import SourceAbsentError, UserError
 from data_prep.common.progress import log, progress
+from data_prep.corpus.absent import with_absent_frames
+from data_prep.corpus.bursts import with_bursts
 from data_prep.corpus.caps import capped
+from data_prep.corpus.cataloguing import in_known_spellings, record_corpus, under_present_names, with_known_boxes
 from data_prep.corpus.copies import without_copies
 from data_prep.corpus.downloads import download
-from data_prep.corpus.listing import CorpusPlan, Listed, list_corpus, read_sources
-from data_prep.corpus.people import without_people_by_content
-from data_prep.corpus.reviewed import with_answers
+from data_prep.corpus.listing import ABSENT, CorpusPlan, Listed, list_corpus, read_sources
+from data_prep.corpus.people import record_people, without_marked
+from data_prep.corpus.reviewed import kept_copies, warn_of_unused_answers, with_answers
 from data_prep.detection.detecting import CACHE_FILE, OpenDetector, detect
-from data_prep.detection.detections import joined
+from data_prep.detection.detections import detections_version, joined
 from data_prep.imaging.digests import Digest, digest_images
 from data_prep.imaging.duplicates import group_duplicates
 from data_prep.imaging.media_files import DamagedImageError, MissingImageError, ReadFailedError, UnreadableImageError
 from data_prep.imaging.video import is_video
 from data_prep.io.disk_cache import open_cache
 from data_prep.schema.labels import is_animal, label_key
-from data_prep.schema.records import Record, Skipped, SkipReason
+from data_prep.schema.records import REVIEWED, Record, Skipped, SkipReason
 from data_prep.schema.taxonomy import Taxon
-from data_prep.schema.times import has_clock, with_bursts
+from data_prep.schema.times import has_clock
 from data_prep.sources.inaturalist_api import list_photos
 
 _PHOTO_LIST = "inaturalist.sqlite"
@@ -67,71 +73,112 @@ class Corpus:
     """Of the labels and the images' bytes. Where the files are, and their times, play no part."""
     taxa: dict[str, Taxon]
     ties: dict[str, str]
-    contents: dict[str, str]
-    """A digest of each image's bytes, by the record's name."""
-    as_listed: list[Record]
-    """The records before look-alike photos were grouped, from which the fingerprint was taken."""
     species: list[str] | None = None
     """The classes that need no labelled image. It is None unless the recipe lists some, or has cards."""
-
-    def fingerprint_of(self, records: Iterable[Record]) -> str:
-        """Return the fingerprint that it would have if it had listed these records."""
-        return _fingerprint(records, self.skipped, self.contents)
+    kin: dict[str, str] = field(default_factory=dict)
+    """Sites that are or may be another's camera, under a new name or through a copied card."""
+    lacks_a_source: bool = False
+    """Whether stored crops stand in for a whole source."""
 
 
 def load_corpus(plan: CorpusPlan, workspace: Workspace) -> Corpus:
-    """Read the sources, fetch and check their images, and run their detectors."""
+    """Read the sources, fetch and check their images, run their detectors, and add what the catalogue knows."""
+    if plan.answers is None:
+        with Catalogue() as catalogue:
+            return load_corpus(replace(plan, answers=Answers(catalogue)), workspace)
+    answers, catalogue = plan.answers, plan.answers.catalogue
     listings = read_sources(plan)
-    is_of_cards = any(listing.format == "cards" for listing in listings)
+    sources = {name: source for name, (_, source) in plan.named_sources().items() if not source.online}
+    formats = {name: listing.format for name, listing in zip(sources, listings, strict=True)}
+    cards = [name for name in sources if formats[name] == "cards"]
+    detections = {
+        name: detections_version(source.detections)
+        for name, source in sources.items()
+        if source.detections and formats[name] != ABSENT
+    }
     listed = list_corpus(plan, listings, workspace.cache)
+    records, found, undelivered = _read(listed, plan, workspace)
+
+    answers.recognise((record.content, record.picture) for record in records)
+    records = with_known_boxes(in_known_spellings(records, catalogue), catalogue, detections)
+    records, related_sites = without_copies(records, site_spellings(catalogue).values())
+    records = _with_camera_times(records, found, listed)
+    if workspace.fetch:
+        records = _with_detectors_boxes(records, found, plan, workspace)
+    record_people(records, answers)
+    record_corpus(records, catalogue, cards, detections)
+
+    unread = {name for name, digest in found.items() if digest.problem} | undelivered
+    records = _with_kept_frames(records, unread, plan, answers)
+    warn_of_unused_answers(answers, {record.picture for record in records})
+    records = with_answers(without_marked(records, answers), answers, listed.answered)
+    _check_every_source_has_images(records, {name for name in found if found[name].is_missing}, undelivered)
+
+    kept = [record for record in records if not record.skip]
+    if not (listed.species or cards or ABSENT in formats.values() or any(record.labels for record in kept)):
+        log.warning("No usable image has a label, so nothing can be learned. `fieldtune inspect` shows why.")
+    skipped = [Skipped.of(record, record.skip) for record in records if record.skip]
+    return Corpus(
+        _with_look_alikes_grouped(kept, found),
+        skipped,
+        _fingerprint(kept, skipped),
+        listed.taxa,
+        listed.ties,
+        listed.species if listed.species or cards else None,
+        related_sites | first_names(catalogue),
+        ABSENT in formats.values(),
+    )
+
+
+def _read(listed: Listed, plan: CorpusPlan, workspace: Workspace) -> tuple[list[Record], dict[str, Digest], set[str]]:
+    """Return the records with their pictures, the digest of each that was read, and those that failed to download."""
     digests_file = workspace.digests or workspace.cache / "digests.sqlite"
     digests = partial(digest_images, cache_file=digests_file, workers=workspace.workers)
     records = listed.records + _online_photos(plan, listed, workspace)
     if plan.caps.per_burst:  # it needs the bursts, and only EXIF may have them
         untimed = [record for record in records if not (record.skip or record.url or record.sequence)]
-        records = _with_exif_times(records, digests([record for record in untimed if record.domain == "field"]))
-    wanted = without_copies(capped(records, plan.caps), digests)
+        records = _with_camera_times(records, digests([own for own in untimed if own.domain == "field"]), listed)
+    wanted = capped(records, plan.caps)
     records = _downloaded(wanted, workspace)
     undelivered = {record.name for record, asked in zip(records, wanted, strict=True) if record.skip and not asked.skip}
     del wanted
 
     present = [record for record in records if not record.skip and (workspace.fetch or not record.url)]
     found = _with_earlier_read_errors(digests(present), workspace)
-    records = [record.skipped(found.get(record.name, Digest("")).problem) for record in records]
-    records = _with_exif_times(records, found)
-    if workspace.fetch:
-        records = _with_detectors_boxes(records, found, plan, workspace)
-    if plan.corrections:
-        records, copies = with_answers(records, found, plan.corrections, listed.answered)
-        found |= (of_copies := digests(copies))
-        records += [copy for copy in copies if not of_copies[copy.name].problem]
-    records = without_people_by_content(records, found, digests)
-    _check_every_source_has_images(records, {name for name in found if found[name].is_missing}, undelivered)
+    # The frames of people are read too, for their copies and the times of their bursts.
+    people = digests([record for record in records if record.skip is SkipReason.PERSON and not record.url])
+    found |= {name: digest for name, digest in people.items() if not digest.problem}
+    for place, record in enumerate(records):
+        if record.name in found:
+            digest = found[record.name]
+            records[place] = record._replace(picture=digest.picture, content=digest.content).skipped(digest.problem)
+    return records, found, undelivered
 
-    kept = [record for record in records if not record.skip]
-    if not (listed.species or is_of_cards or any(record.labels for record in kept)):
-        log.warning("No usable image has a label, so nothing can be learned. `fieldtune inspect` shows why.")
-    skipped = [Skipped.of(record, record.skip) for record in records if record.skip]
-    photos = [record for record in kept if record.domain == "clean" and record.name in found]
-    others = [record for record in kept if record.domain == "field" or record.name not in found]
+
+def _with_kept_frames(records: list[Record], unread: set[str], plan: CorpusPlan, answers: Answers) -> list[Record]:
+    """Add the frames that no source has any longer: the shards' crops, or else the copies that review made."""
+    copies = {copy.picture: copy for copy in kept_copies(answers)}
+    records = with_absent_frames(records, unread, plan.stored, answers, plan.labels)
+    # A copy that was cut before is cut from its file again, so that the data do not change.
+    records = [record for record in records if not (record.source == REVIEWED and record.picture in copies)]
+    present = {record.picture for record in records}
+    records += [copy for copy in copies.values() if copy.picture not in present]
+    return under_present_names(in_known_spellings(records, answers.catalogue), answers.catalogue)
+
+
+def _with_look_alikes_grouped(records: list[Record], found: Mapping[str, Digest]) -> list[Record]:
+    def was_looked_at(record: Record) -> bool:
+        return record.domain == "clean" and record.name in found and not record.stored
+
+    photos = list(filter(was_looked_at, records))
     grouped = group_duplicates(photos, [found[photo.name].look for photo in photos])
-    contents = {name: digest.content for name, digest in found.items()}
-    return Corpus(
-        others + grouped,
-        skipped,
-        _fingerprint(kept, skipped, contents),
-        listed.taxa,
-        listed.ties,
-        contents,
-        kept,
-        listed.species if listed.species or is_of_cards else None,
-    )
+    return [record for record in records if not was_looked_at(record)] + grouped
 
 
-def _fingerprint(records: Iterable[Record], skipped: list[Skipped], contents: dict[str, str]) -> str:
+def _fingerprint(records: Iterable[Record], skipped: list[Skipped]) -> str:
     summary = hashlib.sha256(repr([(item.source, item.file) for item in skipped]).encode())
     for record in records:
-        summary.update(repr((record.stated(), contents.get(record.name, ""))).encode())
+        summary.update(repr((record.stated(), record.stored.cut if record.stored else record.content)).encode())
     return summary.hexdigest()[:20]
 
 
@@ -186,7 +233,10 @@ def _with_detectors_boxes(
     with open_cache(path, waits=True) as cache:
         for name, source in sources.items():
             places = [place for place in due if records[place].source == name]
-            images = ((records[place].path, found[records[place].name].content) for place in places)
+            digests = (found[records[place].name] for place in places)
+            images = zip(
+                (records[place].path for place in places), ((own.view, own.content) for own in digests), strict=True
+            )
             results = detect(
                 detectors[str(source.detector)], images, source.detection_threshold, cache, _unless_damaged
             )
@@ -204,13 +254,14 @@ def _unless_damaged(path: Path, error: UnreadableImageError) -> None:
         raise UserError(f"{path} is {error} now. Check the disk, and run the same command again: its work is kept.")
 
 
-def _with_exif_times(records: list[Record], found: dict[str, Digest]) -> list[Record]:
+def _with_camera_times(records: list[Record], found: dict[str, Digest], listed: Listed) -> list[Record]:
     def timed(record: Record) -> Record:
         if has_clock(record.time) or not (digest := found.get(record.name)) or not digest.time:
             return record
         return record._replace(time=digest.time)
 
-    return with_bursts(list(map(timed, records)))
+    seconds = {digest.picture: digest.seconds for digest in found.values() if digest.seconds}
+    return with_bursts(list(map(timed, records)), listed.label_folders, seconds)
 
 
 def _with_earlier_read_errors(found: dict[str, Digest], workspace: Workspace) -> dict[str, Digest]:

@@ -1,10 +1,10 @@
-"""Decides once for each image whether it shows a person. What one source says holds for every copy of the image."""
+"""Keeps people out of a corpus. What is known of one frame holds for its copies, and for its whole burst."""
 
 import os
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 
-from data_prep.imaging.digests import Digest
+from data_prep.catalogue.answers import Answers
+from data_prep.catalogue.people import find_people, record_bursts, record_detected_people, record_labelled_people
 from data_prep.io.pairing import path_key
 from data_prep.schema.records import Record, SkipReason
 
@@ -21,24 +21,38 @@ def without_people_by_place(records: list[Record]) -> list[Record]:
     ]
 
 
-def without_people_by_content(
-    records: list[Record], found: Mapping[str, Digest], digest: Callable[[Sequence[Record]], Mapping[str, Digest]]
-) -> list[Record]:
-    """Skip each copy of an image that shows a person: one with its bytes, under its name or in another source."""
+def without_bursts_of_people(records: Sequence[Record]) -> list[Record]:
+    """Skip the other frames of each burst in which a frame shows a person. No image is opened."""
+    bursts = {record.burst for record in records if record.skip is SkipReason.PERSON} - {""}
+    return [record.skipped(SkipReason.PERSON) if record.burst in bursts else record for record in records]
+
+
+def record_people(records: Sequence[Record], answers: Answers) -> None:
+    """Tell the catalogue the bursts of these records, and where their labels or their detectors found people."""
+    catalogue, read = answers.catalogue, [record for record in records if record.picture]
     people = [record for record in records if record.skip is SkipReason.PERSON]
-    if not people:
-        return records
-    unread = [record for record in people if record.name not in found and not record.url]
-    digests, originals = {**found, **digest(unread)}, defaultdict(list)
-    for record in people:
-        if (own := digests.get(record.name)) and own.content:
-            originals[own.content].append(record)
+    # A frame that was never read, such as one that is not downloaded, cannot carry its burst's mark.
+    unread_bursts = {record.burst for record in people if not record.picture} - {""}
+    labelled = {record.picture for record in people if not record.detected_person}
+    labelled |= {record.picture for record in read if record.burst in unread_bursts}
+    with catalogue.transaction():
+        record_bursts(catalogue, ((record.picture, record.burst) for record in read if record.burst))
+        record_detected_people(catalogue, (record.picture for record in read if record.detected_person))
+        record_labelled_people(catalogue, labelled - {""}, (record.picture for record in read))
 
-    def is_a_copy(record: Record) -> bool:
-        same = originals.get(found[record.name].content, ()) if record.name in found else ()
-        return any(other.source != record.source or _name(other) == _name(record) for other in same)
 
-    return [record.skipped(SkipReason.PERSON) if is_a_copy(record) else record for record in records]
+def without_marked(records: Sequence[Record], answers: Answers) -> list[Record]:
+    """Skip each record whose picture the catalogue marks, and keep each whose mark has been taken back."""
+    marked = find_people(answers.catalogue, answers).marked
+
+    def judged(record: Record) -> Record:
+        if record.picture in marked:
+            return record.skipped(SkipReason.PERSON)
+        if record.picture and record.skip is SkipReason.PERSON:
+            return record._replace(skip=None, shows_person=False)
+        return record
+
+    return list(map(judged, records))
 
 
 def _name(record: Record) -> str:

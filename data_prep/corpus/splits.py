@@ -163,7 +163,7 @@ def _split_sites(frames: Sequence[Record], plan: SplitPlan) -> dict[str, str]:
 def _fixed_sites(sites: Sequence[str], official: Sequence[tuple[str, str]], plan: SplitPlan) -> dict[str, str]:
     placed = [*plan.earlier.items(), *official]
     for name, named in (("val", plan.val_sites), ("test", plan.test_sites)):
-        if unknown := sorted(set(named) - set(sites)):
+        if unknown := sorted(set(named) - {*sites, *plan.ties.values()}):
             raise UserError(
                 f"data.split.{name}_sites names {name_some(unknown)}, but the sites with images are "
                 f"{name_some(sites, 20)}. Correct the names, and quote those with leading zeros."

@@ -1,6 +1,6 @@
 """Run a detector over images, and keep what it found. The detectors themselves need torch, and come from outside."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import islice
@@ -42,8 +42,6 @@ class Detector(Protocol):
 
 
 OpenDetector = Callable[[str], Detector]
-KnownBoxes = Callable[[Path], Entries | None]
-"""Gives what the same detector found in a file on an earlier occasion, or None if it has not seen the file."""
 CACHE_FILE = "detections.sqlite"
 
 
@@ -54,24 +52,32 @@ def cache_key(detector: Detector, version: str) -> str:
 
 def detect(
     detector: Detector,
-    images: Iterable[tuple[Path, str]],
+    images: Iterable[tuple[Path, Sequence[str]]],
     threshold: float | None,
     cache: DiskCache,
     on_unreadable: Callable[[Path, UnreadableImageError], None] = lambda *_: None,
-    known: KnownBoxes | None = None,
+    known: Mapping[str, Entries] | None = None,
 ) -> Iterator[Detected]:
     """Yield what the detector finds in each image, from the cache where it can.
 
-    Each image is a path, and a version that tells it from any other. The next batch is decoded meanwhile.
+    Each image is a path, with the versions that tell it from any other. Its boxes are kept under the first, and are
+    looked for under each, in the cache and among those that are `known`. The next batch is decoded meanwhile.
     """
     upcoming, cut = iter(images), detector.usual_threshold if threshold is None else threshold
+
+    def key_of(versions: Sequence[str]) -> str:
+        keys = [cache_key(detector, version) for version in versions]
+        if cache.get(keys[0]) is None:
+            earlier = (store.get(key) for key in keys for store in (cache, known or {}))
+            entries = next((entries for entries in earlier if entries is not None), None)
+            if entries is not None:
+                cache.put(keys[0], entries)
+        return keys[0]
+
     with ThreadPoolExecutor(usable_cores()) as pool:
 
         def begin_batch() -> tuple[list[tuple[str, Path]], dict[str, tuple[Path, Any]]]:
-            paths = [(cache_key(detector, version), path) for path, version in islice(upcoming, _FRAMES_AT_ONCE)]
-            for key, path in paths:
-                if known and cache.get(key) is None and (entries := known(path)) is not None:
-                    cache.put(key, entries)
+            paths = [(key_of(versions), path) for path, versions in islice(upcoming, _FRAMES_AT_ONCE)]
             new = [(key, path) for key, path in paths if cache.get(key) is None]
             return paths, {
                 key: (path, None if is_video(path.name) else pool.submit(open_image, path)) for key, path in new

@@ -11,10 +11,16 @@ from data_prep.common.errors import UserError, name_some
 from data_prep.imaging.images import upright_size
 from data_prep.imaging.media_files import UnreadableImageError, read_bytes
 from data_prep.io.pairing import pair_paths
+from data_prep.io.storage import fingerprint
+from data_prep.io.user_files import stamp
 from data_prep.schema.labels import BLANK, PERSON, VEHICLE, label_key
 from data_prep.schema.records import Box, Record, clipped, download_name
 
 CATEGORIES = {"1": "animal", "2": PERSON, "3": VEHICLE}
+
+
+class UnpairedError(UserError):
+    """A detections file lists none of the images."""
 
 
 class Doubt(StrEnum):
@@ -78,7 +84,7 @@ def detections_by_file(
             pairs.theirs |= {file_of[name]: theirs for name, theirs in more.theirs.items()}
             pairs.doubtful |= {file_of[name] for name in more.doubtful}
     if not pairs.theirs:
-        raise UserError(
+        raise UnpairedError(
             f"None of the paths in {path} matches an image: it has '{next(iter(detections), '')}' where the images "
             f"have '{records[0].file}', in {records[0].root}. Give the detections that were made for these images; "
             "if names repeat, give the very folder that the detector was given."
@@ -93,15 +99,25 @@ def detections_by_file(
     return found
 
 
+def detections_version(path: Path) -> str:
+    """Return a hash that changes when a detections file is written again."""
+    return fingerprint(stamp(path))
+
+
 def joined(record: Record, detected: Detected) -> Record:
     """Return the record with the detector's animal boxes, unless it has boxes of its own."""
     if detected.shows_person:
-        record = record._replace(shows_person=True)
+        record = record._replace(shows_person=True, detected_person=True)
     if record.boxes:
         return record
     # A blank without confidence goes to review when the run is scored, as it would in `predict`.
     confidence = 0.0 if detected.doubt and detected.answer == BLANK else detected.confidence
-    return record._replace(boxes=detected.boxes, detector_answer=detected.answer, detector_confidence=confidence)
+    return record._replace(
+        boxes=detected.boxes,
+        detector_answer=detected.answer,
+        detector_confidence=confidence,
+        doubt=detected.doubt or "",
+    )
 
 
 def _in_shares(detected: Detected, image: Path) -> Detected:

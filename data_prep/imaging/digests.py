@@ -1,6 +1,5 @@
 """Digests of image files. They are cached by size and time, so that a second look costs one `stat`."""
 
-import hashlib
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,23 +8,16 @@ from typing import NamedTuple
 
 from data_prep.common.progress import progress
 from data_prep.imaging.duplicates import perceptual_hashes
-from data_prep.imaging.exif import exif_time
-from data_prep.imaging.images import open_header, open_image
-from data_prep.imaging.media_files import (
-    MissingImageError,
-    ReadFailedError,
-    UnreadableImageError,
-    open_media,
-    read_bytes,
-)
-from data_prep.imaging.video import clip_time, is_video
+from data_prep.imaging.identity import identify
+from data_prep.imaging.images import open_image
+from data_prep.imaging.media_files import MissingImageError, ReadFailedError, UnreadableImageError
+from data_prep.imaging.video import is_video
 from data_prep.io.disk_cache import open_cache
 from data_prep.io.storage import fingerprint
 from data_prep.io.user_files import stamp
 from data_prep.schema.records import Record
 from data_prep.schema.times import any_time
 
-DIGEST_LENGTH = 32
 _CHUNK = 256
 _PAUSES_SECONDS = (0.1, 0.5)
 
@@ -34,22 +26,19 @@ class Digest(NamedTuple):
     """The hashes and capture time of one image file, or the reason why it cannot be used."""
 
     stamp: str
+    picture: str = ""
     content: str = ""
+    view: str = ""
     look: str = ""
     """Perceptual hashes, of clean photos only."""
     time: str = ""
-    """From EXIF."""
+    """By the camera's clock. A clip's file time would change the data whenever it was copied."""
+    seconds: float = 0.0
     problem: str = ""
     """Why the file cannot be used, if it cannot."""
     is_missing: bool = False
     may_pass: bool = False
     """Whether the problem is a fault of the disk or the network."""
-
-
-def content_digest(path: Path) -> str:
-    """Return the hash by which an image or a clip is known, wherever it is and whatever it is called."""
-    with open_media(path) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:DIGEST_LENGTH]  # type: ignore[call-overload]
 
 
 def digest_images(records: Sequence[Record], cache_file: Path, workers: int) -> dict[str, Digest]:
@@ -58,7 +47,7 @@ def digest_images(records: Sequence[Record], cache_file: Path, workers: int) -> 
     with ThreadPoolExecutor(workers) as pool, progress("Checking images", total=len(records)) as bar:
         for start in range(0, len(records), _CHUNK):
             chunk = records[start : start + _CHUNK]
-            keys = [fingerprint(record.domain, str(record.path)) for record in chunk]
+            keys = [fingerprint(Digest._fields, record.domain, str(record.path)) for record in chunk]
             with open_cache(cache_file, waits=True) as cache:  # only briefly, since other runs share it
                 known = [Digest(*cache.get(key) or [""]) for key in keys]
             digests = list(pool.map(_digest, chunk, known))
@@ -77,11 +66,9 @@ def _digest(record: Record, known: Digest, pauses: Sequence[float] = _PAUSES_SEC
     if (current := stamp(record.path)) and current == known.stamp:
         return known
     try:
-        if is_video(record.path.name):
-            return Digest(current, content_digest(record.path), "", _own_time(record.path))
-        content = read_bytes(record.path)
-        look = perceptual_hashes(open_image(content)) if record.domain == "clean" else ""
-        taken = exif_time(open_header(content), any_time) or ""
+        identity = identify(record.path, any_time)
+        is_a_photo = record.domain == "clean" and not is_video(record.path.name)
+        look = perceptual_hashes(open_image(record.path)) if is_a_photo else ""
     except ReadFailedError as error:
         if known.content:  # the image is taken to be what it was when it could last be read
             return known
@@ -92,10 +79,6 @@ def _digest(record: Record, known: Digest, pauses: Sequence[float] = _PAUSES_SEC
         return Digest(current, problem=str(error), may_pass=may_pass)
     except UnreadableImageError as error:
         return Digest(current, problem=str(error), is_missing=isinstance(error, MissingImageError))
-    return Digest(current, hashlib.sha256(content).hexdigest()[:DIGEST_LENGTH], look, taken)
-
-
-def _own_time(clip: Path) -> str:
-    """Return the time in a clip's metadata. Its file's would change the data whenever it was copied."""
-    time, source = clip_time(clip)
-    return time if source == "metadata" else ""
+    return Digest(
+        current, identity.picture, identity.content, identity.view, look, identity.camera_time, identity.seconds
+    )

@@ -11,14 +11,15 @@ _RECONYX_NOTE = b"\x01\xf1"
 _STANDARD = re.compile(r"(\d{4})\D(\d\d?)\D(\d\d?)\D+(\d\d?):(\d\d):(\d\d)")
 
 
-def _standard_time(text: str) -> str | None:
+def standard_time(text: str) -> str | None:
+    """Parse a time as the EXIF standard spells it, or return None."""
     try:
         return str(datetime(*map(int, match.groups()))) if (match := _STANDARD.match(text)) else None  # type: ignore[arg-type]
     except ValueError:
         return None
 
 
-def exif_time(image: Image.Image, parse: Callable[[str], str | None] = _standard_time) -> str | None:
+def exif_time(image: Image.Image, parse: Callable[[str], str | None] = standard_time) -> str | None:
     """Return the capture time in ISO 8601, or None.
 
     A bundle lacks the library that parses other spellings than EXIF's own, so the caller supplies `parse`.

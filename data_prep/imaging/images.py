@@ -242,7 +242,7 @@ def contrast_stretched(pixels: Pixels, preprocessing: Preprocessing) -> Pixels:
 
 def _frame(content: bytes, header: Image.Image, shrink: int, bottom: float) -> Frame:
     original, rows = _upright_size(header), math.ceil(bottom) + _CONTEXT_ROWS
-    if rows < header.height and _orientation(header) == 1 and (jpeg := whole_jpeg(content)):
+    if rows < header.height and orientation_of(header) == 1 and (jpeg := whole_jpeg(content)):
         header = open_header(jpeg.top(rows))
     shrink, stored = min(shrink, 8), header.width
     if shrink > 1 and (
@@ -277,15 +277,25 @@ def _in_8_bits(image: Image.Image) -> Image.Image:
     return Image.fromarray((values / 2.0 ** (depth - 8)).clip(0, 255).astype(np.uint8))
 
 
-def _orientation(header: Image.Image) -> int:
+def orientation_of(header: Image.Image) -> int:
+    """Return the EXIF number that says how an image is turned upright."""
     try:
-        return header.getexif().get(ExifTags.Base.Orientation, 1)
+        orientation = header.getexif().get(ExifTags.Base.Orientation)
+    except _PILLOW_FAULTS as error:
+        raise DamagedImageError from error
+    return orientation if isinstance(orientation, int) else 1
+
+
+def stored_pixels(header: Image.Image) -> bytes:
+    """Decode an image's pixels as its file holds them, without turning them."""
+    try:
+        return header.tobytes()
     except _PILLOW_FAULTS as error:
         raise DamagedImageError from error
 
 
 def _upright_size(header: Image.Image) -> tuple[int, int]:
-    is_turned = _orientation(header) in (5, 6, 7, 8) and header.format != "TIFF"  # Pillow turns a TIFF's size itself
+    is_turned = orientation_of(header) in (5, 6, 7, 8) and header.format != "TIFF"  # Pillow turns a TIFF's size itself
     return (header.height, header.width) if is_turned else header.size
 
 

@@ -1,11 +1,13 @@
-"""Reads a JPEG file's markers, so that a decoder can be stopped below the lowest box."""
+"""Reads a JPEG file's markers, to find its picture without its metadata, and to stop a decoder below a box."""
 
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 _BASELINE, _START_OF_SCAN, _END = (0xC0, 0xC1), 0xDA, b"\xff\xd9"
 _METADATA = (*range(0xE1, 0xEE), 0xFE)
 """Without 0xE0 and 0xEE, which say how colours are stored."""
+_APPLICATIONS = range(0xE0, 0xF0)
 
 
 @dataclass(frozen=True)
@@ -30,14 +32,33 @@ class WholeJpeg:
 
 def whole_jpeg(content: bytes) -> WholeJpeg | None:
     """Parse a baseline JPEG's markers. Return None for any other file, and for one that was cut short."""
-    at, frame, kept = 2, 0, [slice(0, 2)]
-    while content.startswith(b"\xff\xd8") and at + 10 < len(content) and content[at] == 0xFF:
-        if (marker := content[at + 1]) == _START_OF_SCAN:
-            is_one_scan = frame and content[at + 4] == content[frame + 9]
-            has_end = content.rfind(_END, at) > 0  # from `at` on, since a thumbnail has an end of its own
-            return WholeJpeg(content, frame, (*kept, slice(at, None))) if is_one_scan and has_end else None
-        frame = at if marker in _BASELINE else frame
-        start, at = at, at + 2 + struct.unpack_from(">H", content, at + 2)[0]
+    frame, kept = 0, [slice(0, 2)]
+    for marker, part in _segments(content):
+        if marker == _START_OF_SCAN:
+            is_one_scan = frame and content[part.start + 4] == content[frame + 9]
+            has_end = content.rfind(_END, part.start) > 0  # from the scan on, since a thumbnail has an end of its own
+            return WholeJpeg(content, frame, (*kept, slice(part.start, None))) if is_one_scan and has_end else None
+        frame = part.start if marker in _BASELINE else frame
         if marker not in _METADATA:
-            kept.append(slice(start, at))
+            kept.append(part)
     return None
+
+
+def coded_picture(content: bytes) -> tuple[bytes, bytes] | None:
+    """Return a JPEG's tables and its coded pixels, which no editor of metadata changes. None for any other file."""
+    tables: list[bytes] = []
+    for marker, part in _segments(content):
+        if marker == _START_OF_SCAN:
+            end = content.find(_END, part.stop)  # programs add trailers after it
+            return b"".join(sorted(tables)), content[part.stop : end if end > 0 else None]
+        if marker not in _APPLICATIONS and marker not in _METADATA:
+            tables.append(content[part])
+    return None
+
+
+def _segments(content: bytes) -> Iterator[tuple[int, slice]]:
+    at = 2
+    while content.startswith(b"\xff\xd8") and at + 10 < len(content) and content[at] == 0xFF:
+        stop = at + 2 + struct.unpack_from(">H", content, at + 2)[0]
+        yield content[at + 1], slice(at, stop)
+        at = stop

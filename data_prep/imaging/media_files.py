@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import IO
 
 from data_prep.common.caveats import Faults, caveat
-from data_prep.common.errors import UserError, name_some
+from data_prep.common.errors import SourceAbsentError, UserError, name_some
 from data_prep.io.user_files import is_folder, open_binary, walk
 
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff"})
@@ -73,7 +73,7 @@ def find_images(folder: Path, suffixes: frozenset[str] = IMAGE_SUFFIXES) -> list
             "Convert them to JPEG."
         )
     if not found:
-        raise UserError(f"{folder} holds no images ({', '.join(sorted(IMAGE_SUFFIXES))}). Check the path.")
+        raise SourceAbsentError(f"{folder} holds no images ({', '.join(sorted(IMAGE_SUFFIXES))}). Check the path.")
     return found
 
 

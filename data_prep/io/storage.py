@@ -2,6 +2,7 @@
 
 import errno
 import hashlib
+import itertools
 import json
 import os
 import shutil
@@ -60,10 +61,19 @@ def remove_partials(folder: Path) -> None:
         remove(partial)
 
 
+def keep_a_copy(path: Path) -> Path:
+    """Copy a file to the first free `NAME.earlier-N` beside it, and return that."""
+    copies = (path.with_suffix(f".earlier-{number}{path.suffix}") for number in itertools.count(1))
+    copy = next(candidate for candidate in copies if not candidate.exists())
+    with atomic(copy) as partial:
+        shutil.copyfile(path, partial)
+    return copy
+
+
 def write_text(target: Path, text: str) -> None:
     """Write UTF-8 text atomically."""
     with atomic(target) as partial:
-        partial.write_text(text, encoding="utf-8")
+        partial.write_text(text, encoding="utf-8", newline="")
 
 
 def write_json(target: Path, content: Any) -> None:

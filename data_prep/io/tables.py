@@ -13,7 +13,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from data_prep.common.caveats import Faults
 from data_prep.common.errors import UserError, name_some
@@ -242,6 +244,11 @@ def write_table(target: Path, table: pd.DataFrame) -> None:
 def is_true(cell: str) -> bool:
     """Return whether a cell says yes. A count above zero does."""
     return cell.casefold() in _YES or re.fullmatch(r"[1-9]\d*([.,]0+)?", cell) is not None
+
+
+def flags(cells: pd.Series) -> NDArray[np.bool_]:
+    """Parse a column of yes and no."""
+    return np.asarray(cells.isin([cell for cell in cells.unique() if is_true(str(cell))]))
 
 
 def is_tick(cell: str) -> bool:

@@ -15,6 +15,8 @@ PERSON = "person"
 VEHICLE = "vehicle"
 UNKNOWN = "unknown"
 """The answer of a person who looked, and could not tell."""
+NO_PERSON = "no person"
+"""Part of an answer that takes back a mistaken mark of a person."""
 SEPARATOR = "|"
 """Joins the labels of a frame with several species, where a table has one cell for them."""
 
@@ -82,6 +84,16 @@ def is_person(label: str, words: tuple[str, ...] = ()) -> bool:
     if any(re.search(rf"(?<![^\W\d]){re.escape(_words(word))}(?![^\W\d])", key) for word in words if word.strip()):
         return True
     return bool(_PEOPLE.search(key)) or any(map(_ONLY_PEOPLE.fullmatch, _PARTS.split(key)))
+
+
+def denies_a_person(label: str) -> bool:
+    """Return whether a label says that nobody is there, as `no person` and `deer (not a human)` do."""
+    return bool(_NO_PEOPLE_AT_THE_END.search(label))
+
+
+def is_group(name: str) -> bool:
+    """Return whether a class is a group of look-alike frames that has no name yet."""
+    return bool(re.fullmatch(r"group \d+", name.strip().lower()))
 
 
 def _words(label: str) -> str:

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
+from data_prep.schema.labels import label_key
 from data_prep.schema.names import is_card_folder
 
 _DEEPEST_CAMERA = 4
@@ -11,6 +13,7 @@ _PERIOD = re.compile(
 )
 
 
+@lru_cache(maxsize=64)
 def path_expression(pattern: str) -> re.Pattern[str]:
     """Compile a `site_pattern` to a regular expression.
 
@@ -31,6 +34,21 @@ def site_of(file: str, folder: str, pattern: str | None = None) -> str:
         return match["site"] if (match := path_expression(pattern).fullmatch(file)) else ""
     top, is_nested, _ = file.partition("/")
     return top if is_nested and not is_card_folder(top) else folder
+
+
+def camera_folder(file: str, labels: frozenset[str] = frozenset()) -> str:
+    """Return the part of a path that tells a site's cameras apart: without a card's own folders, or a label's."""
+    return _camera_folder(file.rpartition("/")[0], labels)
+
+
+@lru_cache(maxsize=2**12)
+def _camera_folder(folder: str, labels: frozenset[str]) -> str:
+    return "/".join(part for part in folder.split("/") if not is_card_folder(part) and label_key(part) not in labels)
+
+
+def as_text(name: str) -> str:
+    """Escape a file name from a card in another encoding, so that it can be stored."""
+    return name if name.isascii() else name.encode(errors="backslashreplace").decode()
 
 
 def camera_pattern(files: Iterable[str]) -> str | None:

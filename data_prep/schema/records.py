@@ -11,10 +11,20 @@ from typing import Literal, NamedTuple
 
 from data_prep.schema.labels import BLANK
 
-BURST_GAP_SECONDS = 60
 REVIEWED = "reviewed"
 """The source of the answered frames that none of a recipe's sources has."""
-_NOT_STATED = ("root", "url", "alias", "lost_a_box")
+_NOT_STATED = (
+    "root",
+    "url",
+    "alias",
+    "lost_a_box",
+    "picture",
+    "content",
+    "burst",
+    "doubt",
+    "detected_person",
+    "stored",
+)
 Domain = Literal["field", "clean"]
 Rect = tuple[float, float, float, float]
 """x, y, width and height, from 0 to 1, in the image as it is after EXIF rotation."""
@@ -24,6 +34,7 @@ class SkipReason(StrEnum):
     """The reasons for leaving an image out that later steps act on. Any other reason is only text for the user."""
 
     PERSON = "shows a person"
+    COPY = "copy of another image"
     NOT_PUBLIC = "not public"
     VIDEO = "video"
 
@@ -45,6 +56,13 @@ class Box:
             raise ValueError(f"a box has the confidence {self.confidence}")
 
 
+class StoredCrops(NamedTuple):
+    """The crops that a run's shards hold of one image."""
+
+    cut: str
+    has_background: bool
+
+
 class Record(NamedTuple):
     """One image, and all that is known about it. A tuple, because a million are copied several times as fast."""
 
@@ -64,6 +82,7 @@ class Record(NamedTuple):
     shows_person: bool = False
     site: str | None = None
     sequence: str | None = None
+    """The burst that its source gives it, or else its `burst`."""
     observation: str | None = None
     """Clean photos of one observation stay on one side of the split, and count as one in intervals."""
     time: str | None = None
@@ -86,6 +105,18 @@ class Record(NamedTuple):
     """Its source's own labels, if `labels` is an answer from review."""
     is_chosen: bool = False
     """Whether that answer was asked for a reason, and not at random. It may teach, and is never scored."""
+    picture: str = ""
+    """A hash of what it shows, once its file has been read."""
+    content: str = ""
+    """A hash of its file's bytes."""
+    burst: str = ""
+    """The name of the frames that are decided together with it. It is empty if it has no time and no sequence."""
+    doubt: str = ""
+    """Why what is known of its boxes cannot be relied on."""
+    detected_person: bool = False
+    """Whether it was a detector that found the person."""
+    stored: StoredCrops | None = None
+    """Its crops, if its file has gone and they stand in for it."""
 
     @property
     def path(self) -> Path:

@@ -1,7 +1,6 @@
-"""Parses capture times, and groups frames into bursts by them."""
+"""Parses capture times."""
 
 import re
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from datetime import date, datetime, time, timedelta
 from functools import lru_cache
@@ -10,8 +9,6 @@ from pathlib import Path
 from dateutil import parser
 
 from data_prep.common.caveats import Faults
-from data_prep.schema.bursts import burst_starts, instant
-from data_prep.schema.records import BURST_GAP_SECONDS, Record
 
 _DATE_AND_CLOCK = re.compile(r"(\d{4}:\d\d:\d\d|.*?)(?:[ T_,]+(\d{1,2}:\d\d.*))?")
 _YEAR_LAST = re.compile(r"(\d{1,2})([-/.]) ?(\d{1,2})[-/.] ?(\d\d|\d{4})")
@@ -89,23 +86,6 @@ def has_clock(iso: str | None) -> bool:
 def has_zone(iso: str) -> bool:
     """Return whether an ISO time has an offset from UTC."""
     return len(iso) > 19
-
-
-def with_bursts(records: Sequence[Record]) -> list[Record]:
-    """Give a burst to each field frame that has none, by the times of the frames at its site."""
-    timed = defaultdict(list)
-    for number, record in enumerate(records):
-        if record.domain == "field" and not record.sequence and record.time and has_clock(record.time):
-            timed[record.source, record.site or record.file.rpartition("/")[0]].append((instant(record.time), number))
-    grouped = list(records)
-    for (_, place), frames in timed.items():
-        frames.sort()
-        burst, starts = "", burst_starts([moment for moment, _ in frames], BURST_GAP_SECONDS)
-        for (_, number), is_start in zip(frames, starts, strict=True):
-            if is_start:
-                burst = f"{place} {records[number].time}".strip()
-            grouped[number] = records[number]._replace(sequence=burst)
-    return grouped
 
 
 def _iso(moment: datetime) -> str:

@@ -13,7 +13,7 @@ from data_prep.corpus.splits import SPLITS, Split
 from data_prep.io.folders import Folder
 from data_prep.io.storage import fingerprint
 from data_prep.schema.labels import BLANK
-from data_prep.schema.records import Record, ranked
+from data_prep.schema.records import Box, Record, ranked
 from data_prep.shards.reading import read_index, read_manifest
 from data_prep.shards.tasks import Member, ShardTask
 
@@ -49,7 +49,7 @@ def plan_layout(
     """Plan the tars of `folder`, given the `rows` that can be used again from the folder `earlier`."""
     backgrounds = _choose_backgrounds(corpus.records)
     members = {
-        name: [_member(record, corpus.contents[record.name], name, record.name in backgrounds) for record in records]
+        name: [_member(record, name, record.name in backgrounds) for record in records]
         for name, records in _shuffled(corpus, split).items()
     }
     wanted = rows["version"].isin({member.version for own in members.values() for member in own})
@@ -67,19 +67,28 @@ def plan_layout(
 
 
 def in_order(rows: pd.DataFrame, corpus: Corpus, split: Split, images_per_shard: int) -> pd.DataFrame:
-    """Give rows of an index their split, their order and their `group`.
+    """Give rows of an index their split, their order, their `group`, and what the catalogue knows of them.
 
     None of these depends on which tar holds a row, so training is the same however the shards came about.
     """
+    columns = ["split", "group", "picture", "burst", "doubt"]
     places = pd.DataFrame(
         [
-            (record.source, record.file, name, f"{name}-{position // images_per_shard:06d}")
+            (
+                own.source,
+                own.file,
+                name,
+                f"{name}-{position // images_per_shard:06d}",
+                own.picture,
+                own.burst,
+                str(own.doubt),
+            )
             for name, records in _shuffled(corpus, split).items()
-            for position, record in enumerate(records)
+            for position, own in enumerate(records)
         ],
-        columns=["source", "file", "split", "group"],
+        columns=["source", "file", *columns],
     )
-    placed = rows.drop(columns=["split", "group"], errors="ignore").merge(places.reset_index(), on=["source", "file"])
+    placed = rows.drop(columns=columns, errors="ignore").merge(places.reset_index(), on=["source", "file"])
     return placed.sort_values("index", kind="stable").drop(columns="index").reset_index(drop=True)
 
 
@@ -91,10 +100,14 @@ def _shuffled(corpus: Corpus, split: Split) -> dict[str, list[Record]]:
     return {name: sorted(own, key=lambda record: fingerprint(record.name)) for name, own in records.items()}
 
 
-def _member(record: Record, content: str, split: str, is_background: bool) -> Member:
-    cut = fingerprint(
-        content, [(*box.rect, *[box.frame] * bool(box.frame)) for box in ranked(record.boxes)], is_background
-    )
+def cut_of(content: str, boxes: Sequence[Box], is_background: bool) -> str:
+    """Return a hash of all that an image's crops depend on."""
+    places = [(*box.rect, box.frame) if box.frame else box.rect for box in ranked(boxes)]
+    return fingerprint(content, places, is_background)
+
+
+def _member(record: Record, split: str, is_background: bool) -> Member:
+    cut, is_background = record.stored or (cut_of(record.content, record.boxes, is_background), is_background)
     return Member(record, is_background, cut, fingerprint(cut, repr(record.stated()), split))
 
 
@@ -111,7 +124,7 @@ def _choose_backgrounds(records: Sequence[Record]) -> set[str]:
     """Choose each site's frames that show most of the scene: empty ones, then those with one small animal."""
     candidates = defaultdict(list)
     for record in records:
-        if record.domain != "field" or not record.site:
+        if record.domain != "field" or not record.site or record.stored:
             continue
         if len(record.boxes) == 1:
             candidates[record.site].append((record.boxes[0].rect[2] * record.boxes[0].rect[3], record.name))

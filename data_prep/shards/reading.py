@@ -15,7 +15,9 @@ from data_prep.imaging.images import Crop
 from data_prep.io.buckets import CONNECTIONS, Bucket
 from data_prep.io.folders import Folder, LocalFolder, Location, joined_location, open_folder
 from data_prep.io.storage import check_format_version
+from data_prep.schema.bursts import Shot, burst_leaders
 from data_prep.schema.labels import has_one_label
+from data_prep.schema.times import has_clock
 from data_prep.shards.integrity import bytes_digest, check_crop, is_intact
 from data_prep.shards.local_copies import CacheLimits, Item, ShardCache
 
@@ -23,7 +25,7 @@ FORMAT_VERSION = 1
 BORROWING_VERSION = 2
 """Of a manifest whose tars are in another folder."""
 MANIFEST, INDEX, SPLIT, SKIPPED, CREDITS = "manifest.json", "index.parquet", "split.csv", "skipped.csv", "credits.csv"
-PLACE_COLUMNS = ("shard", "offset", "length", "group", "cut", "version")
+PLACE_COLUMNS = ("shard", "offset", "length", "group", "cut", "version", "picture", "burst", "doubt")
 """The columns of the index that are not in the samples' own metadata."""
 REVIEW_COLUMNS = ("listed_label", "chosen")
 """Those that only answered frames have: the source's own label, and whether the frame was asked about for a reason."""
@@ -56,6 +58,9 @@ class Manifest(TypedDict):
     """The size of each tar in bytes."""
     lender: NotRequired[Lender]
     index_digest: NotRequired[str]
+    erased: NotRequired[list[str]]
+    """The keys of the samples that were found to show a person after the shards were written."""
+    is_erasing: NotRequired[bool]
 
 
 class Index:
@@ -91,6 +96,12 @@ class Shards(Index):
     @staticmethod
     def holds(folder: Location, fingerprint: str) -> bool:
         return (manifest := _usable_manifest(folder)) is not None and manifest.get("fingerprint") == fingerprint
+
+    @staticmethod
+    def holds_all_of(folder: Location, fingerprint: str) -> bool:
+        """Return whether a folder holds these data, with no sample erased."""
+        manifest = _usable_manifest(folder)
+        return manifest is not None and manifest.get("fingerprint") == fingerprint and "erased" not in manifest
 
     @cached_property
     def index(self) -> pd.DataFrame:
@@ -166,7 +177,27 @@ class Crops:
 
 
 def read_index(folder: Folder, manifest: Manifest | None) -> pd.DataFrame:
-    """Return a folder's index. Raises ValueError if it is damaged."""
+    """Return a folder's index, without any erased sample. Raises ValueError if it is damaged."""
+    index = read_whole_index(folder, manifest)
+    if manifest and manifest.get("is_erasing"):
+        index = index[~index["key"].isin(manifest["erased"])].reset_index(drop=True)
+    return index if "burst" in index else index.assign(burst=_bursts(index), doubt="")
+
+
+def _bursts(index: pd.DataFrame) -> list[str]:
+    """Name the bursts of shards from before the catalogue, which do not state them."""
+    images = index.drop_duplicates(["source", "file"]).query("domain == 'field'")
+    shots = [
+        Shot((image.source, image.site), image.time if image.site and has_clock(image.time) else "", image.sequence)
+        for image in images.itertuples()
+    ]
+    names = (images["source"] + "/" + images["file"]).tolist()
+    burst_of = dict(zip(names, (names[leader] for leader in burst_leaders(shots)), strict=True))
+    return [burst_of.get(name, "") for name in index["source"] + "/" + index["file"]]
+
+
+def read_whole_index(folder: Folder, manifest: Manifest | None) -> pd.DataFrame:
+    """Return index.parquet as it is. Raises ValueError if it is damaged."""
     content = folder.read(INDEX)
     if manifest and manifest.get("index_digest") not in (None, bytes_digest(content)):
         raise ValueError(f"{INDEX} is not the file that was written")

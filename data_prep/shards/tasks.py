@@ -89,6 +89,8 @@ def write_shard(task: ShardTask, advance: Advance = lambda _: None, each: Callab
 
 def _samples_of(member: Member, earlier: Folder) -> list[Sample] | Skipped:
     record = member.record
+    if record.stored:  # another picture may have its file's name by now
+        return _copied(member, earlier) or Skipped.of(record, "missing, and its stored crops are damaged")
     try:
         return _copied(member, earlier) or list(make_samples(record, member.is_background))
     except DamagedImageError as error:

@@ -60,7 +60,7 @@ def write_shards(
     identity, folder = data_fingerprint(corpus, split), open_folder(location)
     # Runs of a sweep can reach a shared store together: one writes while the others wait.
     with only_writer(folder) if is_shared else nullcontext():
-        if Shards.holds(location, identity):
+        if Shards.holds_all_of(location, identity):
             return
         _claim(folder)
         source, rows = folder, reusable_rows(folder)
@@ -100,7 +100,7 @@ def borrow_shards(corpus: Corpus, split: Split, location: Location, lender: Shar
     """Index another split of the corpus that `lender` holds. The new folder has no tar, and reads the lender's."""
     identity, folder = data_fingerprint(corpus, split), open_folder(location)
     with only_writer(folder) if is_shared else nullcontext():
-        if Shards.holds(location, identity):
+        if Shards.holds_all_of(location, identity):
             return
         _claim(folder)
         folder.remove([MANIFEST, INDEX, *filter(TAR.fullmatch, folder.listing())])
@@ -113,6 +113,7 @@ def borrow_shards(corpus: Corpus, split: Split, location: Location, lender: Shar
             "uncovered": split.uncovered,
             "lender": {"folder": relative_location(lender.tars.location, location), "fingerprint": lender.fingerprint},
         }
+        manifest.pop("erased", None)
         _finish(folder, manifest, ())
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from data_prep.detection.detections import Detected, detections_by_file, joined
+from data_prep.detection.detections import Detected, Doubt, detections_by_file, joined
 from data_prep.detection.detector_files import is_pytorch_wildlife, parse_detections
 from data_prep.io.text import read_json
 from data_prep.schema.labels import BLANK, PERSON, VEHICLE, is_person, is_vehicle
@@ -19,7 +19,8 @@ def with_detections(
 ) -> list[Record]:
     """Return the records with the boxes that the file gives them."""
     found = detections_by_file(records, read_detections(path, threshold, people), path)
-    return [joined(record, found[record.file]) if record.file in found else record for record in records]
+    unlisted = Detected(doubt=Doubt.NOT_LISTED)
+    return [joined(record, found.get(record.file, unlisted)) for record in records]
 
 
 def read_detections(path: Path, threshold: float | None = None, people: tuple[str, ...] = ()) -> dict[str, Detected]:

@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from data_prep.common.errors import UserError, did_you_mean, name_some
+from data_prep.common.errors import SourceAbsentError, UserError, did_you_mean, name_some
 from data_prep.common.progress import log
 from data_prep.imaging.media_files import VIDEO_SUFFIXES, suffix_of
 from data_prep.io.user_files import is_file, is_folder
 from data_prep.schema.labels import common_spellings, is_person
-from data_prep.schema.paths import path_expression
+from data_prep.schema.paths import as_text, path_expression
 from data_prep.schema.records import Record, SkipReason, frame_labels
 from data_prep.sources.box_folders import read_voc, read_yolo
 from data_prep.sources.camtrap_dp import read_camtrap_dp
@@ -39,7 +39,9 @@ READERS: dict[str, Callable[[Source], Listing]] = {
 def read_labels(source: Source) -> Listing:
     """Return a record for each distinct image, in order of name. The images themselves need not be there."""
     if not (is_file(source.path) or is_folder(source.path)):
-        raise UserError(f"{source.path} does not exist. Give the path of a labels file, or of a folder per label.")
+        raise SourceAbsentError(
+            f"{source.path} does not exist. Give the path of a labels file, or of a folder per label."
+        )
     if source.format and source.format not in READERS:
         raise UserError(f"'{source.format}' is not a labels format. {did_you_mean(source.format, READERS)}")
     source = unwrapped(source)
@@ -82,7 +84,7 @@ def describe_columns(columns: Mapping[str, Sequence[str]]) -> str:
 
 def _as_text(record: Record) -> Record:
     """Skip an image whose name is in another encoding than the system's, since it could not be stored."""
-    file, site = (text and text.encode(errors="backslashreplace").decode() for text in (record.file, record.site))
+    file, site = (text and as_text(text) for text in (record.file, record.site))
     if (file, site) == (record.file, record.site):
         return record
     return record._replace(file=str(file), site=site, skip="its name is not valid text: rename it")

@@ -93,7 +93,7 @@ def predict(options: Namespace) -> None:
 
 def review(options: Namespace) -> None:
     """label the bursts that teach most, or check a season's doubtful ones"""
-    names = ("answers", "list", "out", "import_", "queue", "port", "browser")
+    names = ("answers", "list", "out", "import_", "queue", "port", "browser", "reviewer")
     print(api.review(options.run, options.images, **{name: getattr(options, name) for name in names}))
 
 

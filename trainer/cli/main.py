@@ -101,11 +101,12 @@ def build_parser() -> argparse.ArgumentParser:
     review.add_argument("--list", type=int, metavar="N", help="no page: write the next N bursts to --out")
     review.add_argument("--out", metavar="FILE", help="the CSV file for --list")
     review.add_argument(
-        "--queue", metavar="NAME", help="for --list: teach, score or check; for a season, doubtful or audit"
+        "--queue", metavar="NAME", help="for --list: teach, score, check or people; a season has doubtful and audit"
     )
     review.add_argument(
         "--import", dest="import_", metavar="FILE", help="no page: save the labels of a table with file and label"
     )
+    review.add_argument("--reviewer", metavar="NAME", help="who answers (default: your user name)")
     review.add_argument("--port", type=int, default=0, metavar="N", help="the page's port (default: any free one)")
     review.add_argument("--no-browser", dest="browser", action="store_false", help="only print the page's address")
 

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Sequence
+from pathlib import Path
 
 from data_prep.common.errors import UserError, did_you_mean
 from data_prep.common.progress import log
@@ -35,6 +36,8 @@ STEPS = {
 def ablate(recipe: Recipe, home: RunFolder, skip: Sequence[str]) -> Ablation:
     """Train and score a run for each step, and write ablation.json."""
     folder = RunFolder((open_folder(home.location) / "ablation").location)
+    if home.corrections.exists() and isinstance(home.location, Path):
+        folder.home = home.home  # its steps learn from the run's answers, and leave out the same people
     if recipe.train.teacher:
         raise UserError(
             "`ablate` has no step for a teacher. Remove train.teacher, or set the runs side by side with `compare`."

@@ -75,9 +75,7 @@ def _paired(runs: dict[str, _Run], recipe: Recipe) -> Comparison:
     test = ScoredSet(tables, **recipe.evaluate.floor())
 
     def changes(name: str) -> dict[str, scores.Figure]:
-        before, after = (
-            scores.figures(test, test.answers[f"{kind} of {name}"]["prediction"]) for kind in ("baseline", "tuned")
-        )
+        before, after = (scores.figures(test, test.answers[f"{kind} of {name}"]) for kind in ("baseline", "tuned"))
         return scores.changes(before, after)
 
     def stated(figure: scores.Figure) -> Interval | None:

@@ -1,30 +1,35 @@
 """`predict`, with a run's model under torch or with a bundle."""
 
+import re
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+from data_prep.catalogue.corrections import CORRECTIONS
+from data_prep.catalogue.database import CATALOGUE
+from data_prep.catalogue.outputs import PACKAGE, record_output
 from data_prep.common.errors import UserError
 from data_prep.common.progress import log, progress
-from data_prep.corpus.corrections import Corrections
-from data_prep.detection.detecting import CACHE_FILE, Detector, Entries, KnownBoxes, cache_key
-from data_prep.imaging.digests import content_digest
 from data_prep.imaging.images import Pixels
-from data_prep.imaging.media_files import UnreadableImageError
-from data_prep.io.buckets import fetched, is_bucket
-from data_prep.io.disk_cache import open_cache
+from data_prep.io.buckets import Bucket, fetched, is_bucket
 from data_prep.io.storage import file_digest, fingerprint
 from data_prep.sources.boxes import read_detections
-from trainer.config.recipe import MachineSection, check_precision
+from trainer.config.recipe import MachineSection, Recipe, check_precision
+from trainer.config.recipe_files import RECIPE_FILE
 from trainer.inference.bundle import bundled_detector, is_bundle, load_bundle
 from trainer.inference.decisions import Scores
-from trainer.inference.job import Answers, Job, run_job
+from trainer.inference.job import Job, run_job
 from trainer.inference.predictor import Predictor
 from trainer.inference.rows import Write
 from trainer.models.description import DESCRIPTION, EVIDENCE, WEIGHTS, model_folder
 from trainer.models.detectors import NO_DETECTOR, open_detector
-from trainer.runs.run_folder import STUDENT, RunFolder
+from trainer.project.memory import Memory, open_memory
+from trainer.project.purging import purge
+from trainer.project.seasons import RunProject
+from trainer.runs.run_folder import STAGES, STUDENT, RunFolder
 
 
 def predict(
@@ -49,22 +54,44 @@ def predict(
             predictor = torch_predictor(folder, str(model), in_fp32=weights == "fp32")
             return predictor if precision is None else _refitted(predictor, folder / EVIDENCE, precision)
 
-    run, answers = _run_of(Path(model)), None
-    bundled = bundled_detector(Path(model)) if is_bundle(Path(model)) and not (job.detector or job.detections) else None
-    if job.detector == NO_DETECTOR:
-        job = replace(job, detector=None)
-    elif run and not (job.detector or job.detections):
-        job = _with_the_runs_detector(job, run)
-    if run and run.corrections.exists():
-        corrections = Corrections(run.corrections)
-        answers = Answers(
-            sorted({label for answer in corrections for label in answer.labels}),
-            lambda file: answer.labels if (answer := corrections.of_file(job.images / file, file)) else (),
-        )
-    detector = open_detector(job.detector) if job.detector else bundled
-    if run and detector:
-        job = replace(job, known_boxes=_boxes_found_by(run, detector))
-    return run_job(job, load, read_detections, progress, detector, also, answers)
+    given = job.detector or job.detections
+    bundled = bundled_detector(Path(model)) if is_bundle(Path(model)) and not given else None
+    with _memory_of(model) as memory:
+        if job.detector == NO_DETECTOR:
+            job = replace(job, detector=None)
+        elif memory and not given:
+            job = _with_the_runs_detector(job, memory.recipe)
+        detector = open_detector(job.detector) if job.detector else bundled
+        if memory is None:
+            return run_job(job, load, read_detections, progress, detector, also)
+
+        home = None if is_bucket(model) else memory.run.home
+        project = RunProject(memory, home, recalls_boxes=given != NO_DETECTOR)
+        if job.camtrap_dp:
+            record_output(memory.catalogue, PACKAGE, job.camtrap_dp)
+        read = partial(read_detections, people=memory.people)
+        summary = run_job(job, load, read, progress, detector, also, project)
+        purge(memory.answers)
+        return summary
+
+
+@contextmanager
+def _memory_of(model: Path | str) -> Iterator[Memory | None]:
+    """Open the run that a model is in, if any. One in a bucket is only read."""
+    with ExitStack() as stack:
+        if is_bucket(model):
+            run = _fetched_run(str(model), Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fieldtune-"))))
+        else:
+            run = _run_of(Path(model))
+        yield stack.enter_context(open_memory(run, is_a_copy=is_bucket(model))) if run else None
+
+
+def _fetched_run(url: str, folder: Path) -> RunFolder | None:
+    bucket, run = Bucket(re.sub(r"(/student)?(/model|/final)?/*$", "", url, count=1)), RunFolder(folder)
+    for name in (RECIPE_FILE, STAGES, CATALOGUE, CORRECTIONS, f"model/{DESCRIPTION}"):
+        with suppress(FileNotFoundError):
+            bucket.fetch(name, folder / name)
+    return run if run.stored() else None
 
 
 def _run_of(model: Path) -> RunFolder | None:
@@ -78,30 +105,13 @@ def _run_of(model: Path) -> RunFolder | None:
     return next((run for run in runs if run.stored()), None)
 
 
-def _with_the_runs_detector(job: Job, run: RunFolder) -> Job:
-    stored = run.stored()
-    if not (source := next((source for source in stored[0].data.field if source.detector), None) if stored else None):
+def _with_the_runs_detector(job: Job, recipe: Recipe) -> Job:
+    source = next((source for source in recipe.data.field if source.detector), None)
+    if source is None:
         return job
     log.info("Boxes come from the run's detector, %s. `--detector %s` does without.", source.detector, NO_DETECTOR)
     threshold = source.detection_threshold if job.detection_threshold is None else job.detection_threshold
     return replace(job, detector=source.detector, detection_threshold=threshold)
-
-
-def _boxes_found_by(run: RunFolder, detector: Detector) -> KnownBoxes | None:
-    """Look files up among those that the run was made from, since a first season is often those very cards."""
-    stored = run.stored()
-    path = ((stored and stored[0].machine.downloads) or run.cache / "downloads") / CACHE_FILE
-    found = {}
-    with suppress(UserError), open_cache(path if path.exists() else None) as cache:  # it may be in use, or read-only
-        found = cache.items()
-
-    def known(file: Path) -> Entries | None:
-        try:
-            return found.get(cache_key(detector, content_digest(file)))
-        except UnreadableImageError:
-            return None
-
-    return known if found else None
 
 
 def torch_predictor(folder: Path, given: str, in_fp32: bool = False) -> Predictor:
@@ -140,7 +150,8 @@ def torch_predictor(folder: Path, given: str, in_fp32: bool = False) -> Predicto
 
 
 def _refitted(model: Predictor, evidence: Path, precision: float) -> Predictor:
-    from trainer.evaluation.thresholds import Evidence, fit_rules
+    from trainer.evaluation.evidence import Evidence
+    from trainer.evaluation.thresholds import fit_rules
 
     if not evidence.exists():
         raise UserError(

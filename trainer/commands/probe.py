@@ -22,8 +22,11 @@ from data_prep.schema.taxonomy import Taxon
 from trainer.config.recipe import Recipe
 from trainer.data.forward import ForwardPass
 from trainer.data.samples import at_most, may_lack_its_animal
+from trainer.evaluation.judging import answers
 from trainer.evaluation.ranking import ALL_LABELS, rank_backbones
-from trainer.evaluation.tables import answers, image_rows, independent_units
+from trainer.evaluation.tables import image_rows, independent_units
+from trainer.inference.deciding import Decider
+from trainer.inference.decisions import Rules
 from trainer.models.classifier import Encoder
 from trainer.models.heads import probe_head, zero_shot_head
 from trainer.models.loading import load_backbone, load_pretrained
@@ -111,7 +114,7 @@ def _try(
     features = forward.features(encoder, rows, "Reading features")
 
     def is_right(head: Any, positions: Any) -> Any:
-        said = answers(rows.iloc[positions], head.probabilities(features[positions]).numpy(), head.classes)
+        said = answers(rows.iloc[positions], head(features[positions]).detach().numpy(), Decider(head.classes, Rules()))
         return said["prediction"].to_numpy() == labels[positions]
 
     right = {}

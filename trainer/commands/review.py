@@ -1,5 +1,6 @@
 """`review`: label the bursts that teach most, in the browser or through a spreadsheet."""
 
+import getpass
 import shlex
 import threading
 from contextlib import suppress
@@ -8,11 +9,19 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import pandas as pd
+
+from data_prep.catalogue.answer import SCORE
 from data_prep.common.errors import UserError
-from data_prep.corpus.corrections import SCORE
 from data_prep.io.folders import Location
+from data_prep.io.tables import flags, read_table
+from data_prep.schema.labels import tidy
 from trainer.config.recipe_files import locate
-from trainer.runs.run_folder import RunFolder
+from trainer.project.memory import Memory, open_memory
+from trainer.project.purging import purge, purging_on_demand
+from trainer.project.table import brought_up_to_date, save_table
+from trainer.runs.run_folder import Provenance, RunFolder
+from trainer.survey.frames import burst_keys
 
 if TYPE_CHECKING:
     from trainer.review.session import Session
@@ -30,6 +39,7 @@ class Request:
     queue: str | None = None
     port: int = 0
     opens_browser: bool = True
+    reviewer: str | None = None
 
     def __post_init__(self) -> None:
         if bool(self.images) != bool(self.answers):
@@ -61,47 +71,71 @@ def review(where: Location, request: Request) -> str:
     run = RunFolder(location)
     if not ((stored := run.stored()) and run.has_finished_training):
         raise UserError(f"{location} holds no finished model. Give a run's folder, once `fieldtune run` has made one.")
-    from trainer.review import spreadsheets
+    with open_memory(run) as memory:
+        if memory.catalogue.is_a_copy and (request.table or request.is_for_the_page):
+            raise UserError(f"{location} cannot be written to, so no answer could be saved. Check its permissions.")
+        stop = threading.Event()
+        try:
+            session = _opened(memory, stored[1], request, stop)
+            lines = _work(session, request)
+        finally:
+            stop.set()
+        purge(memory.answers)
+        if request.answers:
+            table = read_table(request.answers, ["file"])
+            current = brought_up_to_date(table, request.answers, memory)
+            if not current.equals(table):
+                save_table(current, request.answers)
+            lines.append(f"{request.answers} is up to date. {_what_is_doubtful(current)}")
+        return "\n".join([*lines, *_next_steps(session, str(where), request)])
+
+
+def _opened(memory: Memory, made: Provenance, request: Request, stop: threading.Event) -> "Session":
     from trainer.review.opening import open_own, open_season
 
-    lines, stop = [], threading.Event()
-    try:
-        if request.images and request.answers:
-            session = open_season(
-                run, stored[1], request.images, request.answers, stop if request.is_for_the_page else None
-            )
-        else:
-            session = open_own(run, *stored)
-        if request.table:
-            lines.append(
-                f"Saved answers for {spreadsheets.import_labels(session, request.table)} bursts in {run.corrections}."
-            )
-        if request.out or request.is_for_the_page:
-            session.learn()
-        if request.out and request.count:
-            listed = spreadsheets.write_list(session, request.queue or session.queues[0], request.count, request.out)
-            lines.append(
-                f"Wrote {listed} bursts to {request.out}. Fill in its `label` column, and give it to --import."
-            )
-        if request.is_for_the_page:
-            from trainer.review.server import serve
-
-            with suppress(KeyboardInterrupt):
-                serve(session, stored[0].name, request.port, request.opens_browser)
-    finally:
-        stop.set()
-    if request.answers:
-        spreadsheets.update_answers(session, request.answers)
-    return "\n".join([*lines, *_what_is_left(session, str(where), request)])
+    reviewer = tidy(request.reviewer or "") or _user()
+    if request.images and request.answers:
+        return open_season(memory, request.images, request.answers, reviewer, stop if request.is_for_the_page else None)
+    return open_own(memory, made, reviewer)
 
 
-def _what_is_left(session: "Session", run: str, request: Request) -> list[str]:
+def _user() -> str:
+    with suppress(KeyError, OSError):  # a container may have no name for its user
+        return getpass.getuser()
+    return "unnamed"
+
+
+def _work(session: "Session", request: Request) -> list[str]:
+    from trainer.review import spreadsheets
+
+    lines, memory = [], session.book.memory
+    if request.table:
+        saved = spreadsheets.import_labels(session, request.table)
+        lines.append(f"Saved answers for {saved} bursts. {memory.run.corrections} lists them.")
+    if request.out or request.is_for_the_page:
+        session.learn()
+    if request.out and request.count:
+        listed = spreadsheets.write_list(session, request.queue or session.queues[0], request.count, request.out)
+        lines.append(f"Wrote {listed} bursts to {request.out}. Fill in its `label` column, and give it to --import.")
+    if request.is_for_the_page:
+        from trainer.review.server import serve
+
+        with purging_on_demand(memory.run, memory.people) as session.book.on_marks, suppress(KeyboardInterrupt):
+            serve(session, memory.recipe.name, request.port, request.opens_browser)
+    return lines
+
+
+def _what_is_doubtful(table: pd.DataFrame) -> str:
+    doubtful = table[flags(table["needs_review"]) & (table["error"] == "")]
+    bursts = burst_keys(doubtful)
+    with_people = bursts[flags(doubtful["person_in_burst"])].nunique()
+    left = f"{bursts.nunique()} doubtful bursts are left"
+    return f"{left}, of which {with_people} show people (--queue people)." if with_people else f"{left}."
+
+
+def _next_steps(session: "Session", run: str, request: Request) -> list[str]:
     lines = []
-    if request.answers:
-        lines.append(
-            f"{request.answers} is up to date. {session.progress(session.queues[0]).left} doubtful bursts are left."
-        )
-    elif needed := session.progress(SCORE).needed:
+    if not request.answers and (needed := session.progress(SCORE).needed):
         lines.append(f"The score needs {needed} more answers, from the Score queue (--queue score).")
     if session.book.of_burst:
         lines.append(f"To learn from the answers: fieldtune run {shlex.quote(run)}")

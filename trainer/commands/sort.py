@@ -1,21 +1,22 @@
 """`sort`: copies or links a season's files into a folder for each species and site."""
 
-import errno
-import filecmp
-import shutil
 from collections import Counter
 from pathlib import Path
 
+import pandas as pd
+
+from data_prep.catalogue.outputs import SORTED, record_output
 from data_prep.common.errors import UserError, name_some
 from data_prep.common.progress import log, progress
 from data_prep.io.file_names import safe_names
-from data_prep.io.storage import atomic, read_versioned_json, write_json
-from data_prep.io.user_files import portable
-from data_prep.schema.paths import site_of
-from trainer.survey.frames import by_label, read_answers
-
-FORMAT_VERSION = 1
-_RECORD = ".sorted.json"
+from data_prep.io.tables import read_table
+from data_prep.schema.labels import PERSON
+from data_prep.schema.paths import as_text, site_of
+from trainer.inference.rows import picture_in
+from trainer.project.purging import purge
+from trainer.project.sorted_folder import Placed, SortedFolder, picture_of
+from trainer.project.table import brought_up_to_date, files_in, memory_behind
+from trainer.survey.frames import COLUMNS, by_label, frames_in
 
 
 def sort(answers: Path, images: Path, out: Path, link: bool) -> dict[str, int]:
@@ -27,80 +28,60 @@ def sort(answers: Path, images: Path, out: Path, link: bool) -> dict[str, int]:
         raise UserError(
             f"One of {out} and {images} is inside the other, so copies would mix with originals. Give another --out."
         )
-    wanted, counts = _places(answers, images)
-    earlier = read_versioned_json(out / _RECORD, FORMAT_VERSION)["files"] if (out / _RECORD).exists() else {}
-    write_json(out / _RECORD, {"format_version": FORMAT_VERSION, "files": earlier | wanted})
-    taken = [
-        place for place in progress("Sorting", list(wanted)) if not _put(images / wanted[place], out / place, link)
-    ]
-    if taken:
-        log.warning(
-            "%d other file(s) are already in %s under the same names, and stay: %s.",
-            len(taken),
-            out,
-            name_some(taken, 3),
-        )
-    # A file that has since been decided otherwise loses its old place, if that is still only a copy.
-    for place in earlier.keys() - wanted.keys():
-        copy, original = out / place, images / earlier[place]
-        if (
-            copy.parent.resolve().is_relative_to(out)
-            and not original.resolve().is_relative_to(out)
-            and _is_a_copy(copy, original)
-        ):
-            copy.unlink()
-    write_json(out / _RECORD, {"format_version": FORMAT_VERSION, "files": wanted})
-    return counts
+    table = read_table(answers, ("file", "decision"), COLUMNS)
+    with memory_behind(table, answers) as memory:
+        if memory:
+            table = brought_up_to_date(table, answers, memory)
+        rows, folder = frames_in(table, answers, memory.people if memory else ()), SortedFolder(out)
+        rows = _with_pictures(_present(rows, answers, images), answers, images, folder.pictures())
+        rows = by_label(rows.assign(labels=rows["labels"].mask(rows["person_in_burst"], PERSON)))
+        if memory:
+            record_output(memory.catalogue, SORTED, out)
+        folder.arrange(_places(rows, images), images, link)
+        if memory:
+            purge(memory.answers)
+    return dict(Counter(rows["label"]).most_common())
 
 
-def _places(answers: Path, images: Path) -> tuple[dict[str, str], dict[str, int]]:
-    """Return the file that goes at each place under the sorted folder, and the number of files for each label."""
-    rows = by_label(read_answers(answers, ("file", "decision")))
-    rows["file"] = rows["file"].map(portable)
-    for line, file in rows["file"].items():
-        if file.startswith("/") or ".." in file.split("/") or ":" in file[:2]:
-            raise UserError(
-                f"{answers}, line {line}: {file} is not a path under {images}. Give the table that `predict` wrote."
-            )
-    is_there = rows["file"].map(lambda file: (images / file).is_file())
-    if not is_there.any():
+def _present(rows: pd.DataFrame, answers: Path, images: Path) -> pd.DataFrame:
+    """Return the rows whose files are there, with each one's exact `name`."""
+    rows = rows.assign(name=files_in(images, rows["file"]))
+    missing = rows.loc[rows["name"] == "", "file"].unique()
+    if (rows["name"] == "").all():
         raise UserError(
-            f"No file of {answers} is in {images}: one should be at {images / rows['file'].iloc[0]}. Check the folder."
+            f"No file of {answers} is in {images}: one should be at {images / missing[0]}. Check the folder."
         )
-    if len(missing := rows.loc[~is_there, "file"].unique()):
+    if len(missing):
         log.warning(
             "%d file(s) of %s are missing, and are not sorted: %s.", len(missing), answers, name_some(missing, 3)
         )
-    rows = rows[is_there]
-    sites = [site or site_of(file, images.name) for site, file in zip(rows["site"], rows["file"], strict=True)]
-    label_folders, site_folders, places = safe_names(rows["label"]), safe_names(sites), dict[str, str]()
-    for label, site, file in zip(rows["label"], sites, rows["file"], strict=True):
-        # The folders below the site stay, since names restart on each card.
-        folder = f"{label_folders[label]}/{site_folders[site]}"
-        if places.setdefault(f"{folder}/{file.removeprefix(f'{site}/')}", file) != file:
-            places[f"{folder}/{file}"] = file
-    return places, dict(Counter(rows["label"]).most_common())
+    return rows[rows["name"] != ""]
 
 
-def _put(original: Path, target: Path, link: bool) -> bool:
-    """Return whether the target is the original's copy or link by now."""
-    if target.exists() or target.is_symlink():
-        return _is_a_copy(target, original)
-    if not link:
-        with atomic(target) as partial:
-            shutil.copy2(original, partial)
-        return True
-    target.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        target.symlink_to(original)
-    except OSError as error:
-        if error.errno == errno.ENOSPC:
-            raise
-        raise UserError(
-            f"{target} cannot be made a link ({error.strerror}). Leave --link out, to copy instead."
-        ) from error
-    return True
+def _with_pictures(rows: pd.DataFrame, answers: Path, images: Path, already_sorted: set[str]) -> pd.DataFrame:
+    """Return the rows whose files hold the pictures that the table is about."""
+    stated = rows["picture"].map(picture_in)
+    names = progress("Checking images", rows["name"].tolist())
+    found = [
+        picture if picture and picture in already_sorted else picture_of(images / name)
+        for name, picture in zip(names, stated, strict=True)
+    ]
+    rows = rows.assign(picture=found)
+    is_another = ((stated != "") & (stated != rows["picture"])) | (rows["picture"] == "")
+    message = f"{is_another.sum()} file(s) in {images} cannot be read, or are other pictures than {answers} is about"
+    if is_another.all():
+        raise UserError(f"{message}. Give the folder that `predict` was given, or run it on this one.")
+    if is_another.any():
+        log.warning("%s, and are not sorted: %s.", message, name_some(rows.loc[is_another, "file"], 3))
+    return rows[~is_another]
 
 
-def _is_a_copy(copy: Path, original: Path) -> bool:
-    return copy.is_file() and original.is_file() and filecmp.cmp(copy, original)
+def _places(rows: pd.DataFrame, images: Path) -> list[Placed]:
+    sites = [site or site_of(name, images.name) for site, name in zip(rows["site"], rows["name"], strict=True)]
+    label_folders, site_folders = safe_names(rows["label"]), safe_names(sites)
+    # The folders below the site stay, since names restart on each card.
+    places = []
+    for row, site in zip(rows.itertuples(), sites, strict=True):
+        below = as_text(row.name.removeprefix(f"{site}/"))
+        places.append(Placed(f"{label_folders[row.label]}/{site_folders[site]}/{below}", row.name, row.picture))
+    return places

@@ -1,25 +1,35 @@
 """`summarise`: a season's answers as the tables that ecologists analyse."""
 
+from contextlib import suppress
 from pathlib import Path
-from typing import cast, get_args
+from typing import Any, cast, get_args
 
 import pandas as pd
 
+from data_prep.catalogue.outputs import PACKAGE, record_output
 from data_prep.common.caveats import caveat, collecting_caveats
 from data_prep.common.errors import UserError, did_you_mean
 from data_prep.io.file_names import safe_names
-from data_prep.io.storage import read_versioned_json, write_json
-from data_prep.io.tables import column_key, write_table
+from data_prep.io.tables import column_key, read_table, write_table
+from data_prep.io.text import read_json
+from data_prep.schema.labels import UNKNOWN
+from data_prep.schema.taxonomy import Taxon
 from data_prep.sources.taxonomy_files import read_taxonomy
-from trainer.inference.decisions import REVIEW
+from trainer.project.memory import Memory
+from trainer.project.purging import purge
+from trainer.project.summary_folder import SummaryFolder
+from trainer.project.table import brought_up_to_date, memory_behind
 from trainer.reporting.survey_page import write_survey_page
 from trainer.runs.run_folder import RunFolder
 from trainer.schema.survey import FORMAT_VERSION, SurveySummary
 from trainer.survey.events import Independence, as_text, record_table
-from trainer.survey.package import write_package
+from trainer.survey.frames import COLUMNS, frames_in
+from trainer.survey.package import DESCRIPTOR, write_package
+from trainer.survey.records import OPEN
 from trainer.survey.survey import Survey
 
-_SUMMARY, _PAGE, _PACKAGE = "summary.json", "summary.html", "camtrap-dp"
+_NEEDED = ("file", "site", "time", "decision")
+_PAGE, _PACKAGE = "summary.html", "camtrap-dp"
 _OF_PACKAGE = [
     f"{_PACKAGE}/{name}" for name in ("datapackage.json", "deployments.csv", "media.csv", "observations.csv")
 ]
@@ -44,23 +54,32 @@ def summarise(
         )
     if not gap_minutes >= 0 or occasion_days < 1 or not -14 <= (utc_offset or 0) <= 14:
         raise UserError("--gap-minutes must be 0 or more, --occasion-days 1 or more, and --utc-offset within 14 hours.")
-    taxa = read_taxonomy(RunFolder(taxonomy).taxonomy if taxonomy.is_dir() else taxonomy) if taxonomy else {}
-    with collecting_caveats() as caveats:
-        survey = Survey.read(answers, deployments, gap_minutes, occasion_days, cast(Independence, rule), day_first)
+    table = read_table(answers, _NEEDED, COLUMNS)
+    with collecting_caveats() as caveats, memory_behind(table, answers) as memory:
+        if memory:
+            table = brought_up_to_date(table, answers, memory)
+        rows = frames_in(table, answers, memory.people if memory else ())
+        settings = (gap_minutes, occasion_days, cast(Independence, rule), day_first, _taxa(taxonomy, memory))
+        survey = Survey.of(rows, answers, deployments, *settings)
         tables, places = _tables(survey), survey.occasions.spells[["latitude", "longitude"]].notna().all(axis=1)
-        if to_review := int((survey.undecided_events["label"] == REVIEW).sum()):
+        if to_review := int((survey.undecided_events["label"] != UNKNOWN).sum()):
             caveat(f"{to_review} event(s) still need review. They are in to_review.csv, and in no count or history.")
         if places.any() and not places.all():
             caveat(f"No Camtrap DP is written, since {(~places).sum()} deployment(s) lack a latitude or a longitude.")
+
         files = [*tables, _PAGE, *_OF_PACKAGE * bool(places.all())]
-        stale = _make_way(out, files)
-        for name, table in tables.items():
-            write_table(out / name, table)
+        folder = SummaryFolder(out, _frame_keys(rows))
+        kept = folder.make_way(files)
+        for name, own in tables.items():
+            write_table(out / name, own)
         if places.all():
-            write_package(survey, out / _PACKAGE, answers.stem, taxa, utc_offset)
+            details = {} if folder.is_another_season else _details_in(out / _PACKAGE / DESCRIPTOR)
+            write_package(survey, out / _PACKAGE, answers.stem, utc_offset, details)
+        if memory:
+            for package in filter(Path.is_dir, (own / _PACKAGE for own in (out, kept) if own)):
+                record_output(memory.catalogue, PACKAGE, package)
+            purge(memory.answers)
     write_survey_page(out / _PAGE, survey, answers.stem, caveats)
-    for name in stale:
-        (out / name).unlink(missing_ok=True)
     summary: SurveySummary = {
         "format_version": FORMAT_VERSION,
         "files": files,
@@ -74,8 +93,28 @@ def summarise(
         "audited_visits": survey.audit[0],
         "caveats": caveats,
     }
-    write_json(out / _SUMMARY, summary)
+    folder.finish(summary)
     return summary
+
+
+def _taxa(taxonomy: Path | None, memory: Memory | None) -> dict[str, Taxon]:
+    if taxonomy:
+        return read_taxonomy(RunFolder(taxonomy).taxonomy if taxonomy.is_dir() else taxonomy)
+    stored = memory.run.stored() if memory else None
+    return stored[1].taxonomy if stored else {}
+
+
+def _frame_keys(rows: pd.DataFrame) -> list[str]:
+    """Return a short key for each frame, which another season's frame of the same name does not have."""
+    names = rows["picture"].where(rows["picture"] != "", rows["file"] + " " + rows["time"])
+    return [f"{key >> 16:x}" for key in pd.util.hash_pandas_object(names, index=False)]
+
+
+def _details_in(descriptor: Path) -> dict[str, Any]:
+    """Return an earlier datapackage.json, which people fill in. If they have broken it, its copy still has that."""
+    with suppress(UserError, TypeError, ValueError):
+        return dict(read_json(descriptor))
+    return {}
 
 
 def _tables(survey: Survey) -> dict[str, pd.DataFrame]:
@@ -95,17 +134,6 @@ def _tables(survey: Survey) -> dict[str, pd.DataFrame]:
         "left_out.csv": survey.left_out,
     }
     names = safe_names(survey.events["label"].unique())
-    for label, frames in survey.records[survey.records["label"].isin(names)].groupby("label"):
+    for label, frames in survey.records[survey.records["label"].isin(names) & ~survey.records[OPEN]].groupby("label"):
         tables[f"histories/{names[label]}.csv"] = survey.occasions.history(frames).reset_index()
     return tables | ({} if (totals := survey.audit[1]) is None else {"totals.csv": totals})
-
-
-def _make_way(out: Path, files: list[str]) -> set[str]:
-    """Refuse to replace what no summary wrote, and mark these files as ours. Return an earlier summary's others."""
-    earlier = set(read_versioned_json(out / _SUMMARY, FORMAT_VERSION)["files"]) if (out / _SUMMARY).exists() else set()
-    if others := [name for name in files if name not in earlier and (out / name).exists()]:
-        raise UserError(
-            f"{out / others[0]} was not written by `summarise`, and would be replaced. Give --out another folder."
-        )
-    write_json(out / _SUMMARY, {"format_version": FORMAT_VERSION, "files": sorted({*earlier, *files})})
-    return {name for name in earlier - set(files) if (out / name).resolve().is_relative_to(out.resolve())}

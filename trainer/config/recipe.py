@@ -228,7 +228,7 @@ class DataSection(Section):
     gbif: Annotated[bool | Address, Field(union_mode="left_to_right")] = False
     store: Annotated[BucketUrl | Path, Field(union_mode="left_to_right")] | None = None
     videos: Literal["use", "skip"] | None = None
-    missing: Literal["stop", "skip"] = "stop"
+    missing: Literal["keep", "stop", "skip"] = "keep"
     split: SplitSection = SplitSection()
 
     @field_validator("field", "clean", mode="before")
@@ -496,7 +496,7 @@ class Recipe(Section):
 
     def data_keys(self) -> Keys:
         keys: Keys = {}
-        for name, value in self.data.model_dump(mode="json", exclude={"store"}).items():
+        for name, value in self.data.model_dump(mode="json", exclude={"store", "missing"}).items():
             inner = value if isinstance(value, dict) else {"": value}
             keys |= {f"data.{name}.{key}".rstrip("."): item for key, item in inner.items()}
         return keys

@@ -190,6 +190,7 @@ def _as_first_given(path: Path) -> dict[str, Any]:
             content[section].pop(key, None)
     for key in ("devices", "nodes", "scheduler"):  # these say how it was launched then
         content.setdefault("machine", {}).pop(key, None)
+    content["data"].pop("missing", None)  # it was about the images that were missing then
     return content
 
 

@@ -55,12 +55,12 @@ def best_of_each_burst(rows: pd.DataFrame) -> pd.DataFrame:
     best_first = rows.sort_values(
         ["boxed", "box_confidence", "file", "box_number"], ascending=[False, False, True, True]
     )
-    return best_first.assign(burst=burst_names(best_first)).drop_duplicates(["burst", "label"])
+    return best_first[~pd.concat([burst_names(best_first), best_first["label"]], axis=1).duplicated()]
 
 
 def burst_names(rows: pd.DataFrame) -> pd.Series:
     """Return a name for each sample's burst. A frame that is in none has its own."""
-    return rows["source"] + "/" + (rows["site"] + "/" + rows["sequence"]).where(rows["sequence"] != "", rows["file"])
+    return rows["burst"].where(rows["burst"] != "", rows["source"] + "/" + rows["file"])
 
 
 def tested_samples(shards: Index, only_labelled: bool) -> pd.DataFrame:
@@ -84,10 +84,10 @@ def with_unlabelled_frames(labelled: pd.DataFrame, shards: Shards) -> pd.DataFra
 
 
 def validation_samples(shards: Index, labels: str) -> pd.DataFrame:
-    """Return one sample for each validation image that has one label."""
+    """Return the samples of the validation images that have one label."""
     domain = "clean" if labels == "clean" else "field"
     rows = shards.samples("val")
-    rows = rows[(rows["domain"] == domain) & (rows["box_number"] == 0) & has_one_label(rows["image_label"])]
+    rows = rows[(rows["domain"] == domain) & has_one_label(rows["image_label"])]
     if rows.empty:
         raise UserError(
             f"No labelled {domain} image is in the validation split, so no model can be chosen. "
@@ -97,12 +97,20 @@ def validation_samples(shards: Index, labels: str) -> pd.DataFrame:
 
 
 def selection_samples(shards: Shards, labels: str) -> pd.DataFrame:
-    """Return the validation samples, or of very many, the first of each class. Balanced accuracy needs no more."""
+    """Return the validation samples, or of very many, the first bursts of each class."""
     rows = validation_samples(shards, labels)
     if len(rows) <= _SELECTION_SAMPLES:
         return rows
-    turn = rows.groupby("image_label").cumcount()
-    return rows[turn.rank(method="first") <= _SELECTION_SAMPLES]
+    return first_bursts(rows, _SELECTION_SAMPLES)
+
+
+def first_bursts(rows: pd.DataFrame, samples: int) -> pd.DataFrame:
+    """Return whole bursts with about this many samples, taking each class's in turn."""
+    names = burst_names(rows)
+    bursts = rows.assign(burst=names).groupby("burst", sort=False)["image_label"].agg(["first", "size"])
+    turns = bursts.groupby("first")["size"].cumsum() - bursts["size"]
+    sizes = bursts["size"].loc[turns.sort_values(kind="stable").index]
+    return rows[names.isin(sizes.index[sizes.cumsum() - sizes < samples])]
 
 
 def unlabelled_field_samples(shards: Index) -> pd.DataFrame:
@@ -143,6 +151,6 @@ def may_lack_its_animal(rows: pd.DataFrame) -> pd.Series:
     Such a frame is usually the empty end of a burst. Learning from it would tie the species to that site's background.
     """
     usually_boxed = rows.groupby(["source", "label"])["boxed"].transform("mean") >= 0.5
-    burst_has_box = rows.groupby(["source", "site", "sequence"])["boxed"].transform("any") & (rows["sequence"] != "")
+    burst_has_box = rows["boxed"].groupby(burst_names(rows)).transform("any")
     doubtful = usually_boxed | (rows["detector_answer"] != "") | (burst_has_box & (rows["label_level"] == "sequence"))
     return doubtful & ~rows["boxed"] & (rows["label"] != BLANK) & (rows["domain"] == "field")

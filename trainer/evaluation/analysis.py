@@ -9,8 +9,9 @@ from data_prep.schema.taxonomy import Taxon
 from trainer.evaluation.breakdown import Groups, break_down
 from trainer.evaluation.calibration import calibration
 from trainer.evaluation.caveats import caveats_about
-from trainer.evaluation.census import Census
+from trainer.evaluation.census import census
 from trainer.evaluation.comparison import against
+from trainer.evaluation.events import Events
 from trainer.evaluation.scored_set import ScoredSet
 from trainer.evaluation.scores import score_models
 from trainer.evaluation.trust import trust
@@ -32,9 +33,10 @@ def analyse(
     """
     test = ScoredSet(tables, min_images, min_sites)
     scores, tuned = score_models(test), test.answers["tuned"]
-    groups, census = Groups(test), Census(test.everything["tuned"])
+    groups, events = Groups(test), Events(test.everything["tuned"], taxa)
     known = {*classes, *test.table["label"].unique(), BLANK, PERSON, VEHICLE}
-    scores["caveats"] += census.caveats
+    for text in events.unread_times[:1]:
+        scores["caveats"].append(f"The census cannot use times such as '{text}'. Write them like 2024-05-31 18:30:00.")
     for name, answers in test.answers.items():
         scores["caveats"] += caveats_about(name, test, answers, known)
     return {
@@ -45,7 +47,10 @@ def analyse(
             name: {domain: calibration(test, answers, domain) for domain in ("field", "clean")}
             for name, answers in test.answers.items()
         },
-        "census": {name: census.against(_identified(table, known)) for name, table in test.everything.items()},
+        "census": {
+            name: census(events, table.assign(prediction=_identified(table, known)))
+            for name, table in test.everything.items()
+        },
         "against_tuned": {
             name: {**against(test, answers, tuned), "answers": _kinds(test, answers)}
             for name, answers in test.answers.items()

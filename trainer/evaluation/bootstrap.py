@@ -76,6 +76,10 @@ class Tally:
     def of(self, classes: NDArray[np.bool_]) -> "Tally":
         return Tally(self.hits[:, classes], self.images[:, classes], self.bursts[:, classes])
 
+    def together(self) -> "Tally":
+        """Return it with all the classes as one."""
+        return Tally(*(part.sum(axis=1, keepdims=True) for part in (self.hits, self.images, self.bursts)))
+
     @property
     def present(self) -> NDArray[np.bool_]:
         return np.asarray(self.images.any(axis=0))

@@ -1,4 +1,7 @@
-"""Breaks one model's gap down by rank, collection, site, class, light, class frequency and legibility."""
+"""Breaks one model's accuracy down by rank, collection, site, class, light, class frequency and legibility.
+
+Every accuracy covers all species. Only a gap is limited to the gap classes.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,13 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from data_prep.io.tables import flags
 from data_prep.schema.labels import label_key
 from data_prep.schema.taxonomy import RANKS, Taxon
 from trainer.evaluation.bootstrap import Estimate, Tally, interval, share_interval
 from trainer.evaluation.findings import Findings, Units
 from trainer.evaluation.legibility import legibility_groups, legible_frames
 from trainer.evaluation.scored_set import ScoredSet
-from trainer.evaluation.tables import flags
 from trainer.schema.results import Breakdown, Finding, Group, Interval, RankScores
 
 _LEAST_SITES = 3
@@ -35,7 +38,7 @@ class Groups:
 
 def break_down(test: ScoredSet, groups: Groups, answers: pd.DataFrame, taxa: Mapping[str, Taxon]) -> Breakdown:
     """Score one model on each group and at each rank. `answers` has the test set's rows."""
-    if not test.gap_classes:
+    if not test.species:
         return {}
     model = _Model(test, (answers["prediction"] == answers["label"]).to_numpy(), test.answers_photos(answers))
     by = {
@@ -45,7 +48,7 @@ def break_down(test: ScoredSet, groups: Groups, answers: pd.DataFrame, taxa: Map
     return {
         "gap": model.gap(model.field),
         "ranks": _by_rank(test, answers, taxa),
-        "classes": dict(zip(test.gap_classes, model.gap_of_each_class(), strict=True)),
+        "classes": model.gap_of_each_class(),
         "groups": by | {"frequency": model.by_frequency()},
         "legible": None if groups.legible is None else model.among(groups.legible),
         "sites": model.by_site(),
@@ -53,11 +56,12 @@ def break_down(test: ScoredSet, groups: Groups, answers: pd.DataFrame, taxa: Map
 
 
 class _Model:
-    def __init__(self, test: ScoredSet, right: Any, has_clean: bool, classes: list[str] | None = None) -> None:
-        self._test, self._right, self._classes = test, right, classes or test.gap_classes
+    def __init__(self, test: ScoredSet, right: Any, has_clean: bool) -> None:
+        self._test, self._right, self._classes = test, right, test.species
         self._bootstrap, self._findings = test.bootstrap, Findings(test.bootstrap)
         self.field = self._tally(test.rows["field"])
-        self.clean = self._tally(test.rows["clean"]) if has_clean else None
+        is_a_gap_class = np.isin(self._classes, test.gap_classes)
+        self.clean = self._tally(test.rows["clean"]).only(is_a_gap_class) if has_clean and test.gap_classes else None
 
     def gap(self, frames: Tally) -> Finding | None:
         return self._findings.difference(self.clean, frames) if self.clean else None
@@ -80,8 +84,8 @@ class _Model:
         if not (described := self.group(rows)):
             return None
         frames, remaining = self._tally(self._test.rows["field"] & rows), None
-        if self.clean:
-            clean, own, every = (self._bootstrap.mean(t.of(frames.present)) for t in (self.clean, frames, self.field))
+        if self.clean and (shared := frames.present & self.clean.present).any():
+            clean, own, every = (self._bootstrap.mean(tally.of(shared)) for tally in (self.clean, frames, self.field))
             if interval(whole := clean - every)["low"] > 1e-9:
                 remaining = interval((clean - own) / whole)
         return {**described, "share_of_gap": remaining}
@@ -103,11 +107,13 @@ class _Model:
             groups[name] = self._described(own, self._findings.repeated(contrast))
         return groups
 
-    def gap_of_each_class(self) -> list[Finding | None]:
+    def gap_of_each_class(self) -> dict[str, Finding | None]:
         if not self.clean:
-            return [None] * len(self._classes)
-        alone = np.eye(len(self._classes), dtype=bool)
-        return [self._findings.difference(self.clean.of(one), self.field.of(one)) for one in alone]
+            return dict.fromkeys(self._test.gap_classes)
+        alone = {label: np.equal(self._classes, label) for label in self._test.gap_classes}
+        return {
+            label: self._findings.difference(self.clean.of(one), self.field.of(one)) for label, one in alone.items()
+        }
 
     def by_site(self) -> dict[str, dict[str, float]]:
         """Score each site, without an interval. `expected` is what its mix of species scores at the average site."""
@@ -123,6 +129,7 @@ class _Model:
             "sites": int(frames.images.any(axis=1).sum()),
             "classes": int(frames.present.sum()),
             "field": self.accuracy(frames),
+            "top1": share_interval(self._bootstrap.mean(frames.together())),
             "gap": self.gap(frames),
             "against_the_rest": against_the_rest,
         }
@@ -143,17 +150,16 @@ def _by_rank(test: ScoredSet, answers: pd.DataFrame, taxa: Mapping[str, Taxon]) 
         def of_labels(labels: pd.Series) -> pd.Series:
             return labels.map({label: name(taxa.get(label_key(label), {})) for label in labels.unique()})
 
-        if not (classes := [label for label in test.gap_classes if name(taxa.get(label_key(label), {}))]):
+        if not any(name(taxa.get(label_key(label), {})) for label in test.species):
             continue
         said = of_labels(answers["prediction"])
         if lineages is not None:
             stated = lineages.map({text: name(from_lineage(text)) for text in lineages.unique()})
             said = stated.where(stated != "", said)
-        model = _Model(
-            test, exact | (said == of_labels(answers["label"])).to_numpy(), test.answers_photos(answers), classes
-        )
+        is_within = (said == of_labels(answers["label"])) & (said != "")
+        model = _Model(test, exact | is_within.to_numpy(), test.answers_photos(answers))
         ranks[rank] = RankScores(
-            classes=len(classes),
+            classes=len(test.species),
             clean=model.accuracy(model.clean) if model.clean else None,
             field=model.accuracy(model.field),
             gap=model.gap(model.field),

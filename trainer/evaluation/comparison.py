@@ -16,12 +16,13 @@ def against(test: ScoredSet, answers: pd.DataFrame, reference: pd.DataFrame) -> 
     row = Paired(
         clean=None, field=None, gap=None, difference=dict.fromkeys(("clean", "field", "gap")), gaps_differ_p=None
     )
-    if not test.headline_classes:
+    classes = test.gap_classes or list(test.images["field"].index)
+    if not classes:
         return row
     findings, bootstrap = Findings(test.bootstrap), test.bootstrap
 
     def tally(table: pd.DataFrame, domain: str) -> Tally:
-        return bootstrap.tally(test.rows[domain], table["prediction"] == table["label"], test.headline_classes)
+        return bootstrap.tally(test.rows[domain], table["prediction"] == table["label"], classes)
 
     field, their_field = tally(answers, "field"), tally(reference, "field")
     row["field"] = share_interval(bootstrap.mean(field))

@@ -1,38 +1,48 @@
-"""Groups the frames of a predictions table into bursts and events, and answers each event once."""
+"""Finds the bursts of a predictions table, and counts its events with the survey's own code."""
+
+from collections.abc import Mapping
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from data_prep.schema.labels import BLANK, is_animal
-from data_prep.schema.records import BURST_GAP_SECONDS
+from data_prep.schema.bursts import Shot, burst_leaders
+from data_prep.schema.labels import BLANK, SEPARATOR, is_animal
+from data_prep.schema.taxonomy import Taxon
 from data_prep.schema.times import parse_times
+from trainer.survey.events import GAP_MINUTES, USUAL_RULE, numbered_events
+from trainer.survey.frames import UNDECIDED, names_in
+from trainer.survey.records import OPEN, records_of
 
-INDEPENDENT_MINUTES = 30
 _ISO_DATE = r"(?:19|20)\d\d-\d\d-\d\d"
 
 
-def seconds_of(times: pd.Series) -> tuple[pd.Series, list[str]]:
-    """Return each time in seconds, with NaN where the time of day is not known; and the texts that were not read."""
+def clock_times_in(times: pd.Series) -> tuple[pd.Series, list[str]]:
+    """Return each time as the clock showed it, or NaT without a time of day; and the texts that were not read."""
     others = times[(times != "") & ~times.str.match(_ISO_DATE)].unique().tolist()
     parsed = dict(zip(others, parse_times(others, None)[0], strict=True))
     iso = times.map(parsed).astype("str").fillna(times) if parsed else times
-    moments = pd.to_datetime(
-        iso.where((iso.str.len() > 10) & iso.str.match(_ISO_DATE)), format="ISO8601", utc=True, errors="coerce"
-    )
-    seconds = (moments - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
-    has_clock = bool((seconds.dropna() % 86400).any())  # some exports put every time at midnight
-    return seconds if has_clock else seconds * np.nan, [text for text, found in parsed.items() if not found]
+    usable = iso.where((iso.str.len() > 10) & iso.str.match(_ISO_DATE))
+    moments = pd.to_datetime(usable.str[:19], format="ISO8601", utc=True, errors="coerce").dt.tz_localize(None)
+    has_clock = bool((moments.dropna() != moments.dropna().dt.normalize()).any())  # some exports put all at midnight
+    return moments.where(moments.notna() & has_clock), [text for text, found in parsed.items() if not found]
 
 
 def bursts_in(table: pd.DataFrame) -> NDArray[np.int64]:
-    """Return each row's burst: the frames of one sequence, or those that follow within a minute at one site."""
-    return _runs(table, _column(table, "site"), BURST_GAP_SECONDS)
-
-
-def events_in(table: pd.DataFrame) -> NDArray[np.int64]:
-    """Return each row's event: the frames of one label at one site, until it has not been seen for 30 minutes."""
-    return _runs(table, _column(table, "site") + "\t" + table["label"], 60 * INDEPENDENT_MINUTES)
+    """Return each row's burst: as the table states it, or else by its site and time. Photos go by observation."""
+    is_field, sites = table["domain"] == "field", _column(table, "site")
+    if "burst" in table:
+        names, times = _column(table, "burst"), pd.Series(pd.NaT, table.index, "datetime64[s]")
+    else:
+        # Without a site, frames that are close in time may be from different cameras.
+        names, times = _column(table, "sequence"), clock_times_in(_column(table, "time").where(sites != "", ""))[0]
+    names = names.where(is_field, _column(table, "observation"))
+    texts = pd.Series(np.datetime_as_string(times.to_numpy("datetime64[s]")), table.index).where(
+        times.notna() & is_field, ""
+    )
+    cameras = pd.factorize(table["domain"] + "\t" + _column(table, "source") + "\t" + sites)[0]
+    return np.array(burst_leaders(list(map(Shot, cameras.tolist(), texts.tolist(), names.tolist()))), dtype=np.int64)
 
 
 def is_empty_in_a_burst(
@@ -46,31 +56,65 @@ def is_empty_in_a_burst(
     return np.asarray(is_blank & is_found & (labels != BLANK))
 
 
-def event_answers(events: NDArray[np.integer], predictions: pd.Series) -> pd.Series:
-    """Give each row the animal that was named most often in its event, or if none was, the commonest other answer."""
-    votes = pd.DataFrame({"event": events, "answer": predictions.to_numpy()}).value_counts().reset_index()
-    votes["is_animal"] = votes["answer"].isin([name for name in predictions.unique() if name and is_animal(name)])
-    # A tie goes by the alphabet, so that neither the label nor the order of the rows decides it.
-    votes = votes.sort_values(["is_animal", "count", "answer"], ascending=[False, False, True])
-    winners = votes.drop_duplicates("event").set_index("event")["answer"]
-    return pd.Series(winners.reindex(events).to_numpy(), predictions.index, dtype="str")
+class Events:
+    """The events that `summarise` counts from the labels of a table's field frames, and from any answers for them."""
+
+    def __init__(self, table: pd.DataFrame, taxa: Mapping[str, Taxon]) -> None:
+        self._taxa = taxa
+        frames = table[(table["domain"] == "field") & (table["label"] != "")]
+        times, self.unread_times = clock_times_in(_column(frames, "time").where(frames["site"] != "", ""))
+        self.untimed_frames = int(times.isna().sum())
+        self.has_times = bool(times.notna().any())
+        if not self.has_times:  # `summarise` would count nothing, so each burst is taken for a visit of its own
+            times = pd.Series(pd.to_datetime(bursts_in(frames) * 3600, unit="s"), frames.index)
+        self.frames = frames[["site", "file", "label"]].assign(time=times).dropna(subset="time")
+
+    @cached_property
+    def true(self) -> pd.DataFrame:
+        """A row for each frame and each animal that it shows, with the number of its `event`."""
+        return self._numbered(self.frames.assign(labels=self.frames["label"]))
+
+    def summarised(self, answers: pd.DataFrame) -> pd.DataFrame:
+        """Return the same for a model's decisions, or for its predictions if it has no decisions."""
+        if "all_decisions" not in answers:
+            return self._numbered(self.frames.assign(labels=answers["prediction"]))
+        columns = answers[["decision", "decision_level", "prediction"]]
+        return self._numbered(self.frames.join(columns).assign(labels=answers["all_decisions"].map(_joined_names)))
+
+    def guessed(self, answers: pd.DataFrame) -> pd.DataFrame:
+        """Return the same with nobody checking: each frame's prediction, and whatever else is decided of it."""
+        said = answers["prediction"]
+        if "all_decisions" in answers:
+            is_of_classes = answers["decision_level"].isin(["label", "review"])
+            said = (said + SEPARATOR + answers["all_decisions"].where(is_of_classes, "")).map(_joined_names)
+        return self._numbered(self.frames.assign(labels=said)).query(f"not {OPEN}")
+
+    def _numbered(self, frames: pd.DataFrame) -> pd.DataFrame:
+        records = records_of(frames, self._taxa, GAP_MINUTES)
+        wanted = [label for label in records["label"].unique() if label and (label in UNDECIDED or is_animal(label))]
+        return numbered_events(records[records["label"].isin(wanted)], GAP_MINUTES, USUAL_RULE)
 
 
-def _runs(table: pd.DataFrame, groups: pd.Series, gap_seconds: float) -> NDArray[np.int64]:
-    is_field, sequences = table["domain"] == "field", _column(table, "sequence")
-    sequences = sequences.where(is_field, _column(table, "observation"))
-    # Without a site, frames that are close in time may be from different cameras.
-    times = _column(table, "time").where(is_field & (_column(table, "site") != ""), "")
-    rows = pd.DataFrame(
-        {
-            "group": pd.factorize(table["domain"] + "\t" + groups)[0],
-            "seconds": seconds_of(times)[0].to_numpy(),
-            "sequence": np.where(sequences == "", -1, pd.factorize(_column(table, "source") + "\t" + sequences)[0]),
-        }
-    ).sort_values(["group", "seconds", "sequence"])
-    steps = rows.diff()
-    goes_on = (steps["seconds"] <= gap_seconds) | ((steps["sequence"] == 0) & (rows["sequence"] >= 0))
-    return np.asarray((~(goes_on & (steps["group"] == 0))).cumsum().sort_index() - 1, dtype=np.int64)
+def events_named(true: pd.DataFrame, guessed: pd.DataFrame) -> pd.DataFrame:
+    """Judge each true event, under the index of its first frame.
+
+    It `is_right` if its frames give one event of its species, and no event that no frame's label bears out.
+    It `is_missed` if they give no animal at all.
+    """
+    true, guessed = (records[["label", "event"]].rename_axis("frame").reset_index() for records in (true, guessed))
+    hits = true.merge(guessed, on=["frame", "label"], suffixes=("", "_guessed"))
+    false_frames = guessed.loc[~guessed["event"].isin(hits["event_guessed"]), "frame"]
+    events = true.assign(is_spoiled=true["frame"].isin(false_frames), is_seen=true["frame"].isin(guessed["frame"]))
+    events = events.groupby("event").agg(
+        frame=("frame", "first"), label=("label", "first"), is_spoiled=("is_spoiled", "any"), is_seen=("is_seen", "any")
+    )
+    is_counted_once = hits.groupby("event")["event_guessed"].nunique().reindex(events.index) == 1
+    events = events.assign(is_right=is_counted_once & ~events["is_spoiled"], is_missed=~events["is_seen"])
+    return events.set_index("frame")[["label", "is_right", "is_missed"]]
+
+
+def _joined_names(cell: str) -> str:
+    return SEPARATOR.join(names_in(cell))
 
 
 def _column(table: pd.DataFrame, name: str) -> pd.Series:

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from trainer.evaluation.tables import flags, numbers
+from data_prep.io.tables import flags
+from trainer.evaluation.tables import numbers
 
 MEASURES = {
     "size_px": ("small", "medium", "large"),

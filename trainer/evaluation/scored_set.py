@@ -3,14 +3,12 @@
 import hashlib
 from functools import cached_property
 
-import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from data_prep.common.errors import UserError
 from data_prep.schema.labels import has_one_label, is_animal
 from trainer.evaluation.bootstrap import Bootstrap
-from trainer.evaluation.events import events_in
+from trainer.evaluation.events import Events
 from trainer.evaluation.tables import independent_units, paired
 
 
@@ -36,12 +34,12 @@ class ScoredSet:
         reasons = {label: self._why_left_out(label) for label in sorted(labels.unique())}
         self.gap_classes = [label for label, reason in reasons.items() if not reason]
         self.left_out = {label: reason for label, reason in reasons.items() if reason}
-        self.headline_classes = self.gap_classes or list(self.images["field"].index)
-        """Those of the headline: the gap classes, or if there is none, every class."""
+        self.species = list(filter(is_animal, self.images["field"].index))
+        """Every animal of the field frames."""
 
     @cached_property
-    def events(self) -> NDArray[np.int64]:
-        return events_in(self.table)
+    def events(self) -> Events:
+        return Events(self.table, {})
 
     def meets_floor(self, label: str) -> bool:
         return bool(self.images["field"].get(label, 0) >= self.min_images and self.sites[label] >= self.min_sites)

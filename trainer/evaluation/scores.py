@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from data_prep.common.errors import name_some
 from data_prep.schema.labels import BLANK, SEPARATOR, is_animal
 from trainer.evaluation.bootstrap import Estimate, Tally, interval, share_interval
-from trainer.evaluation.events import event_answers
+from trainer.evaluation.events import events_named
 from trainer.evaluation.scored_set import ScoredSet
 from trainer.schema.results import FORMAT_VERSION, ClassScores, Counts, Figures, Interval, Scores
 
@@ -40,9 +40,7 @@ def score_tables(
 
 def score_models(test: ScoredSet) -> Scores:
     """Score the test set's `tuned` model, and its `baseline` if it has one."""
-    own: dict[str, pd.Series] = {
-        name: test.answers[name]["prediction"] for name in ("tuned", "baseline") if name in test.answers
-    }
+    own = {name: test.answers[name] for name in ("tuned", "baseline") if name in test.answers}
     after = figures(test, own["tuned"])
     before: dict[str, Figure] = (
         figures(test, own["baseline"]) if "baseline" in own else dict.fromkeys(after, _NO_BASELINE)
@@ -75,9 +73,10 @@ def score_models(test: ScoredSet) -> Scores:
     }
 
 
-def figures(test: ScoredSet, predictions: pd.Series) -> dict[str, Figure]:
+def figures(test: ScoredSet, answers: pd.DataFrame) -> dict[str, Figure]:
     """Return one model's accuracies and its gap."""
     table, field, bootstrap = test.table, test.rows["field"], test.bootstrap
+    predictions = answers["prediction"]
     labels, classes = table["label"], list(test.images["field"].index)
     right = (predictions == labels).to_numpy()
 
@@ -104,8 +103,8 @@ def figures(test: ScoredSet, predictions: pd.Series) -> dict[str, Figure]:
     shows_animal = labels.isin([label for label in classes if is_animal(label)])
     true = bootstrap.tally(field, right, classes)
     f1 = Tally(2 * true.hits, true.images + bootstrap.tally(field, right, classes, predictions).images, true.bursts)
-    events, of_event = _first_frames_of_events(test), event_answers(test.events, predictions)
-    of_events = [label for label in test.headline_classes if is_animal(label)]
+    events, is_named, is_missed = _events(test, answers)
+    of_events = sorted(labels[events].unique())
     return {
         "clean": on_clean,
         "field": on_field,
@@ -122,11 +121,11 @@ def figures(test: ScoredSet, predictions: pd.Series) -> dict[str, Figure]:
         "macro_f1": bootstrap.mean(f1) if classes else _NO_FRAMES,
         "blanks_as_animals": share(field & (labels == BLANK), predictions.isin(animals), "blank frames"),
         "animals_as_blanks": share(field & shows_animal, predictions == BLANK, "frames of animals"),
-        "events": bootstrap.balanced_accuracy(events, of_event == labels, of_events)
+        "events": bootstrap.balanced_accuracy(events, is_named, of_events)
         if of_events
         else Missing("The test set has no events."),
-        "events_top1": share(events, of_event == labels, "events"),
-        "events_as_blanks": share(events, of_event == BLANK, "events"),
+        "events_top1": share(events, is_named, "events"),
+        "events_as_blanks": share(events, is_missed, "events"),
     }
 
 
@@ -165,9 +164,11 @@ def site_caveats(test: ScoredSet) -> list[str]:
     return []
 
 
-def _first_frames_of_events(test: ScoredSet) -> NDArray[np.bool_]:
-    animals = [label for label in test.images["field"].index if is_animal(label)]
-    return np.asarray(test.rows["field"] & test.table["label"].isin(animals) & ~pd.Index(test.events).duplicated())
+def _events(test: ScoredSet, answers: pd.DataFrame) -> list[NDArray[np.bool_]]:
+    """Return which rows begin a true event, and which of those are named rightly, and missed."""
+    events = events_named(test.events.true, test.events.guessed(answers))
+    subsets = (events, events[events["is_right"]], events[events["is_missed"]])
+    return [test.table.index.isin(subset.index) for subset in subsets]
 
 
 def _stated(name: str, figure: Figure, is_change: bool) -> Interval | None:
@@ -202,7 +203,7 @@ def _counts(test: ScoredSet) -> Counts:
         "field_images": int(field.sum()),
         "field_sites": test.units["field"],
         "field_bursts": len(np.unique(test.bootstrap.burst[field])),
-        "field_events": int(_first_frames_of_events(test).sum()),
+        "field_events": int(test.events.true["event"].nunique()),
         "field_boxed": int((field & test.table["boxed"]).sum()) if "boxed" in test.table else None,
         "clean_images": int(clean.sum()),
         "clean_observations": test.units["clean"],
@@ -211,8 +212,8 @@ def _counts(test: ScoredSet) -> Counts:
     }
 
 
-def _per_class(test: ScoredSet, predictions: dict[str, pd.Series]) -> dict[str, ClassScores]:
-    recalls = {model: _recalls(test, predicted) for model, predicted in predictions.items()}
+def _per_class(test: ScoredSet, answers: dict[Any, pd.DataFrame]) -> dict[str, ClassScores]:
+    recalls = {model: _recalls(test, table) for model, table in answers.items()}
     rows = {}
     for label, tuned in recalls["tuned"].items():
         rows[label] = ClassScores(
@@ -226,16 +227,16 @@ def _per_class(test: ScoredSet, predictions: dict[str, pd.Series]) -> dict[str, 
     return rows
 
 
-def _recalls(test: ScoredSet, predicted: pd.Series) -> dict[str, Figures]:
+def _recalls(test: ScoredSet, answers: pd.DataFrame) -> dict[str, Figures]:
     labels = test.table["label"]
     recalls: dict[str, Figures] = {
         label: dict.fromkeys(("field", "clean", "events")) for label in sorted(labels.unique())
     }
-    kinds = {domain: (rows, predicted) for domain, rows in test.rows.items()}
-    kinds["events"] = _first_frames_of_events(test), event_answers(test.events, predicted)
-    for kind, (rows, said) in kinds.items():
+    kinds = {domain: (rows, answers["prediction"] == labels) for domain, rows in test.rows.items()}
+    events, is_named, _ = _events(test, answers)
+    for kind, (rows, right) in (kinds | {"events": (events, is_named)}).items():
         if classes := sorted(labels[rows].unique()):
-            shares = test.bootstrap.each(test.bootstrap.tally(rows, said == labels, classes))
+            shares = test.bootstrap.each(test.bootstrap.tally(rows, right, classes))
             for label, recall in zip(classes, shares, strict=True):
                 recalls[label][kind] = share_interval(recall)
     return recalls

@@ -1,6 +1,5 @@
 """The predictions table: one row per image. Every model, ours or not, is scored from one."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,63 +8,29 @@ from numpy.typing import NDArray
 
 from data_prep.common.errors import UserError
 from data_prep.imaging import legibility
-from data_prep.io.tables import NOTHING, is_true, read_table
-from data_prep.schema.labels import BLANK, SEPARATOR, VEHICLE, common_spellings, is_vehicle, parse_label
+from data_prep.io.tables import NOTHING, flags, read_table
+from data_prep.schema.labels import SEPARATOR, VEHICLE, common_spellings, is_vehicle, parse_label
 from data_prep.schema.records import frame_labels
-from trainer.evaluation.bursts import burst_of_each
-from trainer.inference.decisions import Rules, pooled_over_boxes, pooled_over_bursts, softmax
-from trainer.inference.predictor import blank_among
+from trainer.evaluation.judging import answers
+from trainer.inference.deciding import Decider
+from trainer.inference.decisions import Scores
 
 REQUIRED = ("file", "domain", "site", "label", "prediction")
-_CARRIED = ("sequence", "observation", "time", "night", "boxed", "box_origin", *legibility.COLUMNS)
-
-
-def answers(
-    samples: pd.DataFrame,
-    probabilities: NDArray[np.floating],
-    classes: Sequence[str],
-    rules: Rules | None = None,
-) -> pd.DataFrame:
-    """Return each sample's `prediction` and `confidence`.
-
-    Where a detector found no animal its answer stands, unless it is blank and the model's `rules` have a second look.
-    """
-    by_detector = samples["detector_answer"] != ""
-    if rules and rules.pools_boxes:
-        frames = samples.groupby(["source", "file"]).ngroup().to_numpy()
-        confidences = samples["box_confidence"].to_numpy(float, na_value=1.0)
-        probabilities = pooled_over_boxes(probabilities, frames, confidences, blank_among(classes))
-    if rules and (second_look := rules.second_look):
-        is_empty = (samples["detector_answer"] == BLANK).to_numpy()
-        weighed = softmax(second_look.logits(np.log(probabilities.clip(1e-38)), blank_among(classes)))
-        probabilities, by_detector = np.where(is_empty[:, None], weighed, probabilities), by_detector & ~is_empty
-    if rules and rules.pools_bursts:
-        bursts = np.where(by_detector | (samples["box_number"] > 0), -1, burst_of_each(samples))
-        probabilities = pooled_over_bursts(probabilities, bursts, samples["boxed"].to_numpy(), blank_among(classes))
-    return pd.DataFrame(
-        {
-            "prediction": samples["detector_answer"].where(
-                by_detector, np.array(classes)[probabilities.argmax(axis=1)]
-            ),
-            "confidence": samples["detector_confidence"].where(by_detector, probabilities.max(axis=1)),
-        }
-    )
+_CARRIED = ("sequence", "burst", "observation", "time", "night", "boxed", "box_origin", *legibility.COLUMNS)
 
 
 def predictions_table(
-    samples: pd.DataFrame,
-    probabilities: NDArray[np.floating],
-    classes: Sequence[str],
-    rules: Rules | None = None,
+    samples: pd.DataFrame, logits: Scores, model: Decider, scene: pd.DataFrame | None = None
 ) -> pd.DataFrame:
-    """Build a predictions table from the probabilities of rows of a shards' index."""
-    return image_rows(samples, answers(samples, probabilities, classes, rules))
+    """Build a predictions table from the logits of rows of a shards' index, as `predict` would decide them."""
+    return image_rows(samples, answers(samples, logits, model, scene))
 
 
 def image_rows(samples: pd.DataFrame, answered: pd.DataFrame, in_order: bool = False) -> pd.DataFrame:
     """Build a predictions table from any model's columns. It is sorted by file, unless `in_order`."""
     about = samples[["source", "file", "domain", "site"]].assign(label=samples["image_label"])
-    table = pd.concat([about, answered, samples[list(_CARRIED)]], axis=1)[samples["box_number"] == 0]
+    is_first = samples["box_number"] == 0
+    table = pd.concat([about[is_first], answered, samples.loc[is_first, list(_CARRIED)]], axis=1)
     return (table if in_order else table.sort_values(["source", "file"])).reset_index(drop=True)
 
 
@@ -84,7 +49,7 @@ def read_predictions(path: Path) -> pd.DataFrame:
             f"{path}, line {repeats.index[0]}: '{repeats['file'].iloc[0]}' already has a row. Keep one row per image, "
             "or tell same-named images apart with a `source` column."
         )
-    for column in {"label", "prediction", "sequence", "observation", "time", "night"} & set(table):
+    for column in {"label", "prediction", "sequence", "burst", "observation", "time", "night"} & set(table):
         table[column] = table[column].mask(table[column].isin(NOTHING), "")  # as R writes an empty cell
     table["site"] = table["site"].mask(table["site"].isin(NOTHING) & (table["domain"] == "clean"), "")
     if "night" in table:
@@ -92,11 +57,6 @@ def read_predictions(path: Path) -> pd.DataFrame:
     if "boxed" in table:
         table["boxed"] = flags(table["boxed"])
     return table
-
-
-def flags(cells: pd.Series) -> NDArray[np.bool_]:
-    """Parse a column of yes and no."""
-    return np.asarray(cells.isin([cell for cell in cells.unique() if is_true(str(cell))]))
 
 
 def numbers(cells: pd.Series) -> NDArray[np.float64]:
@@ -155,6 +115,12 @@ def _same_spellings(tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
     tidy = {
         cell: SEPARATOR.join(frame_labels(spelling[name] for name in names(cell)))
         for cell in cells["label"] | cells["prediction"]
+    }
+    decided = {cell for table in tables.values() for cell in table.get("all_decisions", ())}
+    respelled = {cell: SEPARATOR.join(spelling.get(name, name) for name in cell.split(SEPARATOR)) for cell in decided}
+    tables = {
+        name: table.assign(all_decisions=table["all_decisions"].map(respelled)) if "all_decisions" in table else table
+        for name, table in tables.items()
     }
     sites = common_spellings(site for table in tables.values() for site in table["site"].tolist())
     return {

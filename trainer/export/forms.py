@@ -20,11 +20,13 @@ from data_prep.shards.reading import Shards
 from trainer.config.recipe import Recipe
 from trainer.data.samples import selection_samples, tested_samples, training_samples
 from trainer.evaluation import scores
-from trainer.evaluation.automation import automation, decisions_table
+from trainer.evaluation.automation import automation
+from trainer.evaluation.evidence import Evidence, calibration_samples
 from trainer.evaluation.selection import balanced_accuracy
 from trainer.evaluation.tables import predictions_table, read_predictions
-from trainer.evaluation.thresholds import Evidence, calibration_samples, rules_for
+from trainer.evaluation.thresholds import rules_for
 from trainer.inference.bundle import onnx_logits
+from trainer.inference.deciding import Decider
 from trainer.inference.decisions import Rules, Scores, softmax
 from trainer.models.description import EVIDENCE
 from trainer.runs.run_folder import RunFolder
@@ -155,23 +157,24 @@ class ScoredForms:
             rules = rules_for(self._recipe, evidence, classes, taxa, rules)
         samples = tested_samples(self._shards, run.has_few_labels)
         logits = logits_of(samples, "Testing")
-        write_table(run.table(f"onnx ({weights})"), predictions_table(samples, softmax(logits), classes, rules))
+        decider = Decider(classes, rules, self._saved.trained_on_crops)
+        table = predictions_table(samples, logits, decider, self._shards.samples("test"))
+        write_table(run.table(f"onnx ({weights})"), table)
         own = read_predictions(run.table(f"onnx ({weights})"))
         # With folds, the run's tables also hold the sites that this model was trained on.
         baseline, torch_own = (
             own[["source", "file"]].merge(read_predictions(run.table(name))) for name in ("baseline", "tuned")
         )
         scored = scores.score_tables(own, baseline, **self._recipe.evaluate.floor())
-        decisions = None
-        if rules.options:
-            table = decisions_table(samples, logits, classes, rules, taxa, self._saved.trained_on_crops)
-            decisions = automation(table, rules)
+        decisions = automation(own, rules, taxa)
         agreement = float((own["prediction"].to_numpy() == torch_own["prediction"].to_numpy()).mean())
         return _form(self._folder, file, rules, self._accuracy(logits_of), agreement, scored, decisions)
 
     def _accuracy(self, logits_of: _LogitsOf) -> float:
-        probabilities = softmax(logits_of(self._validation, "Validating"))
-        return balanced_accuracy(predictions_table(self._validation, probabilities, self._classes))
+        decider = Decider(self._classes, self._saved.rules.unfitted())
+        return balanced_accuracy(
+            predictions_table(self._validation, logits_of(self._validation, "Validating"), decider)
+        )
 
     def _logits_of(self, file: str, name: str, in_batches: bool = True) -> _LogitsOf:
         import torch

@@ -3,7 +3,7 @@
 import csv
 import mimetypes
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta, timezone
 from pathlib import Path
@@ -14,7 +14,7 @@ from data_prep.common.errors import UserError
 from data_prep.common.progress import log
 from data_prep.imaging.video import is_video
 from data_prep.io.pairing import pair_paths
-from data_prep.io.storage import fingerprint
+from data_prep.io.storage import atomic, fingerprint
 from data_prep.io.text import open_text
 from data_prep.io.user_files import is_file, portable
 from data_prep.schema.labels import BLANK, UNKNOWN, is_person, is_vehicle, label_key
@@ -22,6 +22,7 @@ from data_prep.schema.records import Box
 from data_prep.schema.taxonomy import scientific_name
 from trainer.inference.decisions import DETECTOR, LABEL, REVIEW, Decision
 from trainer.inference.observation import Observation
+from trainer.inference.outputs import ADDED_LATER
 from trainer.inference.predictor import Predictor
 from trainer.inference.rows import Write, table_writer
 
@@ -38,6 +39,9 @@ MEDIA_COLUMNS = (
     *("exifData", "favorite", "mediaComments"),
 )
 SIGNATURE = "fieldtune: "
+PERSON_IN_BURST = {"observationType": "human", "observationComments": "a person is in this burst"}
+_ID = re.compile(r"-fieldtune-(?P<picture>[0-9a-f]+)-\d+$")
+_OF_THE_MEDIUM = ("deploymentID", "mediaID", "eventID", "eventStart", "eventEnd", "observationLevel", "classifiedBy")
 
 
 def check_folder(target: Path) -> None:
@@ -89,7 +93,10 @@ def camtrap_dp_writer(
     ):
 
         def write(observation: Observation) -> None:
-            add_medium(medium := listed.get(observation.file) or medium_of(observation))
+            if observation.copy_of and observation.file not in listed:
+                return
+            medium = listed.get(observation.file) or medium_of(observation)
+            add_medium(medium)
             shared = {
                 "deploymentID": medium["deploymentID"],
                 "mediaID": medium["mediaID"],
@@ -102,7 +109,8 @@ def camtrap_dp_writer(
                 "classificationTimestamp": now,
             }
             for number, own in enumerate(_observations(observation, model), start=1):
-                add_observation(shared | own | {"observationID": f"{medium['mediaID']}-fieldtune-{number}"})
+                name = observation_id(medium["mediaID"], observation.picture, number)
+                add_observation(shared | own | {"observationID": name})
 
         yield write
     if unzoned:
@@ -111,15 +119,51 @@ def camtrap_dp_writer(
         log.warning("%d images hold no time, so Camtrap DP has their files' times; mediaComments says which.", untimed)
 
 
+def observation_id(medium: str, picture: str, number: int | str) -> str:
+    """Return an id that holds the picture, by which a person who is found later is marked in the package."""
+    return "-".join(filter(None, [medium, "fieldtune", picture, str(number)]))
+
+
+def mark_people(folder: Path, people: Collection[str]) -> None:
+    """Add a human observation to each medium of a finished package that has one of these pictures, and lacks one."""
+    path = folder / OBSERVATIONS
+    if not path.is_file():
+        return
+    unmarked, marked = {}, set()
+    with open_text(path) as file:
+        reader = csv.DictReader(file)
+        for row in reader:
+            known = _ID.search(row.get("observationID") or "")
+            if row.get("observationType") == "human":
+                marked.add(row.get("mediaID"))
+            elif known and known["picture"] in people:
+                name = observation_id(row["mediaID"], known["picture"], ADDED_LATER)
+                shared = {column: row.get(column) for column in _OF_THE_MEDIUM}
+                unmarked[row["mediaID"]] = shared | PERSON_IN_BURST | {"observationID": name}
+        columns = reader.fieldnames or ()
+    rows = [row for medium, row in unmarked.items() if medium not in marked]
+    if rows:
+        with atomic(path) as partial:
+            partial.write_bytes(path.read_bytes().rstrip(b"\r\n") + b"\n")
+            with partial.open("a", encoding="utf-8", newline="") as added:
+                csv.DictWriter(added, columns, extrasaction="ignore", lineterminator="\n").writerows(rows)
+
+
 def _observations(observation: Observation, model: Predictor) -> list[dict[str, Any]]:
+    rows = _found_in(observation, model)
+    is_unmarked = observation.person_in_burst and all(row["observationType"] != "human" for row in rows)
+    return [*rows, PERSON_IN_BURST] if is_unmarked else rows
+
+
+def _found_in(observation: Observation, model: Predictor) -> list[dict[str, Any]]:
     if observation.error:
         return [{"observationType": "unclassified", "observationComments": observation.error}]
-    others = [(Decision(str(box.label), DETECTOR, box.confidence), box) for box in observation.detected.others]
+    others = [(Decision(str(box.label), DETECTOR, box.confidence), box) for box in observation.other_boxes]
     is_the_detectors = observation.detected.answer and not (observation.needs_review or observation.is_reviewed)
     own = [] if others and is_the_detectors else observation.decided_boxes()
     return [
         _observation(decision, box, model)
-        | {"observationComments": observation.review_reason * (decision.level == REVIEW)}
+        | {"observationComments": observation.review_reason if decision.level not in (LABEL, DETECTOR) else ""}
         for decision, box in [*own, *others]
     ]
 

@@ -1,142 +1,226 @@
-"""Decides a stream of classified images, burst by burst."""
+"""Decides a burst. Testing, selection, the training curve, `predict`, review and bundles all get their answers here."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
+from enum import StrEnum
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
-from data_prep.imaging.video import is_video
-from data_prep.schema.bursts import LONGEST_BURST, burst_starts, instant
-from data_prep.schema.labels import BLANK
+from data_prep.schema.labels import BLANK, PERSON, is_group
 from trainer.inference.decisions import (
+    DETECTOR,
+    LABEL,
     REVIEW,
+    ROLLED_UP,
+    UNDECIDED,
     Decision,
-    averaged_over_bursts,
-    burst_numbers,
-    detectors_decision,
-    pooled_over_boxes,
-    pooled_over_bursts,
+    Rules,
+    Scores,
+    blank_among,
     softmax,
 )
-from trainer.inference.observation import Observation
-from trainer.inference.predictor import Predictor, blank_among
-from trainer.inference.repeats import REPEATED
+from trainer.inference.observation import Observation, Verdict
+from trainer.inference.pooling import NO_GROUP, Pooled, Views, pool, weights_of
+
+_LEAST_FOR_A_BLANK = 0.5
 
 
-def decided(observations: Iterable[Observation], model: Predictor, burst_seconds: float) -> Iterator[Observation]:
-    """Yield the observations with their decisions.
+class Reason(StrEnum):
+    """Why a frame goes to review, besides a doubt about its boxes."""
 
-    A burst is neighbours in one folder that were taken at most `burst_seconds` apart, and not by a time-lapse.
+    UNREADABLE = "the image cannot be read"
+    WHOLE_FRAME = "a whole frame, and the model knows crops"
+    REPEATED = "a box that recurs at one place"
+    MISSED_ANIMAL = "the detector may have missed an animal"
+    REJECTED_BOX = "a likely box was under the detection threshold"
+    NO_THRESHOLDS = "the model has no thresholds"
+    NO_THRESHOLD = "its likeliest class has no threshold"
+    NOT_LISTED = "its likeliest species is not in the list"
+    UNLIKELY = "no species is likely enough"
+    ROLLED_UP = "only its genus, family or order is likely enough"
+    SECOND_SPECIES = "it may be a second species in its burst"
+    NOT_A_PERSON = "the detector mistook something for a person"
+    TAKEN_BACK = "its answer was taken back"
+
+
+class Decider(NamedTuple):
+    """All that deciding needs to know of a model."""
+
+    classes: Sequence[str]
+    rules: Rules
+    trained_on_crops: bool = False
+
+
+def decide(burst: Sequence[Observation], model: Decider | None) -> None:
+    """Give each file of one burst its decisions: from the logits of all its boxes, and then from people's answers.
+
+    Without a model, each file keeps the verdict that it has, which is how review weighs a new answer.
     """
-    for burst in _bursts(observations, burst_seconds):
-        yield from _decide(burst, model)
-
-
-def _bursts(observations: Iterable[Observation], seconds: float) -> Iterator[list[Observation]]:
-    held: list[Observation] = []
-    for observation in observations:
-        if held and not _follows(held, observation, seconds):
-            yield from _divided(held, seconds)
-            held = []
-        elif len(held) == 3 * LONGEST_BURST:  # the later frames stay, since a time-lapse shows only over several
-            bursts = iter(_divided(held, seconds))
-            while len(held) > 2 * LONGEST_BURST:
-                yield (burst := next(bursts))
-                held = held[len(burst) :]
-        held.append(observation)
-    yield from _divided(held, seconds)
-
-
-def _follows(held: list[Observation], observation: Observation, seconds: float) -> bool:
-    if not seconds or held[0].file.rpartition("/")[0] != observation.file.rpartition("/")[0]:
-        return False
-    if observation.error:  # it does not cut a burst in two
-        return True
-    before = next((earlier.time for earlier in reversed(held) if not earlier.error), "")
-    return bool(before and observation.time) and abs(instant(observation.time) - instant(before)) <= seconds
-
-
-def _divided(frames: list[Observation], seconds: float) -> list[list[Observation]]:
-    """Divide frames that follow each other into bursts. One without a time takes that of the frame before it."""
-    moment, moments = next((instant(frame.time) for frame in frames if frame.time), 0.0), []
-    for frame in frames:
-        moments.append(moment := instant(frame.time) if frame.time else moment)
-    starts = [place for place, is_start in enumerate(burst_starts(moments, seconds)) if is_start]
-    return [frames[start:stop] for start, stop in pairwise([*starts, len(frames)])]
-
-
-def _decide(burst: list[Observation], model: Predictor) -> list[Observation]:
-    rules, blank = model.rules, blank_among(model.classes)
-    seen = [observation for observation in burst if len(observation.logits) and not observation.gets_second_look]
-    if seen:
-        counts = [len(observation.logits) for observation in seen]
-        boxes = np.repeat([_animals_in(observation) for observation in seen], counts)
-        logits = averaged_over_bursts(
-            np.concatenate([observation.logits for observation in seen]),
-            burst_numbers(np.zeros_like(boxes), boxes),
-            rules.temperature,
-            blank,
-        )
-        for observation, own in zip(seen, np.split(rules.probabilities(logits), np.cumsum(counts)[:-1]), strict=True):
-            observation.probabilities, observation.decisions = own, rules.decide(own)
+    if model:
+        _judge(burst, model)
     for observation in burst:
-        observation.burst = burst[0].file
-        if observation.error:
-            observation.decisions = [Decision(REVIEW, REVIEW)]
-        elif observation.gets_second_look and (look := rules.second_look):
-            observation.logits = look.logits(observation.logits, blank)
-            observation.probabilities = own = rules.probabilities(observation.logits)
-            observation.decisions = [look.decide(own[0], blank, observation.detected.confidence or 0.0)]
-        elif answer := observation.detected.answer:
-            observation.decisions = [detectors_decision(answer, observation.detected.confidence or 0.0)]
-        if observation.error:
-            observation.review_reason = "the image cannot be read"
-        elif doubt := _doubt_about(observation, model):
-            observation.decisions = [Decision(REVIEW, REVIEW)] * len(observation.decisions)
-            observation.review_reason = doubt
-        elif observation.repeated:
-            pairs = zip(observation.decisions, observation.boxes, strict=True)
-            observation.decisions = [
-                Decision(REVIEW, REVIEW) if box in observation.repeated and own.name != BLANK else own
-                for own, box in pairs
-            ]
-            observation.review_reason = REPEATED * observation.needs_review
-        elif observation.needs_review:
-            observation.review_reason = _why_undecided(observation, model)
-    _predict([observation for observation in burst if len(observation.logits)], model)
-    return burst
+        _take_answer(observation, burst)
+
+    is_occupied = any(map(_is_occupied, burst))
+    person_in_burst = any(observation.shows_person or observation.person_in_burst for observation in burst)
+    last_answer = max((observation.answer.number for observation in burst if observation.answer), default=0)
+    for observation in burst:
+        observation.person_in_burst, observation.last_answer = person_in_burst, last_answer
+        # The burst is on record, so nothing is lost if this frame did show its animal too.
+        if is_occupied and observation.review_reason == Reason.MISSED_ANIMAL:
+            observation.decisions = (Decision(BLANK, DETECTOR, observation.detected.confidence),)
+            observation.review_reason = ""
 
 
-def _animals_in(observation: Observation) -> int:
-    """Return the number of a frame's boxes. A clip's are taken for one animal, as a burst's are."""
-    return min(len(observation.detected.boxes), 1) if is_video(observation.file) else len(observation.detected.boxes)
+def overrules(species: Sequence[str], shown: Sequence[str], labels: Sequence[str]) -> bool:
+    """Return whether the model holds a file to show a species that neither the file shown for it nor its answer has."""
+    return bool(shown) and not set(species) <= {*shown, *labels}
 
 
-def _doubt_about(observation: Observation, model: Predictor) -> str:
-    """Return why no answer for a frame can be relied on, however sure the classifier is."""
-    if observation.detected.doubt:
-        return observation.detected.doubt.value
-    is_whole = not (observation.detected.boxes or observation.detected.answer)
-    return "a whole frame, and the model knows crops" if is_whole and model.trained_on_crops else ""
+def _judge(burst: Sequence[Observation], model: Decider) -> None:
+    seen = [observation for observation in burst if len(observation.logits)]
+    for observation in burst:
+        if not len(observation.logits):
+            observation.verdict = _without_the_classifier(observation)
+    if not seen:
+        return
+    views = _views(seen, model)
+    pooled = pool(views, model.rules.temperature, blank_among(model.classes))
+    probabilities = model.rules.probabilities(pooled.logits)
+    decisions = model.rules.decide(probabilities)
+    stop = 0
+    for observation in seen:
+        rows = slice(stop, stop := stop + len(observation.logits))
+        own = Pooled._make(column[rows] for column in pooled)
+        observation.probabilities = probabilities[rows]
+        species = {model.classes[number] for number in map(int, own.species) if number != NO_GROUP}
+        observation.verdict = Verdict(
+            *_checked(observation, decisions[rows], own, model),
+            *_prediction(
+                own.logits if model.rules.pools_bursts else views.logits[rows], views.confidences[rows], model
+            ),
+            tuple(sorted(name for name in species if not is_group(name))),
+        )
 
 
-def _why_undecided(observation: Observation, model: Predictor) -> str:
-    if observation.detected.answer:
-        return "the detector may have missed an animal"
-    return "no species is likely enough" if model.rules.options else "the model has no thresholds"
+def _views(seen: Sequence[Observation], model: Decider) -> Views:
+    shown = [(place, box) for place, observation in enumerate(seen) for box in observation.shown]
+    is_empty = np.array([seen[place].gets_second_look for place, _ in shown])
+    logits = np.concatenate([observation.logits for observation in seen], dtype=float)
+    if model.rules.second_look:
+        logits[is_empty] = model.rules.second_look.logits(logits[is_empty], blank_among(model.classes))
+    frames = [(place, box.frame if box else 0) for place, box in shown]
+    return Views(
+        logits,
+        np.cumsum([0, *(frame != earlier for earlier, frame in pairwise(frames))]),
+        np.array([1.0 if box is None or box.confidence is None else box.confidence for _, box in shown]),
+        np.array([box is not None for _, box in shown]),
+        is_empty,
+    )
 
 
-def _predict(frames: list[Observation], model: Predictor) -> None:
-    """Give each frame of one burst its `prediction`."""
-    rules, blank, rows = model.rules, blank_among(model.classes), []
-    for frame in frames:
-        own = softmax(frame.logits)
-        if rules.pools_boxes and len(own) > 1:
-            confidences = np.array([1.0 if box.confidence is None else box.confidence for box in frame.boxes])
-            own = pooled_over_boxes(own, np.zeros(len(own), dtype=int), confidences, blank)
-        rows.append(own[0])
-    if rules.pools_bursts and len(rows) > 1:
-        is_boxed = np.array([bool(frame.detected.boxes) for frame in frames])
-        rows = list(pooled_over_bursts(np.stack(rows), np.zeros(len(rows), dtype=int), is_boxed, blank))
-    for frame, row in zip(frames, rows, strict=True):
-        frame.prediction = model.classes[row.argmax()], float(row.max())
+def _prediction(logits: Scores, confidences: Scores, model: Decider) -> tuple[str, float]:
+    """Return a frame's likeliest class, and its probability without the temperature."""
+    probabilities = softmax(logits if model.rules.pools_boxes else logits[:1])
+    if len(probabilities) > 1:
+        weights = weights_of(probabilities, confidences, blank_among(model.classes))
+        probabilities = np.average(probabilities, 0, weights)[None]
+    return model.classes[probabilities.argmax()], float(probabilities.max())
+
+
+def _without_the_classifier(observation: Observation) -> Verdict:
+    if observation.error:
+        return Verdict((UNDECIDED,), Reason.UNREADABLE)
+    detected = observation.detected
+    reason = _doubt_about_the_detector(observation)
+    decision = UNDECIDED if reason else Decision(str(detected.answer), DETECTOR, detected.confidence)
+    return Verdict((decision,), reason, str(detected.answer), detected.confidence)
+
+
+def _doubt_about_the_detector(observation: Observation) -> str:
+    detected = observation.detected
+    lost_a_likely_box = detected.answer == BLANK and (detected.confidence or 0.0) < _LEAST_FOR_A_BLANK
+    return detected.doubt or (Reason.REJECTED_BOX if lost_a_likely_box else "")
+
+
+def _checked(
+    observation: Observation, decisions: Sequence[Decision], pooled: Pooled, model: Decider
+) -> tuple[tuple[Decision, ...], str]:
+    """Return the decisions that stand for a frame's views, and the first reason for a person to look at it."""
+    detected = observation.detected
+    doubt = _doubt_about_the_detector(observation)
+    if not (doubt or detected.boxes or detected.answer) and model.trained_on_crops:
+        doubt = Reason.WHOLE_FRAME
+    if doubt:
+        return (UNDECIDED,) * len(decisions), doubt
+    if observation.gets_second_look:
+        return _second_look(observation, model)
+
+    checked, reasons = [], []
+    reason: str
+    for place, (decision, box) in enumerate(zip(decisions, observation.shown, strict=True)):
+        is_doubtful_second = pooled.is_second[place] and (pooled.lacks_evidence[place] or decision.level != LABEL)
+        if box in observation.repeated and decision.name != BLANK:
+            decision, reason = UNDECIDED, Reason.REPEATED
+        elif is_doubtful_second:
+            decision, reason = UNDECIDED, Reason.SECOND_SPECIES
+        elif decision.level in ROLLED_UP:
+            # A table states the level of its first decision alone, and without that a taxon would pass for a species.
+            decision, reason = decision if decision == decisions[0] else UNDECIDED, Reason.ROLLED_UP
+        else:
+            reason = _why_undecided(pooled.logits[place], model.rules) if decision.level == REVIEW else ""
+        checked.append(decision)
+        reasons.append(reason)
+    return tuple(checked), next(filter(None, reasons), "")
+
+
+def _second_look(observation: Observation, model: Decider) -> tuple[tuple[Decision, ...], str]:
+    """Decide blank or review. The species' thresholds were fitted on crops, so none is named."""
+    look, blank = model.rules.second_look, blank_among(model.classes)
+    assert look
+    if look.trusts_detector:
+        return (Decision(BLANK, DETECTOR, observation.detected.confidence),), ""
+    if blank is not None and look.threshold is not None and observation.probabilities[0, blank] >= look.threshold:
+        return (Decision(BLANK, DETECTOR, float(observation.probabilities[0, blank])),), ""
+    return (UNDECIDED,), Reason.MISSED_ANIMAL
+
+
+def _why_undecided(logits: Scores, rules: Rules) -> Reason:
+    likeliest = int(logits.argmax())
+    if not rules.options:
+        return Reason.NO_THRESHOLDS
+    if likeliest in rules.absent:
+        return Reason.NOT_LISTED
+    return Reason.NO_THRESHOLD if rules.options[likeliest].threshold is None else Reason.UNLIKELY
+
+
+def _take_answer(observation: Observation, burst: Sequence[Observation]) -> None:
+    verdict, answer = observation.verdict, observation.answer
+    observation.decisions, observation.review_reason = verdict.decisions, verdict.review_reason
+    observation.is_reviewed, observation.shows_person = False, observation.detected.shows_person
+    if answer is None:
+        return
+    observation.shows_person = PERSON in answer.labels or (observation.shows_person and not answer.denies_a_person)
+    if answer.labels and not _is_another_species(observation, burst):
+        animals_first = sorted(answer.labels, key=lambda label: label == PERSON)
+        observation.decisions = tuple(Decision(label, LABEL, 1.0) for label in animals_first)
+        observation.review_reason, observation.is_reviewed = "", True
+    elif answer.denies_a_person and observation.detected.answer == PERSON:
+        observation.decisions, observation.review_reason = (UNDECIDED,), Reason.NOT_A_PERSON
+
+
+def _is_another_species(observation: Observation, burst: Sequence[Observation]) -> bool:
+    """Return whether its answer was given for another file, which the model holds to be something else."""
+    answer = observation.answer
+    assert answer
+    shown = next((other for other in burst if answer.inferred_from and other.picture == answer.inferred_from), None)
+    return shown is not None and overrules(observation.verdict.species, shown.verdict.species, answer.labels)
+
+
+def _is_occupied(observation: Observation) -> bool:
+    """Return whether a person, the detector or the classifier has found something that set the camera off."""
+    was_found = (
+        observation.is_reviewed or observation.detected.boxes or observation.detected.answer not in (None, BLANK)
+    )
+    return bool(was_found) and any(decision.name != BLANK for decision in observation.decisions)

@@ -1,5 +1,6 @@
-"""Turns logits into decisions: an animal's class, a taxon that holds the likely classes, or review."""
+"""A model's rules, which turn probabilities into a class, a taxon that holds the likely classes, or review."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self, cast
@@ -15,7 +16,6 @@ Scores = NDArray[np.floating]
 
 LABEL, DETECTOR, REVIEW = "label", "detector", "review"
 ROLLED_UP = ("genus", "family", "order")
-_SURE, _LEAST_FOR_A_BLANK = 0.9, 0.5
 
 
 class Decision(NamedTuple):
@@ -25,6 +25,9 @@ class Decision(NamedTuple):
     level: str
     """`label` for one of the model's classes, a rank that it was rolled up to, `detector` or `review`."""
     confidence: float | None = None
+
+
+UNDECIDED = Decision(REVIEW, REVIEW)
 
 
 @dataclass(frozen=True)
@@ -52,14 +55,6 @@ class SecondLook:
     def logits(self, own: Scores, blank: int | None) -> Scores:
         """Add the detector's evidence to the classifier's logits for such frames."""
         return own + self.blank_log_odds * (np.arange(own.shape[-1]) == blank)
-
-    def decide(self, probabilities: Scores, blank: int | None, detector_confidence: float) -> Decision:
-        """Decide blank or review for one frame. The species' thresholds were fitted on crops, so none is named."""
-        if self.trusts_detector or detector_confidence < _LEAST_FOR_A_BLANK:
-            return detectors_decision(BLANK, detector_confidence)
-        if blank is None or self.threshold is None or probabilities[blank] < self.threshold:
-            return Decision(REVIEW, REVIEW)
-        return Decision(BLANK, DETECTOR, float(probabilities[blank]))
 
 
 @dataclass(frozen=True)
@@ -129,13 +124,13 @@ class Rules:
     def decide(self, probabilities: Scores) -> list[Decision]:
         members, thresholds = self._usable
         if not len(thresholds):
-            return [Decision(REVIEW, REVIEW)] * len(probabilities)
+            return [UNDECIDED] * len(probabilities)
         shares = np.minimum(probabilities @ members, 1.0)
         passes = shares >= thresholds
         return [
             Decision(self.options[first].name, self.options[first].level, float(shares[row, first]))
             if passes[row, first]
-            else Decision(REVIEW, REVIEW)
+            else UNDECIDED
             for row, first in enumerate(passes.argmax(axis=1))
         ]
 
@@ -150,13 +145,9 @@ class Rules:
         return members, thresholds
 
 
-def detectors_decision(answer: str, confidence: float) -> Decision:
-    """Return the detector's answer, or review for a blank that lost a likely box to the threshold."""
-    return (
-        Decision(REVIEW, REVIEW)
-        if answer == BLANK and confidence < _LEAST_FOR_A_BLANK
-        else Decision(answer, DETECTOR, confidence)
-    )
+def blank_among(classes: Sequence[str]) -> int | None:
+    """Return the number of the blank class, if there is one."""
+    return classes.index(BLANK) if BLANK in classes else None
 
 
 def softmax(logits: Scores) -> Scores:
@@ -165,62 +156,7 @@ def softmax(logits: Scores) -> Scores:
     return powers / powers.sum(axis=1, keepdims=True)
 
 
-def pooled_over_boxes(
-    probabilities: Scores, frames: NDArray[np.integer], confidences: Scores, blank: int | None
-) -> Scores:
-    """Give each box the mean probabilities of the boxes with its number in `frames`.
-
-    A box counts by the detector's confidence, and by how little it looks blank. A herd's small animals then help to
-    name it, and a few false boxes do not outvote one animal.
-    """
-    weights = (confidences * (1 if blank is None else 1 - probabilities[:, blank])).clip(1e-9)
-    sums = np.zeros((frames.max(initial=0) + 1, probabilities.shape[1]))
-    np.add.at(sums, frames, probabilities * weights[:, None])
-    return sums[frames] / sums[frames].sum(axis=1, keepdims=True)
-
-
-def pooled_over_bursts(
-    probabilities: Scores, bursts: NDArray[np.integer], is_boxed: NDArray[np.bool_], blank: int | None
-) -> Scores:
-    """Give each frame the mean probabilities of the boxed frames in its burst, or of all if none has a box.
-
-    A frame keeps its own if it looks blank, or if it has a box and is sure. So does every frame of a burst in which two
-    are sure of different classes, since one animal may follow another.
-    """
-    pooled, top, is_sure = probabilities.copy(), probabilities.argmax(axis=1), probabilities.max(axis=1) >= _SURE
-    for burst in _members(bursts, top != blank):
-        voters = burst[is_boxed[burst]] if is_boxed[burst].any() else burst
-        sure = voters[is_sure[voters]]
-        mean = probabilities[voters].mean(axis=0)
-        if len(set(top[sure])) < 2 and mean.argmax() != blank:  # doubt between two animals is no sign of none
-            pooled[np.setdiff1d(burst, sure)] = mean
-    return pooled
-
-
-def averaged_over_bursts(logits: Scores, bursts: NDArray[np.integer], temperature: float, blank: int | None) -> Scores:
-    """Give each animal the mean logits of those with its number in `bursts`, unless that is negative.
-
-    A frame that looks blank stands alone. So does every frame of a burst in which two are sure of different classes,
-    since one animal may follow another.
-    """
-    averaged, top = logits.astype(float), logits.argmax(axis=1)
-    is_sure = softmax(logits / temperature).max(axis=1) >= _SURE
-    for burst in _members(bursts, top != blank):
-        if len(set(top[burst[is_sure[burst]]])) < 2:
-            averaged[burst] = averaged[burst].mean(axis=0)
-    return averaged
-
-
-def burst_numbers(bursts: NDArray[np.integer], boxes: NDArray[np.integer]) -> NDArray[np.integer]:
-    """Return the numbers that `averaged_over_bursts` takes, from each animal's burst and its frame's boxes.
-
-    Nothing tells which of several animals is the one in the next frame, and a whole frame is no match for a crop.
-    """
-    return np.where((bursts < 0) | (boxes > 1), -1, 2 * bursts + boxes)
-
-
-def _members(bursts: NDArray[np.integer], among: NDArray[np.bool_]) -> list[NDArray[np.intp]]:
-    """Return the rows of each burst that has several. A negative number is no burst."""
-    rows = np.flatnonzero((bursts >= 0) & among)
-    rows = rows[np.argsort(bursts[rows], kind="stable")]
-    return [burst for burst in np.split(rows, np.flatnonzero(np.diff(bursts[rows])) + 1) if len(burst) > 1]
+def log_softmax(logits: Scores) -> Scores:
+    """Return the logarithms of each row's probabilities."""
+    shifted = np.subtract(logits, logits.max(axis=1, keepdims=True), dtype=float)
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True)))

@@ -48,7 +48,7 @@ def megadetector_writer(
 
         if observation.error:
             return {"file": observation.file, "failure": observation.error, "detections": None}
-        detections = [detection(box) for box in observation.detected.others]
+        detections = [detection(box) for box in observation.other_boxes]
         if observation.is_reviewed:
             detections += [
                 detection(box or _WHOLE_FRAME) | {"classifications": [[number_of[decision.name], 1.0]]}

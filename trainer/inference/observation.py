@@ -1,48 +1,98 @@
-"""All that `predict` knows of one image."""
+"""All that is known of one image or clip, from its boxes to its decisions."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+import json
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from data_prep.detection.detections import Detected
 from data_prep.imaging.video import is_video
-from data_prep.schema.labels import BLANK, PERSON, is_animal
+from data_prep.schema.labels import PERSON, is_animal
 from data_prep.schema.records import Box, ranked
-from trainer.inference.decisions import LABEL, REVIEW, Decision, Scores
+from trainer.inference.decisions import LABEL, Decision, Scores
+
+_NO_SCORES = np.zeros((0, 0))
+
+
+class Verdict(NamedTuple):
+    """What a model makes of one file, before anyone's answer."""
+
+    decisions: tuple[Decision, ...] = ()
+    """One for each box, or one for the whole frame."""
+    review_reason: str = ""
+    prediction: str = ""
+    """The likeliest class before any threshold, or the detector's answer."""
+    confidence: float | None = None
+    species: tuple[str, ...] = ()
+    """The animals that the model holds it to show, whether or not it is sure enough to decide them."""
+
+    def to_json(self) -> str:
+        return json.dumps(self, separators=(",", ":"))
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        decisions, review_reason, prediction, confidence, species = json.loads(text)
+        return cls(tuple(map(Decision._make, decisions)), review_reason, prediction, confidence, tuple(species))
+
+
+class Reviewed(NamedTuple):
+    """A person's last answer about one file, under the run's label rules."""
+
+    labels: tuple[str, ...]
+    """Empty if the answer was taken back."""
+    number: int = 1
+    reviewer: str = ""
+    denies_a_person: bool = False
+    inferred_from: str = ""
+    """The picture that was shown in its place, if no model had yet said whether the two show one species."""
 
 
 @dataclass
 class Observation:
-    """One image. Its animals are its boxes, likeliest first, or the whole frame; none if the detector answered."""
+    """One file. Its animals are its boxes, likeliest first, or the whole frame; none if the detector answered."""
 
     file: str
     detected: Detected
-    gets_second_look: bool = False
-    """Whether the detector found nothing, and the classifier is shown the frame all the same."""
+    picture: str = ""
+    site: str = ""
     time: str = ""
-    error: str = ""
-    logits: Scores = field(default_factory=lambda: np.zeros((0, 0)))
+    time_source: str = ""
+    """`exif` or `labels`, or for a clip, `metadata` or `file`."""
     burst: str = ""
     """The file that its burst starts with."""
-    probabilities: Scores = field(default_factory=lambda: np.zeros((0, 0)))
-    """Calibrated, and of the burst."""
-    decisions: list[Decision] = field(default_factory=list)
-    prediction: tuple[str, float] | None = None
-    """The frame's top class and its uncalibrated probability, if the classifier saw it."""
-    review_reason: str = ""
-    site: str = ""
-    time_source: str = ""
-    """`exif`, or for a clip, `metadata` or `file`."""
+    error: str = ""
+    copy_of: str = ""
+    """Another file with the same picture, which counts in its place."""
+    gets_second_look: bool = False
+    """Whether the detector found nothing, and the classifier is shown the frame all the same."""
     repeated_box: str = ""
     """The name of a box of its own that recurs at one place at this camera."""
     repeated: tuple[Box, ...] = ()
+    logits: Scores = field(default_factory=lambda: _NO_SCORES)
+    """One row for each view that is `shown`."""
+    answer: Reviewed | None = None
+    person_in_burst: bool = False
+
+    probabilities: Scores = field(default_factory=lambda: _NO_SCORES)
+    """Calibrated, and of the burst."""
+    verdict: Verdict = field(default_factory=Verdict)
+    decisions: tuple[Decision, ...] = ()
+    """The verdict's, or a person's."""
+    review_reason: str = ""
     is_reviewed: bool = False
-    """Whether its decisions are a person's."""
+    shows_person: bool = False
+    last_answer: int = 0
+    """The number of the last answer about its burst."""
 
     @property
     def boxes(self) -> list[Box]:
         return ranked(self.detected.boxes)
+
+    @property
+    def other_boxes(self) -> list[Box]:
+        """Those of vehicles, and of people who have not been ruled out."""
+        return [box for box in self.detected.others if box.label != PERSON or self.shows_person]
 
     @property
     def shown(self) -> list[Box | None]:
@@ -53,29 +103,18 @@ class Observation:
 
     @property
     def needs_review(self) -> bool:
-        return any(decision.level == REVIEW for decision in self.decisions)
-
-    @property
-    def is_accepted_as_empty(self) -> bool:
-        """Whether the detector found nothing in it, and it is decided blank without a person's check."""
-        return self.detected.answer == BLANK and not (self.is_reviewed or self.needs_review)
-
-    def take_answer(self, labels: Sequence[str]) -> None:
-        """Replace the decisions with a person's labels. Nothing says which box has which of several."""
-        is_of_boxes = len(labels) == 1 and is_animal(labels[0]) and bool(self.boxes)
-        self.decisions = [Decision(label, LABEL, 1.0) for label in labels] * (len(self.boxes) if is_of_boxes else 1)
-        self.is_reviewed, self.review_reason = True, ""
-        if PERSON in labels:
-            self.detected = replace(self.detected, shows_person=True)
+        return bool(self.review_reason)
 
     def decided_boxes(self) -> list[tuple[Decision, Box | None]]:
         """Return each decision with its box, or with None if it is about the whole frame."""
-        names = {decision.name for decision in self.decisions}
-        if not self.boxes or self.error or (self.is_reviewed and (len(names) > 1 or not is_animal(*names))):
+        boxes, first = self.boxes, self.decisions[0]
+        # Nothing says which box has which of a person's labels.
+        is_of_boxes = not self.is_reviewed or (len(self.decisions) == 1 and is_animal(first.name))
+        if self.error or not boxes or not is_of_boxes:
             return [(decision, None) for decision in self.decisions]
-        pairs: list[tuple[Decision, Box | None]] = list(zip(self.decisions, self.boxes, strict=False))
-        if is_video(self.file):  # its boxes follow one animal through its frames
-            return [
-                pair for place, pair in enumerate(pairs) if pair[0].name not in [own.name for own, _ in pairs[:place]]
-            ]
-        return pairs
+        decisions = [Decision(first.name, LABEL, 1.0)] * len(boxes) if self.is_reviewed else self.decisions
+        pairs: list[tuple[Decision, Box | None]] = list(zip(decisions, boxes, strict=False))
+        if not is_video(self.file):
+            return pairs
+        names = [decision.name for decision, _ in pairs]
+        return [pair for place, pair in enumerate(pairs) if names.index(names[place]) == place]  # one animal, followed

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
-from data_prep.schema.records import BURST_GAP_SECONDS
+from data_prep.schema.bursts import BURST_GAP_SECONDS
 
 
 def add_job_arguments(parser: ArgumentParser) -> None:

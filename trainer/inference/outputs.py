@@ -1,55 +1,52 @@
-"""Keep a copy of any output that a job could not make again, before it is written over."""
+"""Keeps a copy of any output that a job could not make again, before it is written over."""
 
 import glob
-import itertools
-import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import hashlib
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from data_prep.common.progress import log
-from data_prep.io.disk_cache import DiskCache, open_cache
-from data_prep.io.storage import atomic, file_digest, remove
-from trainer.inference.stream import version_of
+from data_prep.io.disk_cache import DiskCache
+from data_prep.io.storage import keep_a_copy, remove
 
 PROGRESS_SUFFIX = ".progress.sqlite"
-_SAMPLED = 100
+ADDED_LATER = "marked-later"
+"""Ends the id of a row that marks a person in a finished package."""
+_KEY_LENGTH = 12
 
 
 class Outputs:
-    """A job's output files, and the record of what it last wrote to them."""
+    """A job's output files, and the record of what was last written to them."""
 
-    def __init__(self, targets: Sequence[Path], images: Path, files: Sequence[str], cache: DiskCache) -> None:
-        self._targets, self._images, self._cache = targets, images, cache
-        self._sample = {file: version_of(images, file) for file in files[:: -(-len(files) // _SAMPLED)]}
+    def __init__(self, targets: Sequence[Path], cache: DiskCache) -> None:
+        self._targets, self._cache = targets, cache
 
-    def make_way(self) -> None:
-        """Keep a copy of each output that is another tool's, was edited, or is about images that have gone."""
+    def make_way(self, pictures: Collection[str]) -> None:
+        """Keep a copy of each output that is another tool's, was edited, or has a picture that is not among these."""
+        present = {picture[:_KEY_LENGTH] for picture in pictures}
         for target in self._targets:
             for partial in target.parent.glob(f".{glob.escape(target.name)}.*.partial"):  # of a call that was killed
                 remove(partial)
             if not target.is_file() or not target.stat().st_size:
                 continue
-            digest, sample = self._cache.get(f"output {target.name}") or (None, {})
-            if digest != file_digest(target) or any(version_of(self._images, f) != then for f, then in sample.items()):
-                copies = (target.with_suffix(f".earlier-{number}{target.suffix}") for number in itertools.count(1))
-                with atomic(copy := next(path for path in copies if not path.exists())) as partial:
-                    shutil.copyfile(target, partial)
-                log.warning("%s holds something other than these images' last answers. It is kept as %s.", target, copy)
-        self.note()
+            digest, covered = self._cache.get(f"written {target.name}") or (None, "")
+            if digest != digest_as_written(target):
+                log.warning("%s was edited, or came from elsewhere. It is kept as %s.", target, keep_a_copy(target))
+            elif not present.issuperset(covered.split()):
+                log.warning("%s has images that are not here now. It is kept as %s.", target, keep_a_copy(target))
+        self.note(pictures)
 
-    def note(self) -> None:
+    def note(self, pictures: Collection[str]) -> None:
+        """Record that the outputs are about these pictures, and may be written over as they are."""
+        covered = " ".join(picture[:_KEY_LENGTH] for picture in pictures)
         for target in filter(Path.is_file, self._targets):
-            self._cache.put(f"output {target.name}", [file_digest(target), self._sample])
+            self._cache.put(f"written {target.name}", [digest_as_written(target), covered])
 
 
-@contextmanager
-def updating(target: Path) -> Iterator[None]:
-    """Change an output within the block, and keep the next `predict` from taking that for a user's edit."""
-    before, progress_file = file_digest(target), target.with_suffix(PROGRESS_SUFFIX)
-    yield
-    if progress_file.exists():
-        with open_cache(progress_file) as cache:
-            digest, sample = cache.get(f"output {target.name}") or (None, {})
-            if digest == before:
-                cache.put(f"output {target.name}", [file_digest(target), sample])
+def digest_as_written(path: Path) -> str:
+    """Return a hash of a file without the rows that fieldtune added later, which are no edit."""
+    digest, mark = hashlib.sha256(), ADDED_LATER.encode()
+    with path.open("rb") as file:
+        for line in file:
+            digest.update(b"" if mark in line else line)
+    return digest.hexdigest()

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from data_prep.imaging.images import Pixels, Preprocessing
-from data_prep.schema.labels import BLANK
 from data_prep.schema.taxonomy import Taxon
+from trainer.inference.deciding import Decider
 from trainer.inference.decisions import Rules, Scores
 
 
@@ -27,7 +27,6 @@ class Predictor:
     batch_size: int
     is_on_cpu: bool = True
 
-
-def blank_among(classes: Sequence[str]) -> int | None:
-    """Return the number of the blank class, if there is one."""
-    return classes.index(BLANK) if BLANK in classes else None
+    @property
+    def decider(self) -> Decider:
+        return Decider(self.classes, self.rules, self.trained_on_crops)

@@ -5,7 +5,6 @@ text tower learns from one that has it.
 """
 
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -45,11 +44,6 @@ class Probe(NamedTuple):
 
     def logits(self, features: Features) -> Features:
         return features @ self.weight.T + self.bias
-
-
-def is_group(name: str) -> bool:
-    """Return whether a class is a group of look-alike frames that has no name yet."""
-    return bool(re.fullmatch(r"group \d+", name.strip().lower()))
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,19 @@ import textwrap
 from dataclasses import dataclass
 
 from data_prep.common.errors import name_some
-from trainer.reporting.text import likely, precision_shortfall, whole_percent, with_bounds, with_verdict
+from trainer.reporting.text import (
+    likely,
+    precision_shortfall,
+    unproven_by_reason,
+    whole_percent,
+    with_bounds,
+    with_verdict,
+)
 from trainer.schema.results import TRUST_BAR, Interval, Results
 
 VERDICTS = {"good": "Reliable", "unproven": "Not proved yet", "poor": "Do not trust"}
 _NEARLY = 0.03
+_REASONS_SHOWN = 2
 
 
 @dataclass(frozen=True)
@@ -32,18 +40,18 @@ class NextStep:
     command: str
 
 
-def accuracy_key(results: Results) -> str:
-    """Return the headline's figure: that of the gap classes, or if there is none, that of every class."""
-    return "field" if results["tuned"]["field"] else "field_all"
-
-
 def in_short(results: Results) -> str:
     """Say in one sentence how far the model can be trusted."""
-    verdicts = [row["verdict"] for row in results.get("trust", {}).values()]
-    if verdicts and set(verdicts) == {"good"}:
-        return "It is reliable for every species, even with nobody checking."
-    if not ((decisions := results.get("decisions")) and (precision := decisions["precision"])):
+    decisions = results.get("decisions")
+    precision = decisions and decisions["species_precision" if "species_precision" in decisions else "precision"]
+    if not (decisions and precision):
         return "Treat its answers as suggestions, and check them all."
+    checked = {name: row.get("checking") for name, row in results["trust"].items()}
+    wrong = [
+        name for name, own in checked.items() if own and own["precision"] and own["precision"]["value"] < TRUST_BAR
+    ]
+    if wrong:
+        return f"Check its decisions of {name_some(wrong, 3)}, which are often wrong, and all that it sends to review."
     if precision["low"] >= TRUST_BAR and precision["value"] >= decisions["precision_asked"] - _NEARLY:
         return "You can trust the frames that it decides alone, and must check those that it sends to review."
     if precision["high"] < decisions["precision_asked"] or precision["value"] < decisions["precision_asked"] - _NEARLY:
@@ -53,27 +61,27 @@ def in_short(results: Results) -> str:
 
 def how_often_right(results: Results) -> Answer:
     """Say how often the model is right on the test frames, and what training added."""
-    key, counts = accuracy_key(results), results["counts"]
-    if not (after := results["tuned"][key]):
+    right, balanced = results["tuned"]["top1"], results["tuned"]["field_all"]
+    if not (right and balanced):
         return Answer("", "It is not known, since the test set has no labelled field frames.", [])
     classes = sum(bool(row["field_images"]) for row in results["per_class"].values())
-    over = f"{len(results['gap_classes'])} species" if key == "field" else f"the {classes} classes in the test"
-    more = []
-    gain = results["field_gain"] if key == "field" else results.get("field_all_gain")
-    if gain and (before := results["baseline"][key]):
+    more = [
+        f"With each of the {classes} classes counted equally, it is {whole_percent(balanced)} ({likely(balanced)})."
+    ]
+    gain, before = results.get("field_all_gain"), results["baseline"]["field_all"]
+    if gain and before:
         more += _what_training_added(results, before, gain)
-    if (events := results["tuned"].get("events")) and counts["field_events"] < counts["field_images"]:
-        more.append(f"It names {whole_percent(events)} of visits correctly.")
-    if key == "field" and classes > len(results["gap_classes"]) and (of_all := results["tuned"]["field_all"]):
-        more.append(f"Over all {classes} classes, {whole_percent(of_all)} of frames are right.")
-    return Answer(whole_percent(after), f"of frames, averaged over {over} ({likely(after)}).", more)
+    events, counts = results["tuned"].get("events_top1"), results["counts"]
+    if events and counts["field_events"] < counts["field_images"]:
+        more.append(f"Its best guesses give the right species, and no other, for {whole_percent(events)} of events.")
+    return Answer(whole_percent(right), f"of frames ({likely(right)}).", more)
 
 
 def _what_training_added(results: Results, before: Interval, gain: Interval) -> list[str]:
     is_a_probe = results["baseline_kind"] == "field-probe"
     if abs(gain["value"]) < 1e-9:
         return [] if is_a_probe else ["Training did not change that."]
-    said = f"{'Without tuning' if is_a_probe else 'Before training'} it was {whole_percent(before)}"
+    said = f"{'Without tuning' if is_a_probe else 'Before training'} that was {whole_percent(before)}"
     if gain["high"] < 0:
         return [f"{said}, so training made it worse."]
     if gain["value"] < 0:
@@ -85,10 +93,14 @@ def how_much_to_check(results: Results) -> Answer:
     """Say what share of frames goes to review, and how often the other decisions are right."""
     decisions = results.get("decisions")
     if not (decisions and (automated := decisions["automated"])):
-        return Answer("All", "frames of animals. It used no labelled frames to learn when it can be sure.", [])
+        return Answer(
+            "All", "frames of animals. It has no thresholds, which need field labels at its validation sites.", []
+        )
     share = whole_percent({**automated, "value": 1 - automated["value"]})
+    reasons = list(decisions.get("review_reasons", {}).items())[:_REASONS_SHOWN]
+    why = [f"The main reasons: {'; '.join(f'{reason} ({count:,})' for reason, count in reasons)}."] if reasons else []
     if not decisions["precision"]:
-        return Answer(share, "of frames. It has too few labelled frames to know when it can be sure.", [])
+        return Answer(share, "of frames.", why)
     kinds = {
         "the species that it names": decisions.get("species_precision"),
         "its blanks": decisions.get("blank_precision"),
@@ -96,7 +108,7 @@ def how_much_to_check(results: Results) -> Answer:
     if not any(kinds.values()):
         kinds = {"those": decisions["precision"]}
     right = [f"Of {kind}, {whole_percent(own)} are right ({likely(own)})." for kind, own in kinds.items() if own]
-    more = ["It decides the rest alone.", *right, precision_shortfall(decisions)]
+    more = [*why, "It decides the rest alone.", *right, precision_shortfall(decisions)]
     return Answer(share, "of frames.", list(filter(None, more)))
 
 
@@ -123,9 +135,12 @@ def describe_run(results: Results) -> str:
     where = "at new cameras" if results["split_by"] == "site" else "on held-out frames"
     lines = [f"How often it is right {where}: {how_often_right(results)}"]
     if closure := results["closure"]:
-        lines.append(f"Gap closed between clean photos and field frames: {with_bounds(closure, unit='%')}.")
+        over = name_some(results["gap_classes"], 12)
+        lines.append(f"Gap closed between clean photos and field frames: {with_bounds(closure, unit='%')}, for {over}.")
     if "trust" in results:
-        named = {title: with_verdict(results, verdict) for verdict, title in VERDICTS.items()}
+        named = {VERDICTS["good"]: with_verdict(results, "good")}
+        named |= {f"{VERDICTS['unproven']}, since {why}": names for why, names in unproven_by_reason(results).items()}
+        named[f"{VERDICTS['poor']} its best guess"] = with_verdict(results, "poor")
         lines += [f"{title}: {name_some(names, 12)}." for title, names in named.items() if names]
     lines.append(f"What you must still check: {how_much_to_check(results)}")
     lines += [f"Note: {caveat}" for caveat in results.get("caveats", [])]

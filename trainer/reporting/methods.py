@@ -1,24 +1,22 @@
 """Writes the report's paragraph for the methods section of a paper."""
 
 import re
+from collections.abc import Mapping
 from importlib.metadata import version
 
 from trainer.config.recipe import Recipe
 from trainer.inference.decisions import DETECTOR
-from trainer.reporting.headline import accuracy_key
 from trainer.reporting.text import percent
 from trainer.schema.results import Interval, Results
 
+Splits = Mapping[str, Mapping[str, int]]
 _TUNING = {
     "lora": "fine-tuned with low-rank adaptation (LoRA; Hu et al. 2022)",
     "last-blocks": "fine-tuned in its last blocks",
     "full": "fine-tuned in full",
 }
-_UNTUNED = {
-    "untuned": "used without training",
-    "namer": "used without training, to classify from the species' names",
-    "probe": "left frozen, under a linear classifier",
-}
+_PURPOSES = {"train": "training", "val": "validation", "test": "testing"}
+_BLENDS = {"blend-50": 50, "blend-75": 75}
 _BASELINES = {
     "zero-shot": "zero-shot classification from the species' names",
     "clean-probe": "a linear classifier trained on clean photographs alone",
@@ -26,56 +24,124 @@ _BASELINES = {
 }
 
 
-def methods_paragraph(recipe: Recipe, results: Results, splits: dict[str, dict[str, int]]) -> str:
+def methods_paragraph(recipe: Recipe, results: Results, splits: Splits) -> str:
     """Describe how the model was made and tested, and what it scored."""
-    selected, model = results["selected"], recipe.model
-    shipped = (model.namer or model.backbone) if selected == "namer" else model.backbone
-    backbone = re.sub(r"^\w+:(hf-hub:|local-dir:(.*[/\\])?)?", "", shipped)
-    backbone += f", with the weights of {model.weights.name}," if model.weights and shipped == model.backbone else ""
-    how = _UNTUNED.get(selected) or _TUNING.get(str(model.tune), _UNTUNED["probe"])
-    sentences = [
-        f"Images were classified into {len(results['classes']['tuned'])} classes with fieldtune "
-        f"{version('fieldtune')}.",
-        f"The pretrained model {backbone} was {how}.",
-        _split(results, splits),
-        *["No species label of a field image was used in training."] * (recipe.train.labels == "clean"),
-    ]
-    key, counts = accuracy_key(results), results["counts"]
-    if (after := results["tuned"][key]) and (before := results["baseline"][key]):
-        over = f"the {len(results['gap_classes'])} species with enough test images" if key == "field" else "all classes"
-        is_the_baseline = results["baseline_kind"] == "field-probe" and after["value"] == before["value"]
-        against = f", against {_stated(before)} for {_BASELINES[results['baseline_kind']]}" * (not is_the_baseline)
-        sentences.append(
-            f"On {counts['field_images']:,} test images, balanced accuracy (the mean recall of {over}) was "
-            f"{_stated(after)}{against}."
-        )
-    if (decisions := results["decisions"]) and decisions["precision"] and decisions["automated"]:
-        sentences.append(
-            f"With confidence thresholds fitted outside the test set for a precision of "
-            f"{percent(decisions['precision_asked'])}%, {_stated(decisions['automated'])} of the test images were "
-            f"decided without review, with a precision of {_stated(decisions['precision'])}."
-        )
-        unchecked = [row["name"] for row in decisions["names"] if row["level"] == DETECTOR and not row["threshold"]]
-        if unchecked:
-            sentences.append(
-                f"Those include the detector's answers of {' or '.join(unchecked)}, which had no threshold."
-            )
+    classes = len(results["classes"]["tuned"])
     units = "sites" if results["split_by"] == "site" else "sites or bursts"
-    return " ".join([*sentences, f"Confidence intervals (CI) come from a Bayesian bootstrap over {units}."])
+    sentences = [
+        f"Images were classified into {classes} classes with fieldtune {version('fieldtune')}.",
+        *_model(recipe, results),
+        *_split(results, splits),
+        *_accuracy(results),
+        *_decisions(results),
+        f"Confidence intervals (CI) come from a Bayesian bootstrap over {units}.",
+    ]
+    return " ".join(sentences)
 
 
-def _split(results: Results, splits: dict[str, dict[str, int]]) -> str:
+def _model(recipe: Recipe, results: Results) -> list[str]:
+    selected, model, train = results["selected"], recipe.model, recipe.train
+    is_the_namer = selected == "namer" and model.namer not in (None, model.backbone)
+    name = _short(str(model.namer) if is_the_namer else model.backbone)
+    if model.weights and not is_the_namer:
+        name += f", with the weights of {model.weights.name},"
+    if selected == "namer" or (selected == "untuned" and results["baseline_kind"] == "zero-shot"):
+        return [f"The pretrained model {name} was used without training, to classify from the species' names."]
+    if selected == "untuned":
+        return [f"The pretrained model {name} was left frozen, under {_BASELINES[results['baseline_kind']]}."]
+
+    how = "left frozen, under a linear classifier" if selected == "probe" else _TUNING[str(model.tune)]
+    sentences = [f"The pretrained model {name} was {how}."]
+    if train.init_from:
+        sentences = [
+            f"Training began from the weights of an earlier fieldtune model of {name.rstrip(',')}, which were {how}."
+        ]
+    if selected in _BLENDS:
+        sentences.append(
+            f"The weights that were kept lie {_BLENDS[selected]}% of the way from the untuned to the tuned ones."
+        )
+    if train.teacher and selected != "probe":
+        sentences.append("It also learned from another fieldtune model's answers (knowledge distillation).")
+    if results.get("learns_from_names") and results["baseline_kind"] == "zero-shot":
+        sentences.append(
+            f"The classifier also learned from the names that {_short(model.namer or model.backbone)} gave to "
+            "unlabelled images at the training sites, without training."
+        )
+    elif selected == "probe" and results["baseline_kind"] == "zero-shot" and train.use_names and not train.init_from:
+        sentences.append("Its scores were added to those of zero-shot classification from the species' names.")
+    if train.labels == "clean":
+        sentences.append(
+            "No species label of a field image was used in this training."
+            if train.init_from or train.teacher
+            else "No species label of a field image was used in training."
+        )
+    return sentences
+
+
+def _split(results: Results, splits: Splits) -> list[str]:
     by_site = results["split_by"] == "site"
     unit = "camera site" if by_site else "burst (not by site)"
     if "folds" in results:
-        sites = f" over {results['counts']['field_sites']} sites" * by_site
-        return f"It was tested by {len(results['folds'])}-fold cross-validation{sites}, with images divided by {unit}."
-    parts = [
-        f"{purpose} ({row['frames']:,} images" + f" at {row['sites']} sites" * by_site + ")"
-        for purpose, row in zip(("training", "validation", "testing"), splits.values(), strict=True)
+        sites = f" over {results['counts']['field_sites']} sites" if by_site else ""
+        folds = results["folds"]
+        sentences = [f"It was tested by {len(folds)}-fold cross-validation{sites}, with images divided by {unit}."]
+        if len({fold["selected"] for fold in folds}) > 1:
+            sentences.append("Each fold chose its own model on its validation images, and this describes the first's.")
+    else:
+        parts = [_part(purpose, splits[name], by_site) for name, purpose in _PURPOSES.items()]
+        sentences = [f"Images were divided by {unit} for {parts[0]}, {parts[1]} and {parts[2]}."]
+    if results.get("refit_samples"):
+        sentences.append("The chosen model was then refitted with the validation images.")
+    if results["test_sites_seen_before"]:
+        count = len(results["test_sites_seen_before"])
+        sentences.append(f"The earlier model had seen {count} site(s) with the names of test sites.")
+    return sentences
+
+
+def _part(purpose: str, counts: Mapping[str, int], by_site: bool) -> str:
+    text = f"{counts['frames']:,} images"
+    if by_site:
+        text += f" at {counts['sites']} sites"
+    if counts["labelled"] < counts["frames"]:
+        text += f", of which {counts['labelled']:,} had a label"
+    if counts["photos"]:
+        text += f", and {counts['photos']:,} clean photographs"
+    return f"{purpose} ({text})"
+
+
+def _accuracy(results: Results) -> list[str]:
+    tuned, baseline = results["tuned"], results["baseline"]
+    right, after, before = tuned["top1"], tuned["field_all"], baseline["field_all"]
+    if not (right and after and before):
+        return []
+    classes = sum(bool(row["field_images"]) for row in results["per_class"].values())
+    sentence = (
+        f"Of {results['counts']['field_images']:,} test images, {_stated(right)} were named correctly. "
+        f"Balanced accuracy (the mean recall of all {classes} classes) was {_stated(after)}"
+    )
+    is_the_baseline = results["baseline_kind"] == "field-probe" and after["value"] == before["value"]
+    if not is_the_baseline:
+        sentence += f", against {_stated(before)} for {_BASELINES[results['baseline_kind']]}"
+    return [f"{sentence}."]
+
+
+def _decisions(results: Results) -> list[str]:
+    decisions = results["decisions"]
+    if not (decisions and decisions["precision"] and decisions["automated"]):
+        return []
+    sentences = [
+        f"With confidence thresholds fitted outside the test set for a precision of "
+        f"{percent(decisions['precision_asked'])}%, {_stated(decisions['automated'])} of the test images were "
+        f"decided without review, with a precision of {_stated(decisions['precision'])}."
     ]
-    refit = " The chosen model was then refitted with the validation images." * bool(results.get("refit_samples"))
-    return f"Images were divided by {unit} for {parts[0]}, {parts[1]} and {parts[2]}.{refit}"
+    unchecked = [row["name"] for row in decisions["names"] if row["level"] == DETECTOR and not row["threshold"]]
+    if unchecked:
+        sentences.append(f"Those include the detector's answers of {' or '.join(unchecked)}, which had no threshold.")
+    return sentences
+
+
+def _short(backbone: str) -> str:
+    return re.sub(r"^\w+:(hf-hub:|local-dir:(.*[/\\])?)?", "", backbone)
 
 
 def _stated(figure: Interval) -> str:

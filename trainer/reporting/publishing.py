@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import cast
 
 from data_prep.io.storage import write_json
-from data_prep.io.tables import read_table
 from data_prep.schema.taxonomy import Taxon
 from data_prep.shards.reading import Shards
 from trainer.config.recipe import Recipe
@@ -16,7 +15,7 @@ from trainer.models.description import read_description
 from trainer.reporting.caveats import caveats, repeated_crops
 from trainer.reporting.report import write_report
 from trainer.runs.run_folder import RunFolder
-from trainer.schema.results import Automation, Results
+from trainer.schema.results import Results
 from trainer.schema.training import TrainingFacts
 
 
@@ -34,14 +33,8 @@ def publish(run: RunFolder, recipe: Recipe, shards: Shards, taxa: Mapping[str, T
         "caveats": list(dict.fromkeys(notes)),
         "name": recipe.name,
         "split_by": recipe.data.split.by,
-        "decisions": _decisions(run),
+        "decisions": automation(tables["tuned"], Rules.from_json(read_description(run.model).get("decisions")), taxa),
     }
     write_json(run.results, results)
     write_report(run.report, recipe, results, outcome["history"], tables["tuned"], shards, run.read_speed())
     return results
-
-
-def _decisions(run: RunFolder) -> Automation | None:
-    if not run.decisions.exists():
-        return None
-    return automation(read_table(run.decisions, ["file"]), Rules.from_json(read_description(run.model)["decisions"]))

@@ -37,9 +37,9 @@ def write_report(
 ) -> None:
     """Write a run's report.html."""
     frames = tuned[(tuned["domain"] == "field") & has_one_label(tuned["label"])].astype({"confidence": float})
-    own = {key: results["tuned"][key] for key in ("clean", "gap")} | {
-        "field": results["tuned"][headline.accuracy_key(results)]
-    }
+    tuned_figures = results["tuned"]
+    own = {key: tuned_figures[key] for key in ("clean", "gap")}
+    own["field"] = tuned_figures["field"] or tuned_figures["field_all"]
     splits = _splits(shards)
     write_page(
         target,
@@ -52,7 +52,6 @@ def write_report(
         else None,
         legibility_plot=plots.legibility_plot(results["where"]),
         calibration_plot=plots.calibration_plot(results["calibration"]),
-        accuracy_key=headline.accuracy_key(results),
         how_often_right=headline.how_often_right(results),
         how_much_to_check=headline.how_much_to_check(results),
         next_step=headline.next_step(results, "RUN", recipe.is_synthetic),
@@ -130,6 +129,7 @@ def _splits(shards: Shards) -> dict[str, dict[str, int]]:
         frames = images[images["domain"] == "field"]
         sites = len(set(frames["site"]) - {""})
         counts[split] = {"sites": sites, "frames": len(frames), "photos": len(images) - len(frames)}
+        counts[split]["labelled"] = int((frames["image_label"] != "").sum())
     return counts
 
 

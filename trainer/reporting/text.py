@@ -6,7 +6,7 @@ from math import ceil, floor
 from typing import Literal
 
 from data_prep.common.errors import name_some
-from trainer.schema.results import Analysis, Automation, Interval, Results, TableResults, Unscored
+from trainer.schema.results import TRUST_BAR, Analysis, Automation, Interval, Results, TableResults, Trust, Unscored
 from trainer.schema.studies import Ablation
 from trainer.schema.training import Preview
 
@@ -20,7 +20,7 @@ FIGURES = {
     "field_all": "Field frames, every class",
     "top1": "Top-1, every class",
     "macro_f1": "Macro-F1, every class",
-    "events": "Events",
+    "events": "Events, every species",
     "events_top1": "Top-1 of events",
     "blanks_as_animals": "Blanks taken for animals",
     "animals_as_blanks": "Animals taken for blanks",
@@ -104,6 +104,10 @@ def describe_results(results: Results | TableResults) -> str:
         said = with_bounds(results[change], True, unit if unit == "%" else f" {unit}")
         lines.append(f"{name:<16}{said if results[change] else 'none. ' + results['reasons'][change]}")
     lines += ["", f"Gap classes: {', '.join(results['gap_classes']) or 'none'}"]
+    if results["left_out"] and results["gap_classes"]:
+        lines.append(
+            'The gap, and each accuracy of frames or photos that does not say "every class", cover only those.'
+        )
     if results["left_out"]:
         lines.append("Left out: " + ", ".join(f"{label} ({why})" for label, why in results["left_out"].items()))
     lines += _species_lines(results)
@@ -165,6 +169,38 @@ def with_verdict(results: Analysis, verdict: str) -> list[str]:
     return [name for name, row in results["trust"].items() if row["verdict"] == verdict]
 
 
+def unproven_by_reason(results: Analysis) -> dict[str, list[str]]:
+    """List the species that are not proved yet, under the reason."""
+    names: dict[str, list[str]] = {}
+    for name in with_verdict(results, "unproven"):
+        names.setdefault(results["trust"][name].get("why_unproven") or "the test is too small", []).append(name)
+    return names
+
+
+def why_poor(row: Trust) -> str:
+    """Say what is wrong with a species' records, and how many of them `predict` sends to review."""
+    recall, precision, checking = row["recall"], row["precision"], row.get("checking")
+    decided = checking and checking["precision"]
+    if not recall:
+        fault = "no test frame shows one, yet the model reports it."
+    elif not precision:
+        fault = "the model never gave this name in the test."
+    elif min(recall["value"], precision["value"]) >= TRUST_BAR:
+        fault = "it is also given to other animals' second boxes."
+    elif recall["value"] <= precision["value"]:
+        mistake = f", and takes some for {row['taken_for']}" if row["taken_for"] else ""
+        fault = f"it finds {whole_percent(recall)} of them{mistake}."
+    else:
+        mistake = f", and some are really {row['really']}" if row["really"] else ""
+        fault = f"{whole_percent(precision)} of its records are right{mistake}."
+    if not checking:
+        return fault
+    if not decided:
+        return f"{fault} `predict` sends them all to review."
+    sent = f"`predict` sends {checking['to_review']:.0%} to review"
+    return f"{fault} {sent}, and {whole_percent(decided)} of the rest are right."
+
+
 def _species_lines(results: Analysis) -> list[str]:
     if "trust" not in results:
         return []
@@ -172,7 +208,7 @@ def _species_lines(results: Analysis) -> list[str]:
     named = {
         "Do not trust (recall or precision under 80%)": with_verdict(results, "poor"),
         "A census would wrongly add": census["added"] if census else [],
-        "A census would miss": census["missed"] if census else [],
+        "A census would miss, before review": census["missed"] if census else [],
     }
     lines = [f"{title}: {name_some(names, 12)}" for title, names in named.items() if names]
     if ranks := results["where"]["tuned"].get("ranks"):

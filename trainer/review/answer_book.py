@@ -1,27 +1,52 @@
-"""Turns what a person says of a burst into rows of corrections.csv, and finds it again."""
+"""Turns what a person says of a burst into the catalogue's answers, and keeps up with everyone's."""
 
-import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
+from typing import NamedTuple
 
+from data_prep.catalogue.answer import Answer
+from data_prep.catalogue.files import files_of
+from data_prep.catalogue.people import find_people, marked_among, with_their_bursts
 from data_prep.common.errors import UserError
-from data_prep.corpus.corrections import OWN_QUEUES, Answer, Corrections
-from data_prep.imaging.digests import content_digest
-from data_prep.imaging.media_files import UnreadableImageError, open_media, suffix_of
-from data_prep.io.storage import atomic
+from data_prep.imaging.media_files import suffix_of
 from data_prep.io.user_files import size_of
-from data_prep.schema.labels import PERSON, SEPARATOR, UNKNOWN, VEHICLE, is_person, is_vehicle, label_key, parse_label
+from data_prep.schema.labels import (
+    NO_PERSON,
+    PERSON,
+    SEPARATOR,
+    UNKNOWN,
+    VEHICLE,
+    denies_a_person,
+    is_group,
+    is_person,
+    is_vehicle,
+    label_key,
+    parse_label,
+)
 from data_prep.schema.records import REVIEWED, boxes_as_text, frame_labels
-from trainer.models.few_labels import is_group
+from trainer.project.copies import keep_copies
+from trainer.project.memory import Memory
 from trainer.review.bursts import Burst, Frame
 
 _COPIES_OF_A_BURST = 3
 _LONGEST_LABEL = 100
 
 
-def label_of(names: Iterable[str], known: Iterable[str]) -> str:
+class Said(NamedTuple):
+    """A label for some frames, of which the first is the one that was shown or named."""
+
+    frames: Sequence[Frame]
+    label: str
+    queue: str
+
+    @classmethod
+    def of(cls, shown: Frame, frames: Iterable[Frame], label: str, queue: str) -> "Said":
+        return cls([shown, *(frame for frame in frames if frame != shown)], label, queue)
+
+
+def label_of(names: Iterable[str], known: Iterable[str], people: tuple[str, ...] = ()) -> str:
     """Return the label that some names come to, in the spelling of the `known` ones. No names give no label."""
-    spelled, labels = {label_key(name): name for name in known}, []
+    spelled, labels, is_denied = {label_key(name): name for name in known}, list[str | None](), False
     for name in filter(str.strip, names):
         if label_key(name) == "review" or is_group(name):
             raise UserError(
@@ -29,82 +54,121 @@ def label_of(names: Iterable[str], known: Iterable[str]) -> str:
             )
         if len(name) > _LONGEST_LABEL:
             raise UserError(f"'{name[:40]}...' is too long for a label. Give the species' name alone.")
-        if (label := parse_label(name)) and is_person(label):
-            return PERSON
-        labels.append(label and (VEHICLE if is_vehicle(label) else spelled.get(label_key(label), label)))
-    return SEPARATOR.join(frame_labels(labels)) or (UNKNOWN if labels else "")
+        label = parse_label(name)
+        is_denied |= denies_a_person(name)
+        if label:
+            usual = PERSON if is_person(label, people) else VEHICLE if is_vehicle(label) else None
+            labels.append(usual or spelled.get(label_key(label), label))
+        elif not denies_a_person(name):
+            labels.append(None)
+    named = frame_labels(labels) or (UNKNOWN,) * bool(labels)
+    return SEPARATOR.join([*named, *[NO_PERSON] * (is_denied and PERSON not in named)])
 
 
 class AnswerBook:
-    """The answer that stands for each of some bursts."""
+    """The answer that stands for each of some bursts, and which of them show people."""
 
-    def __init__(self, bursts: Sequence[Burst], corrections: Corrections) -> None:
-        self._bursts, self.corrections = bursts, corrections
+    def __init__(self, bursts: list[Burst], memory: Memory, reviewer: str) -> None:
+        self._bursts, self.memory, self.answers, self._reviewer = bursts, memory, memory.answers, reviewer
+        self.number_of = {frame.picture: number for number, burst in enumerate(bursts) for frame in burst.frames}
+        """Of each picture's burst."""
         self.of_burst: dict[int, Answer] = {}
-        self._look_up()
+        """Oldest first."""
+        self._marked = set(find_people(memory.catalogue, self.answers).marked)
+        self.with_people = set(filter(self._shows_person, range(len(bursts))))
+        self._note(self.answers.every())
+        self.on_marks: Callable[[], object] = lambda: None
+        """Called when an answer has marked a person, or taken a mark back."""
 
     def refresh(self) -> None:
-        """Take in what another process has added."""
-        if self.corrections.refresh():
-            self._look_up()
+        """Take in the answers that are new, from this process or another."""
+        new = self.answers.refresh()
+        if not new:
+            return
+        self._note(new)
+        near = with_their_bursts(self.memory.catalogue, {answer.picture for answer in new})
+        self._marked -= near
+        self._marked |= marked_among(self.memory.catalogue, self.answers, near)
+        numbers = {self.number_of[picture] for picture in near if picture in self.number_of}
+        self.with_people -= numbers
+        self.with_people |= set(filter(self._shows_person, numbers))
+
+    def add(self, burst: Burst, parted_from: int) -> int:
+        """Take in a burst that has been parted from another, and return its number."""
+        self._bursts.append(burst)
+        number = len(self._bursts) - 1
+        self.number_of |= {frame.picture: number for frame in burst.frames}
+        if parted_from in self.with_people:
+            self.with_people.add(number)
+        self._note(filter(None, [self.answers.last(burst.frame.picture)]))
+        return number
 
     def label(self, number: int) -> str:
-        return answer.label if (answer := self.of_burst.get(number)) else ""
+        burst = self._bursts[number]
+        answer = self.answers.standing(burst.frame.picture)
+        return answer.label if answer and answer.number != burst.overruled else ""
 
     def was_asked_in(self, queue: str, number: int) -> bool:
-        return number in self.of_burst and self.corrections.was_asked_in(queue, self.of_burst[number])
+        return number in self.of_burst and self.answers.was_asked_in(queue, self._bursts[number].frame.picture)
 
-    def save(self, given: Sequence[tuple[int, Sequence[Frame], str, str]]) -> None:
-        """Store a label and a queue for some frames of each of these bursts, all of them or none."""
-        rows = [self._rows(self._bursts[number], *rest) for number, *rest in given]  # type: ignore[arg-type]
-        self.corrections.add([row for own in rows for row in own])
-        for (number, *_), own in zip(given, rows, strict=True):
-            shown = next((row for row in own if row.file == self._bursts[number].frame.file), None)
-            if shown or number not in self.of_burst:
-                self.of_burst.pop(number, None)
-                self.of_burst |= {number: answer} if (answer := shown or own[0]).label else {}
-
-    def _look_up(self) -> None:
-        found = {}
-        for number, burst in enumerate(self._bursts):
-            answers = (self.corrections.of_file(frame.path, frame.file) for frame in (burst.frame, *burst.frames))
-            if answer := next(filter(None, answers), None):
-                found[number] = answer
-        self.of_burst = dict(sorted(found.items(), key=lambda item: item[1].answered_at))
-
-    def _rows(self, burst: Burst, frames: Sequence[Frame], label: str, queue: str) -> list[Answer]:
-        # A season's cards may be wiped before the next run, so the run keeps what it will learn from.
-        teaches = queue not in OWN_QUEUES and label not in ("", UNKNOWN, PERSON) and not burst.shows_person
-        kept = ([frame for frame in frames if frame.boxes] or list(frames))[:_COPIES_OF_A_BURST] if teaches else []
+    def rows_for(self, given: Sequence[Said]) -> list[Answer]:
+        """Return an answer for each frame of what was said."""
+        entries = files_of(self.memory.catalogue, (frame.picture for said in given for frame in said.frames))
+        contents = {entry.picture: entry.content for entry in entries}
+        judged = {entry.picture for entry in entries if entry.verdict}
         now, rows = datetime.now(UTC).isoformat(timespec="seconds"), []
-        for frame in frames:
-            try:
-                digest = content_digest(frame.path)
-            except UnreadableImageError as error:
-                raise UserError(f"{frame.path} is {error}, so the answer was not saved. Put the card back.") from error
-            copy = self._keep(frame, digest) if frame in kept else ""
-            name = burst.name if len(frames) > 1 else ""
-            boxes = boxes_as_text(frame.boxes)
-            rows.append(
-                Answer(
-                    frame.file,
-                    burst.site,
-                    label,
-                    queue,
-                    now,
-                    frame.time,
-                    name,
-                    boxes,
-                    copy,
-                    str(size_of(frame.path)),
-                    digest,
+        for frames, label, queue in given:
+            kept = _worth_keeping(frames, label)
+            for frame in frames:
+                content = contents.get(frame.picture, frame.picture)
+                is_inferred = frame is not frames[0] and frame.picture not in judged
+                answer = Answer(
+                    file=frame.file,
+                    site=frame.site,
+                    label=label,
+                    queue=queue,
+                    answered_at=now,
+                    time=frame.time,
+                    burst=frame.burst if len(frames) > 1 else "",
+                    boxes=boxes_as_text(frame.boxes),
+                    copy=f"{REVIEWED}/{content}{suffix_of(frame.path.name)}" if frame in kept else "",
+                    bytes=str(size_of(frame.path) or ""),
+                    digest=content,
+                    reviewer=self._reviewer,
+                    picture=frame.picture,
+                    inferred_from=frames[0].picture if is_inferred else "",
                 )
-            )
+                rows.append(answer)
         return rows
 
-    def _keep(self, frame: Frame, digest: str) -> str:
-        name = f"{REVIEWED}/{digest}{suffix_of(frame.name)}"
-        if not (target := self.corrections.path.parent / name).exists():
-            with atomic(target) as partial, open_media(frame.path) as original, partial.open("wb") as copy:
-                shutil.copyfileobj(original, copy)
-        return name
+    def replaced_by(self, rows: Sequence[Answer]) -> list[Answer]:
+        """Return other people's answers that these would change."""
+        pairs = ((self.answers.standing(row.picture), row) for row in rows)
+        others = ((old, new) for old, new in pairs if old and old.reviewer not in ("", new.reviewer))
+        return [old for old, new in others if old.label != new.label]
+
+    def follow_up(self, rows: Sequence[Answer]) -> None:
+        """Log answers that have been stored, and copy their frames, since cards may be wiped before the next run."""
+        self.refresh()
+        self.answers.log(rows)
+        keep_copies(self.answers, rows, self._marked)
+        if any(PERSON in row.labels or row.denies_a_person for row in rows):
+            self.on_marks()
+
+    def _note(self, answers: Iterable[Answer]) -> None:
+        for answer in answers:
+            number = self.number_of.get(answer.picture)
+            if number is not None and self._bursts[number].frame.picture == answer.picture:
+                self.of_burst.pop(number, None)
+                if answer.labels and answer.number != self._bursts[number].overruled:
+                    self.of_burst[number] = answer
+
+    def _shows_person(self, number: int) -> bool:
+        return any(frame.is_marked_by_hand or frame.picture in self._marked for frame in self._bursts[number].frames)
+
+
+def _worth_keeping(frames: Sequence[Frame], label: str) -> list[Frame]:
+    labels = set(label.split(SEPARATOR)) - {"", UNKNOWN, NO_PERSON}
+    if not labels or PERSON in labels or any(frame.is_marked_by_hand for frame in frames):
+        return []
+    return ([frame for frame in frames if frame.boxes] or list(frames))[:_COPIES_OF_A_BURST]

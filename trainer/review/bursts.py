@@ -1,24 +1,28 @@
 """The bursts that can be reviewed: those of a run's own sources, or those of a season that `predict` has answered."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
 
+from data_prep.catalogue.files import own_files, verdicts_of
+from data_prep.catalogue.people import find_people
 from data_prep.common.errors import UserError
-from data_prep.io.tables import read_table
-from data_prep.io.user_files import portable
+from data_prep.imaging.identity import identify
+from data_prep.imaging.media_files import UnreadableImageError
+from data_prep.io.tables import flags
+from data_prep.io.user_files import is_file
 from data_prep.schema.labels import BLANK
-from data_prep.schema.paths import site_of
-from data_prep.schema.records import REVIEWED, Box, boxes_in_text
-from trainer.data.samples import burst_names
-from trainer.evaluation.tables import flags
+from data_prep.schema.records import Box, boxes_in_text
+from trainer.inference.deciding import Reason, overrules
+from trainer.inference.observation import Verdict
+from trainer.inference.rows import picture_in
+from trainer.project.memory import Memory
 from trainer.survey.audit import audit_order
-from trainer.survey.frames import clock_times
-
-_SEASON_COLUMNS = ("file", "prediction", "needs_review", "burst", "time", "shows_person", "error")
+from trainer.survey.frames import burst_keys, clock_times, frames_in
 
 
 class Frame(NamedTuple):
@@ -26,132 +30,166 @@ class Frame(NamedTuple):
 
     folder: Path
     name: str
-    """Its path from `folder`, which is `file` unless it was downloaded."""
+    """Its path from `folder`, which is `file` unless it was downloaded. It is empty if the file has gone."""
     file: str
+    picture: str
+    site: str
     time: str
     boxes: tuple[Box, ...]
     """Of animals, likeliest first."""
+    burst: str
+    suggestion: str = ""
+    review_reason: str = ""
+    """Why `predict` left it undecided, if it did."""
+    listed: str = ""
+    """The label that its source gives it."""
+    audit_place: int | None = None
+    """In a season, its visit's place in the random order of the audit."""
+    is_marked_by_hand: bool = False
+    """Whether the season's table says that its burst shows a person, and the run knows of none."""
 
     @property
     def path(self) -> Path:
-        return self.folder / self.name
+        return self.folder / (self.name or self.file)
+
+    def is_on_disk(self) -> bool:
+        """Return whether its file is there, and still holds its picture."""
+        try:
+            return bool(self.name) and identify(self.path).picture == self.picture
+        except UnreadableImageError:
+            return False
 
 
 @dataclass(slots=True)
 class Burst:
-    """The frames that one answer is about."""
+    """The frames that one answer is about: a burst, or those of its frames that may show something else."""
 
-    name: str
-    site: str
     frames: list[Frame]
-    shown: int
-    """The number of the frame with the likeliest box, which stands for the burst."""
+    frame: Frame
+    """The one with the likeliest box, which stands for them."""
     split: str = ""
-    listed: str = ""
-    """The label that its source gives it."""
     row: int | None = None
     """The row of the shards' index that holds its shown crop."""
-    suggestion: str = ""
-    review_reason: str = ""
-    """Why `predict` left it undecided, if it did."""
-    shows_person: bool = False
-    audit_place: int | None = None
-    """In a season, its visit's place in the random order of the audit."""
+    overruled: int = 0
+    """The number of an answer that was given for other frames, and does not hold for these."""
 
     @property
-    def frame(self) -> Frame:
-        return self.frames[self.shown]
+    def site(self) -> str:
+        return self.frame.site
+
+    @property
+    def listed(self) -> str:
+        return self.frame.listed
+
+    @property
+    def suggestion(self) -> str:
+        return self.frame.suggestion
+
+    @property
+    def review_reason(self) -> str:
+        return next((frame.review_reason for frame in self.frames if frame.review_reason), "")
+
+    @property
+    def audit_place(self) -> int | None:
+        return min((frame.audit_place for frame in self.frames if frame.audit_place is not None), default=None)
 
 
-def own_bursts(index: pd.DataFrame, places: Mapping[tuple[str, str], tuple[Path, str]]) -> list[Burst]:
-    """Return the bursts of a run's shards. `places` has each image's folder and name, by its source and file."""
-    rows = index[(index["domain"] == "field") & ~index["background"] & (index["source"] != REVIEWED)]
-    listed = rows["listed_label"].fillna(rows["image_label"]) if "listed_label" in rows else rows["image_label"]
-    rows = rows.assign(burst=burst_names(rows), listed=listed).sort_values(["source", "time", "file", "box_number"])
-    boxes: dict[tuple[str, str], list[Box]] = {}
-    rows = rows.assign(box_frame=rows["box_frame"].fillna(0).astype(int) if "box_frame" in rows else 0)
-    columns = ["source", "file", "box_in_frame", "box_confidence", "box_frame"]
-    for source, file, rect, confidence, number in rows.loc[rows["boxed"], columns].itertuples(index=False):
-        boxes.setdefault((source, file), []).append(
-            Box(tuple(rect.tolist()), None, None if pd.isna(confidence) else confidence, frame=number)
-        )
-    bursts: dict[tuple[str, str], Burst] = {}
-    columns = ["burst", "source", "file", "site", "time", "split", "listed", "detector_answer"]
-    for row in rows.loc[rows["box_number"] == 0, columns].itertuples():
-        if place := places.get((row.source, row.file)):
-            # Frames that their source labels differently are asked about apart.
-            burst = bursts.setdefault((row.burst, row.listed), Burst(row.burst, row.site, [], 0, row.split, row.listed))
-            frame = Frame(*place, row.file, row.time, tuple(boxes.get((row.source, row.file), ())))
-            if _add(burst, frame):
-                burst.row, burst.suggestion = row.Index, row.detector_answer
-    return list(bursts.values())
+def own_bursts(index: pd.DataFrame, memory: Memory) -> list[Burst]:
+    """Return the bursts of a run's own field frames. `index` is that of its shards, with their pictures."""
+    folders: dict[str, Path] = {}
+    together = defaultdict(list)
+    for entry in own_files(memory.catalogue):
+        folder = folders.setdefault(entry.folder, Path(entry.folder))
+        name, key = (entry.name or entry.file) * is_file(entry.path), entry.burst or entry.picture
+        about = (entry.picture, entry.site, entry.time, boxes_in_text(entry.boxes), key, entry.detector_answer)
+        together[key].append(Frame(folder, name, entry.file, *about, listed=entry.listed))
 
-
-def season_bursts(answers: Path, images: Path) -> list[Burst]:
-    """Return the bursts of a table that `predict` wrote, without the images that it could not read."""
-    table = read_table(answers, _SEASON_COLUMNS)
-    table = table[table["error"] == ""]
-    if "box_coordinates" not in table:
-        raise UserError(
-            f"{answers} has no boxes, so an earlier release wrote it. Run the same `fieldtune predict` again."
-        )
-    table = table.assign(
-        needs_review=flags(table["needs_review"]),
-        shows_person=flags(table["shows_person"]),
+    crops = index[(index["domain"] == "field") & ~index["background"] & (index["box_number"] == 0)]
+    row_of = dict(zip(crops["picture"], crops.index, strict=True))
+    split_of = dict(zip(crops["site"], crops["split"], strict=True)) | dict(
+        zip(crops["picture"], crops["split"], strict=True)
     )
-    table["site"] = (
-        table["site"] if "site" in table else [site_of(portable(file), images.name) for file in table["file"]]
+    bursts = _divided(together, memory)
+    for burst in bursts:
+        burst.row = row_of.get(burst.frame.picture)
+        burst.split = split_of.get(burst.frame.picture) or split_of.get(burst.site, "")
+    return bursts
+
+
+def season_bursts(table: pd.DataFrame, path: Path, images: Path, files: pd.Series, memory: Memory) -> list[Burst]:
+    """Return the bursts of a table that is up to date. `files` has each row's file under `images`, if it is there."""
+    rows = frames_in(table, path, memory.people)
+    rows = rows[rows["error"] == ""]
+    timed = rows.assign(time=clock_times(rows["time"], path)).dropna(subset="time")
+    rows = rows.assign(name=files, picture=rows["picture"].map(picture_in), audit_place=audit_order(timed))
+    rows = rows[rows["picture"] != ""]
+    rows = rows.assign(
+        burst=rows.groupby(burst_keys(rows))["picture"].transform("first"),
+        review_reason=rows["review_reason"].replace("", Reason.UNLIKELY).where(flags(rows["needs_review"]), ""),
+        is_marked_by_hand=rows["person_in_burst"] & ~_has_a_mark(rows, memory),
     )
-    table["audit_place"], table["burst"] = _audit_places(table, answers), _asked_together(table)
-    bursts: dict[str, Burst] = {}
-    for row in table.itertuples():
-        if (file := portable(row.file)).startswith("/") or ".." in file.split("/") or ":" in file[:2]:
-            raise UserError(
-                f"{answers}, line {row.Index}: {row.file} is not under {images}. Give the table that `predict` wrote."
-            )
+    together = defaultdict(list)
+    for row, key in zip(rows.itertuples(), _asked_together(rows), strict=True):
         try:
-            frame = Frame(images, file, file, row.time, boxes_in_text(row.box_coordinates))
+            boxes = boxes_in_text(row.box_coordinates)
         except ValueError as error:
             raise UserError(
-                f"{answers}, line {row.Index}: its box_coordinates are damaged. Run `fieldtune predict` again."
+                f"{path}, line {row.Index}: its box_coordinates are damaged. Run `fieldtune predict` again."
             ) from error
-        burst = bursts.setdefault(row.burst, Burst(f"{row.site}/{row.burst}", row.site, [], 0))
-        if not pd.isna(row.audit_place):
-            burst.audit_place = min(
-                int(row.audit_place), len(table) if burst.audit_place is None else burst.audit_place
-            )
-        if _add(burst, frame):
-            burst.suggestion = row.prediction or BLANK
-        if row.needs_review:
-            burst.review_reason = (
-                burst.review_reason or getattr(row, "review_reason", "") or "no species is likely enough"
-            )
-        burst.shows_person |= row.shows_person
-    return list(bursts.values())
+        place = None if pd.isna(row.audit_place) else int(row.audit_place)
+        about = (row.picture, row.site, row.time, boxes, row.burst, row.prediction or BLANK, row.review_reason)
+        together[key].append(Frame(images, row.name, row.file, *about, "", place, row.is_marked_by_hand))
+    return _divided(together, memory)
 
 
-def _audit_places(table: pd.DataFrame, path: Path) -> pd.Series:
-    timed = table.assign(time=clock_times(table["time"], path)).dropna(subset="time")
-    return audit_order(timed).reindex(table.index)
+def burst_of(frames: Sequence[Frame], species: Mapping[str, tuple[str, ...]]) -> Burst:
+    """Return these frames as one question. `species` has those that the model holds each picture to show."""
+
+    def likeliest(frame: Frame) -> tuple[bool, bool, float]:
+        confidence = (frame.boxes[0].confidence or 1.0) if frame.boxes else 0.0
+        return bool(frame.name), bool(species.get(frame.picture)), confidence
+
+    return Burst(list(frames), max(frames, key=likeliest))
 
 
-def _asked_together(table: pd.DataFrame) -> pd.Series:
+def _has_a_mark(rows: pd.DataFrame, memory: Memory) -> pd.Series:
+    marked = find_people(memory.catalogue, memory.answers).marked
+    return rows["picture"].isin(marked).groupby(burst_keys(rows)).transform("any")
+
+
+def _asked_together(rows: pd.DataFrame) -> pd.Series:
     """Return each row's burst. Rows that show only one recurring box, and that look alike to the model, make one."""
-    bursts = table["burst"].where(table["burst"] != "", table["file"])
-    if "repeated_box" not in table:
-        return bursts
-    is_alone = (table["repeated_box"] != "") & ~table["box_coordinates"].str.contains("|", regex=False)
-    return bursts.mask(is_alone, "recurring box " + table["repeated_box"] + " " + table["prediction"])
+    is_alone = (rows["repeated_box"] != "") & ~rows["box_coordinates"].str.contains("|", regex=False)
+    is_alone &= ~rows["person_in_burst"]
+    return rows["burst"].mask(is_alone, "recurring box " + rows["repeated_box"] + " " + rows["prediction"])
 
 
-def _add(burst: Burst, frame: Frame) -> bool:
-    """Add a frame, and return whether it now stands for the burst."""
-    burst.frames.append(frame)
-    if len(burst.frames) > 1 and _likeliest(frame) <= _likeliest(burst.frame):
-        return False
-    burst.shown = len(burst.frames) - 1
-    return True
+def _divided(together: Mapping[str, list[Frame]], memory: Memory) -> list[Burst]:
+    """Part a burst's frames wherever one answer might not hold for them all."""
+    pictures = (frame.picture for frames in together.values() if len(frames) > 1 for frame in frames)
+    verdicts = verdicts_of(memory.catalogue, pictures)
+    people = find_people(memory.catalogue, memory.answers).found
+    bursts: list[Burst] = []
+    for frames in together.values():
+        judged = (frame.picture for frame in frames if frame.picture in verdicts)
+        species = {picture: Verdict.from_json(verdicts.pop(picture)).species for picture in judged}
+        bursts += _parts(frames, species, people, memory)
+    return bursts
 
 
-def _likeliest(frame: Frame) -> float:
-    return (frame.boxes[0].confidence or 1.0) if frame.boxes else 0.0
+def _parts(
+    frames: Sequence[Frame], species: Mapping[str, tuple[str, ...]], people: frozenset[str], memory: Memory
+) -> Iterator[Burst]:
+    # A frame in which the model sees no animal goes with the one that stands for the burst.
+    main = species.get(burst_of(frames, species).frame.picture)
+    parts, overruled = defaultdict(list), {}
+    for frame in frames:
+        answer, held = memory.answers.standing(frame.picture), species.get(frame.picture, ())
+        if answer and overrules(held, species.get(answer.inferred_from, ()), memory.classes_in(answer)):
+            overruled[frame.picture] = answer.number
+        said = answer.label if answer and frame.picture not in overruled else ""
+        parts[held or main, frame.listed, said, frame.picture in people].append(frame)
+    for own in parts.values():
+        burst = burst_of(own, species)
+        burst.overruled = overruled.get(burst.frame.picture, 0)
+        yield burst

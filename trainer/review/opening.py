@@ -2,7 +2,6 @@
 
 import threading
 from contextlib import suppress
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -10,99 +9,111 @@ import numpy as np
 import pandas as pd
 import torch
 
+from data_prep.catalogue.files import has_own_files
 from data_prep.common.errors import UserError
-from data_prep.corpus.corrections import Corrections
-from data_prep.corpus.listing import read_sources
+from data_prep.common.progress import log
 from data_prep.imaging.images import cut_crop, model_view, open_frame
 from data_prep.imaging.media_files import UnreadableImageError
-from data_prep.io.user_files import is_file
-from data_prep.schema.records import download_name
+from data_prep.io.tables import read_table
 from data_prep.shards.reading import Shards
-from trainer.config.recipe import MachineSection, Recipe
+from data_prep.shards.stored import with_pictures
+from trainer.config.recipe import MachineSection
 from trainer.data.forward import ForwardPass
 from trainer.data.samples import MOST_UNLABELLED, teaching_samples
+from trainer.models.description import read_description
 from trainer.models.saved import SavedModel, load_model
+from trainer.project.adoption import adopted
+from trainer.project.memory import Memory
+from trainer.project.table import brought_up_to_date, files_in, save_table
 from trainer.review.advice import PoolAdviser, SeasonAdviser
 from trainer.review.bursts import Burst, own_bursts, season_bursts
 from trainer.review.pictures import best_view, still
 from trainer.review.session import Session
-from trainer.runs.run_folder import Provenance, RunFolder
+from trainer.runs.run_folder import Provenance
 from trainer.runtime.machine import Machine
 from trainer.stages.naming import NamedProber
-from trainer.stages.preparation import corpus_plan
+from trainer.stages.preparation import read_corpus
 
+_SEASON_COLUMNS = ("file", "prediction", "needs_review", "burst", "time", "shows_person", "error")
+_IF_MOVED = "If the images have moved, use `fieldtune run RUN --set data.field.0.path=FOLDER` first."
 _CHECKED_FOR_PRESENCE = 20
 
 
-def open_own(run: RunFolder, recipe: Recipe, made: Provenance) -> Session:
+def open_own(memory: Memory, made: Provenance, reviewer: str) -> Session:
     """Open a review of the frames that a run was made from."""
+    run, recipe = memory.run, memory.recipe
     if not Shards.holds(run.shards_of(made), made.data_fingerprint):
         raise UserError(f"The shards of {run.location} are gone. `fieldtune run` writes them again.")
     shards, model, training = Shards(run.shards_of(made)), load_model(run.model), run.read_training()
-    bursts = own_bursts(shards.stored_index, _places(run, recipe))
-    _check_is_present(bursts, "Put them back, or use `fieldtune run RUN --set data.field.0.path=FOLDER` first.")
-    number_of = {burst.row: number for number, burst in enumerate(bursts)}
-    rows = _pool_rows(shards, bursts)
+    if not has_own_files(memory.catalogue):
+        _catalogue_the_sources(memory)
+    index = with_pictures(shards.stored_index, memory.answers)
+    bursts = own_bursts(index, memory)
+    _check_is_present(bursts, f"Put them back. {_IF_MOVED}")
+
+    rows = _pool_rows(shards, index["picture"], bursts)
     has_namer = training["baseline_kind"] == "zero-shot" and training.get("learns_from_names")
-    forward = ForwardPass(
-        shards, Machine.detect(recipe.machine), run.feature_cache(recipe.machine.cache or run.kept_features)
-    )
-    pool = NamedProber(
-        model.classifier.encoder, load_model(run.baseline).classifier if has_namer else None, forward
-    ).pool(rows)
+    cache = run.feature_cache(recipe.machine.cache or run.kept_features)
+    forward = ForwardPass(shards, Machine.detect(recipe.machine), cache)
+    namer = load_model(run.baseline).classifier if has_namer else None
+    pool = NamedProber(model.classifier.encoder, namer, forward).pool(rows)
+    number_of = {burst.row: number for number, burst in enumerate(bursts)}
     adviser = PoolAdviser(pool, [number_of.get(row) for row in rows.index], list(rows["site"]), list(rows["label"]))
-    species = sorted({*(made.species or ()), *model.classifier.head.classes})
-    return Session(bursts, Corrections(run.corrections), adviser, species, is_season=False)
+    return Session(bursts, memory, adviser, reviewer, is_season=False)
 
 
-def open_season(run: RunFolder, made: Provenance, images: Path, answers: Path, stop: threading.Event | None) -> Session:
+def open_season(memory: Memory, images: Path, answers: Path, reviewer: str, stop: threading.Event | None) -> Session:
     """Open a review of a season. With `stop`, a thread reads the doubtful bursts' features until that is set."""
-    bursts, model = season_bursts(answers, images), load_model(run.model)
-    _check_is_present(bursts, f"Give the folder that `predict` was given for {answers.name}.")
-    adviser = SeasonAdviser(bursts, classes := model.classifier.head.classes)
-    session = Session(
-        bursts, Corrections(run.corrections), adviser, sorted({*(made.species or ()), *classes}), is_season=True
-    )
+    table = read_table(answers, _SEASON_COLUMNS)
+    if "box_coordinates" not in table:
+        raise UserError(f"{answers} has no box_coordinates. Run the same `fieldtune predict` again.")
+    remedy = f"Give the folder that `predict` was given for {answers.name}."
+    files = files_in(images, table["file"])
+    if len(table) and (files == "").all():
+        raise UserError(f"The frames are not there: one should be at {images / table['file'].iloc[0]}. {remedy}")
+    current = brought_up_to_date(adopted(table, answers, images, files, memory), answers, memory)
+    bursts = season_bursts(current, answers, images, files, memory)
+    _check_is_present(bursts, remedy)
+    # From here on the table names its run, so its readers find the answers however this review ends.
+    if not current.equals(table):
+        save_table(current, answers)
+
+    adviser = SeasonAdviser(bursts, read_description(memory.run.model)["classes"])
+    session = Session(bursts, memory, adviser, reviewer, is_season=True)
     if stop:
         answered = [number for number in session.book.of_burst if bursts[number].review_reason]
         numbers = answered + [asked.number for asked in session.questions(session.queues[0], MOST_UNLABELLED)]
+        model = load_model(memory.run.model)
         threading.Thread(target=_read_features, args=[model, bursts, numbers, adviser, stop]).start()
     return session
 
 
-def _places(run: RunFolder, recipe: Recipe) -> dict[tuple[str, str], tuple[Path, str]]:
-    plan, downloads = corpus_plan(recipe, run.synthetic), recipe.machine.downloads or run.cache / "downloads"
+def _catalogue_the_sources(memory: Memory) -> None:
+    """Read the sources into a catalogue that was deleted, or that is newer than its run."""
     try:
-        listings = read_sources(
-            replace(plan, field=[replace(source, detections=None) for source in plan.field], clean=())
-        )
+        read_corpus(memory.recipe, memory.run, has_shards=True)
     except UserError as error:
-        raise UserError(
-            f"{error} If the images have moved, use `fieldtune run RUN --set data.field.0.path=FOLDER` first."
-        ) from error
-    return {
-        (record.source, record.file): (downloads, download_name(record.url))
-        if record.url
-        else (record.root, record.file)
-        for listing in listings
-        for record in listing.records
-    }
+        raise UserError(f"{error} {_IF_MOVED}") from error
+    memory.answers.read_again()
 
 
-def _pool_rows(shards: Shards, bursts: list[Burst]) -> pd.DataFrame:
+def _pool_rows(shards: Shards, pictures: pd.Series, bursts: list[Burst]) -> pd.DataFrame:
     """Return the samples that the run's probe learns from, with each burst as the crop that the page shows."""
-    rows, shown = teaching_samples(shards, ["train"]), {(burst.name, burst.listed): burst.row for burst in bursts}
-    listed = rows["listed_label"].fillna(rows["image_label"]) if "listed_label" in rows else rows["image_label"]
-    places = [shown.get(key, row) for row, key in zip(rows.index, zip(rows["burst"], listed, strict=True), strict=True)]
+    shown = {frame.picture: burst.row for burst in bursts if burst.row is not None for frame in burst.frames}
+    places = [shown.get(picture, row) for row, picture in pictures[teaching_samples(shards, ["train"]).index].items()]
     return shards.index.loc[list(dict.fromkeys(places))]
 
 
 def _check_is_present(bursts: list[Burst], remedy: str) -> None:
     if not bursts:
         raise UserError(f"There is no frame to review. {remedy}")
-    tried = [burst.frame.path for burst in bursts[:: -(-len(bursts) // _CHECKED_FOR_PRESENCE)]]
-    if not any(map(is_file, tried)):
-        raise UserError(f"The frames are not there: one should be at {tried[0]}. {remedy}")
+    present = [burst.frame for burst in bursts if burst.frame.name]
+    tried = present[:: len(present) // _CHECKED_FOR_PRESENCE + 1]
+    if not any(frame.is_on_disk() for frame in tried):
+        example = (tried or [bursts[0].frame])[0].path
+        raise UserError(f"The frames are not there, or are other pictures: one should be at {example}. {remedy}")
+    if absent := [burst.frame.file for burst in bursts if not burst.frame.name]:
+        log.warning("%d burst(s) are missing, such as %s. They keep their answers.", len(absent), absent[0])
 
 
 def _read_features(

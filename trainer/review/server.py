@@ -13,7 +13,7 @@ from data_prep.common.errors import UserError
 from data_prep.imaging.media_files import UnreadableImageError
 from trainer.review import pictures
 from trainer.review.bursts import Burst
-from trainer.review.session import ConflictError, Question, Session
+from trainer.review.session import PEOPLE, ConflictError, Question, Session
 
 _HOST = "127.0.0.1"
 _HEADERS = {
@@ -33,6 +33,12 @@ class _Said(BaseModel):
 class _Answers(BaseModel):
     queue: str
     answers: list[_Said]
+
+
+class _Part(BaseModel):
+    queue: str
+    burst: NonNegativeInt
+    file: str
 
 
 def make_app(session: Session, name: str, token: str) -> Flask:
@@ -72,7 +78,7 @@ def make_app(session: Session, name: str, token: str) -> Flask:
             "queues": [{"name": queue, **session.progress(queue)._asdict()} for queue in session.queues],
             "species": session.species(),
             "unlearned": session.unlearned,
-            "people": sum(burst.shows_person for burst in session.bursts),
+            "people": len(session.book.with_people),
         }
 
     def card(asked: Question) -> dict[str, Any]:
@@ -93,7 +99,7 @@ def make_app(session: Session, name: str, token: str) -> Flask:
     @app.get(f"{home}/api/page")
     def questions() -> dict[str, Any]:
         queue = request.args.get("queue") or next(
-            (own for own in session.queues if session.progress(own).left), session.queues[0]
+            (own for own in session.queues if own != PEOPLE and session.progress(own).left), session.queues[0]
         )
         asked = session.page(queue, max(request.args.get("skip", 0, int), 0), "people" in request.args)
         return state() | {"queue": queue, "cards": list(map(card, asked))}
@@ -106,14 +112,25 @@ def make_app(session: Session, name: str, token: str) -> Flask:
             abort(400)
         numbers = [own.burst for own in given.answers if burst_at(own.burst)]
         try:
-            session.answer(
+            replaced = session.answer(
                 given.queue,
                 {own.burst: own.names for own in given.answers},
                 {own.burst: own.seen for own in given.answers},
             )
         except ConflictError as error:
             return {"error": str(error), "labels": {number: session.book.label(number) for number in numbers}}, 409
-        return state() | {"labels": {number: session.book.label(number) for number in numbers}}, 200
+        labels = {number: session.book.label(number) for number in numbers}
+        return state() | {"labels": labels, "replaced": sorted({answer.reviewer for answer in replaced})}, 200
+
+    @app.post(f"{home}/api/part")
+    def part() -> dict[str, Any]:
+        try:
+            given = _Part.model_validate(request.get_json())
+        except ValidationError:
+            abort(400)
+        frame = next((own for own in burst_at(given.burst).frames if own.file == given.file), None) or abort(404)
+        numbers = given.burst, session.part(given.burst, frame)
+        return state() | {"parts": [card(session.question(given.queue, number)) for number in numbers]}
 
     @app.post(f"{home}/api/learn")
     def learn() -> dict[str, Any]:
@@ -124,9 +141,11 @@ def make_app(session: Session, name: str, token: str) -> Flask:
     @app.get(f"{home}/pictures/<int:number>/<int:frame>")
     def picture(number: int, frame: int | None = None) -> Response:
         burst = burst_at(number)
-        if (burst.shows_person and "people" not in request.args) or (frame or 0) >= len(
-            views := pictures.views_of(burst)
-        ):
+        views = pictures.views_of(burst)
+        is_hidden = number in session.book.with_people and "people" not in request.args
+        if is_hidden or (frame or 0) >= len(views):
+            abort(404)
+        if not (burst.frame if frame is None else views[frame][0]).is_on_disk():
             abort(404)
         try:
             jpeg = pictures.thumbnail(burst.frame) if frame is None else pictures.whole(views[frame])

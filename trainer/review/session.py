@@ -3,21 +3,22 @@
 import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain, islice, takewhile
 from typing import NamedTuple
 
+from data_prep.catalogue.answer import AUDIT, CHECK, DOUBTFUL, SCORE, TEACH, Answer
 from data_prep.common.errors import UserError
-from data_prep.corpus.corrections import AUDIT, CHECK, DOUBTFUL, SCORE, TEACH, Corrections
 from data_prep.io.storage import fingerprint
-from data_prep.schema.labels import BLANK, SEPARATOR, UNKNOWN, is_animal
-from trainer.inference.repeats import REPEATED
-from trainer.models.few_labels import is_group
+from data_prep.schema.labels import BLANK, SEPARATOR, UNKNOWN, is_animal, is_group
+from trainer.inference.deciding import Reason
+from trainer.project.memory import Memory
 from trainer.review.advice import Advice, Adviser
-from trainer.review.answer_book import AnswerBook, label_of
+from trainer.review.answer_book import AnswerBook, Said, label_of
 from trainer.review.asking import by_likeness
-from trainer.review.bursts import Burst
+from trainer.review.bursts import Burst, Frame, burst_of
 
-ANSWERED = "answered"
+ANSWERED, PEOPLE = "answered", "people"
 RANDOM_QUEUES = (SCORE, AUDIT)
 PAGE = 24
 _WANTED = {"test": 100, "val": 60}
@@ -49,37 +50,26 @@ class ConflictError(UserError):
 class Session:
     """One review of a run's own bursts, or of a season's. Any thread may call it."""
 
-    def __init__(
-        self,
-        bursts: Sequence[Burst],
-        corrections: Corrections,
-        adviser: Adviser,
-        species: Iterable[str],
-        is_season: bool,
-    ) -> None:
-        self.bursts, self.book = bursts, AnswerBook(bursts, corrections)
-        self.queues = (DOUBTFUL, AUDIT, ANSWERED) if is_season else (TEACH, SCORE, CHECK, ANSWERED)
+    def __init__(self, bursts: list[Burst], memory: Memory, adviser: Adviser, reviewer: str, is_season: bool) -> None:
+        self.bursts, self.book, self.is_season = bursts, AnswerBook(bursts, memory, reviewer), is_season
+        self.queues = (*((DOUBTFUL, AUDIT) if is_season else (TEACH, SCORE, CHECK)), ANSWERED, PEOPLE)
         self._adviser, self._advice, self._learned_from = adviser, Advice(), dict[int, str]()
-        self._species = [name for name in species if not is_group(name)]
         self._turn, self._learning = threading.RLock(), threading.Lock()
         # The order depends on nothing that the model says, so every head of it is a random sample.
-        shuffled = sorted(range(len(bursts)), key=lambda number: fingerprint(bursts[number].name))
-        unlabelled = [number for number in shuffled if not bursts[number].listed]
+        order = {number: burst.frame.burst for number, burst in enumerate(bursts) if burst.frame.name}
+        shuffled = sorted(order, key=lambda number: fingerprint(order[number]))
+        hidden = self.book.with_people
+        unlabelled = [number for number in shuffled if not (bursts[number].listed or number in hidden)]
+        held_out = [[number for number in unlabelled if bursts[number].split == split] for split in _WANTED]
+        places = ((burst.audit_place, number) for number, burst in enumerate(bursts) if number not in hidden)
         self._members = {
-            TEACH: [
-                number for number in unlabelled if bursts[number].split == "train" and not bursts[number].suggestion
-            ],
-            SCORE: _interleaved(
-                [[n for n in unlabelled if bursts[n].split == split] for split in _WANTED], _WANTED.values()
-            ),
+            TEACH: [n for n in unlabelled if bursts[n].split == "train" and not bursts[n].suggestion],
+            SCORE: _interleaved(held_out, _WANTED.values()),
             DOUBTFUL: sorted(
-                (n for n in shuffled if bursts[n].review_reason),
-                key=lambda n: (bursts[n].suggestion == BLANK, bursts[n].suggestion),
+                (number for number in shuffled if bursts[number].review_reason),
+                key=lambda number: (bursts[number].suggestion == BLANK, bursts[number].suggestion),
             ),
-            AUDIT: sorted(
-                (n for n, own in enumerate(bursts) if own.audit_place is not None and not own.shows_person),
-                key=lambda n: bursts[n].audit_place or 0,
-            ),
+            AUDIT: [number for _, number in sorted(pair for pair in places if pair[0] is not None)],
         }
         self._listed = Counter(burst.split for burst in bursts if burst.listed)
         self._sets = {queue: set(members) for queue, members in self._members.items()}
@@ -90,8 +80,9 @@ class Session:
             with self._turn:
                 self.book.refresh()
                 answers = {number: answer.label for number, answer in self.book.of_burst.items()}
+                classes = {n: SEPARATOR.join(self.book.memory.classes_in(own)) for n, own in self.book.of_burst.items()}
             listed = {number: burst.listed for number, burst in enumerate(self.bursts) if burst.listed}
-            self._advice, self._learned_from = self._adviser.advise(listed | answers), answers
+            self._advice, self._learned_from = self._adviser.advise(listed | classes), answers
 
     @property
     def unlearned(self) -> int:
@@ -105,18 +96,23 @@ class Session:
     def species(self) -> list[str]:
         """Return the animals that can be chosen: those listed, and then those that people have added."""
         with self._turn:
-            added = (label for answer in self.book.corrections for label in answer.labels)
-            return [name for name in dict.fromkeys(chain(self._species, added)) if is_animal(name) and name != UNKNOWN]
+            added = (label for answer in self.book.answers for label in answer.labels)
+            names = dict.fromkeys(chain(self.book.memory.classes, added))
+            return [name for name in names if is_animal(name) and name != UNKNOWN and not is_group(name)]
+
+    def waiting(self, queue: str, with_people: bool = False) -> Iterator[Question]:
+        """Return the bursts of a queue in their order. Those with people come only if they are asked for."""
+        if queue not in self.queues:
+            raise UserError(f"There is no queue '{queue}' here. The choices are: {', '.join(self.queues)}.")
+        self.book.refresh()
+        hidden = set() if with_people or queue == PEOPLE else self.book.with_people
+        return (self.question(queue, number) for number in self._waiting(queue) if number not in hidden)
 
     def questions(self, queue: str, count: int, skip: int = 0, with_people: bool = False) -> list[Question]:
         """Return the next bursts of a queue. None of a random sample can be skipped."""
-        if queue not in self.queues:
-            raise UserError(f"There is no queue '{queue}' here. The choices are: {', '.join(self.queues)}.")
+        skip = 0 if queue in RANDOM_QUEUES else skip
         with self._turn:
-            self.book.refresh()
-            waiting = (number for number in self._waiting(queue) if with_people or not self.bursts[number].shows_person)
-            skip = 0 if queue in RANDOM_QUEUES else skip
-            return [self._question(queue, number) for number in islice(waiting, skip, skip + count)]
+            return list(islice(self.waiting(queue, with_people), skip, skip + count))
 
     def page(self, queue: str, skip: int, with_people: bool) -> list[Question]:
         """Return the next page of a queue, with bursts that look alike side by side."""
@@ -131,6 +127,9 @@ class Session:
     def progress(self, queue: str) -> Progress:
         with self._turn:
             answers = self.book.of_burst
+            if queue == PEOPLE:
+                done = len(self.book.with_people & answers.keys())
+                return Progress(done, len(self.book.with_people) - done, 0)
             if queue in (ANSWERED, CHECK):
                 done = sum(queue in (ANSWERED, answer.queue) for answer in answers.values())
                 return Progress(done, sum(1 for _ in self._waiting(queue)) if queue == CHECK else 0, 0)
@@ -151,30 +150,58 @@ class Session:
                 needed = min(max(wanted - done, 0), left)
             return Progress(done, left, needed)
 
-    def answer(self, queue: str, names: Mapping[int, Sequence[str]], seen: Mapping[int, str]) -> dict[int, str]:
-        """Save the names for each burst, and return its label. `seen` has the label that each had when it was shown."""
-        with self._turn, self.book.corrections.held():
-            self.book.refresh()
-            for number in names:
-                if (current := self.book.label(number)) != seen[number]:
-                    raise ConflictError(
-                        f"{self.bursts[number].frame.file} was answered in another tab, as "
-                        f"{current.replace(SEPARATOR, ' and ') or 'nothing'}. Answer again to replace that."
-                    )
-            known, window = self.species(), self._window(queue)
-            labels = {number: label_of(own, known) for number, own in names.items()}
-            self.book.save(
-                [
-                    (
-                        number,
-                        self.bursts[number].frames,
-                        label,
-                        CHECK if queue == CHECK else self.queue_of(number, queue, window),
-                    )
-                    for number, label in labels.items()
-                ]
-            )
-            return labels
+    def answer(self, queue: str, names: Mapping[int, Sequence[str]], seen: Mapping[int, str]) -> list[Answer]:
+        """Save the names for each burst, and return other people's answers that this replaces.
+
+        `seen` has the label that each burst had when it was shown.
+        """
+        for number in names:
+            if not (frame := self.bursts[number].frame).is_on_disk():
+                raise UserError(f"{frame.path} is missing or replaced, so the answer was not saved. Put the card back.")
+        with self._turn:
+            known, window, given = self.species(), self._window(queue), []
+            for number, own in names.items():
+                burst, label = self.bursts[number], label_of(own, known, self.book.memory.people)
+                counts_for = CHECK if queue == CHECK else self.queue_of(number, queue, window)
+                given.append(Said.of(burst.frame, burst.frames, label, counts_for))
+            return self.save(given, seen)
+
+    def save(self, given: Sequence[Said], seen: Mapping[int, str] | None = None) -> list[Answer]:
+        """Store all that was said or none of it, and return other people's answers that it replaces."""
+        with self._turn:
+            rows = self.book.rows_for(given)
+            with self.book.memory.catalogue.transaction():
+                self.book.refresh()
+                self._refuse_if_answered_since(seen or {})
+                replaced = self.book.replaced_by(rows)
+                self.book.answers.add(rows)
+            self.book.follow_up(rows)
+            return replaced
+
+    def part(self, number: int, frame: Frame) -> int:
+        """Make a question of its own of one file of a burst, or of the others if it is the one that is shown."""
+        with self._turn:
+            burst = self.bursts[number]
+            others = [own for own in burst.frames if own != frame]
+            if not others:
+                raise UserError("This burst has only one file.")
+            burst.frames, parted = ([frame], others) if frame == burst.frame else (others, [frame])
+            new = self.book.add(replace(burst_of(parted, {}), split=burst.split), number)
+            for queue, members in self._members.items():
+                if number in self._sets[queue]:
+                    members.insert(members.index(number) + 1, new)
+                    self._sets[queue].add(new)
+            return new
+
+    def _refuse_if_answered_since(self, seen: Mapping[int, str]) -> None:
+        for number, label in seen.items():
+            current, frame = self.book.label(number), self.bursts[number].frame
+            if current != label:
+                answer = self.book.answers.last(frame.picture)
+                raise ConflictError(
+                    f"{frame.file} was answered in another tab{f' by {answer.reviewer}' if answer else ''}, as "
+                    f"{current.replace(SEPARATOR, ' and ') or 'nothing'}. Answer again to replace that."
+                )
 
     def queue_of(self, number: int, asked_in: str, sampled: set[int]) -> str:
         """Return the queue that an answer counts for. Only one of the `sampled` bursts is part of a random sample."""
@@ -198,6 +225,8 @@ class Session:
         advice, answers = self._advice, self.book.of_burst
         if queue == ANSWERED:
             return reversed(list(answers))
+        if queue == PEOPLE:
+            return iter(sorted(self.book.with_people, key=lambda number: (number in answers, number)))
         if queue == CHECK:
             return (number for number in advice.doubted if self._is_still_doubted(number))
         first = [] if queue in RANDOM_QUEUES else [number for number in advice.questions if number in self._sets[queue]]
@@ -208,16 +237,19 @@ class Session:
         answer = self.book.of_burst.get(number)
         return not answer or (answer.queue != CHECK and answer.label == self._learned_from.get(number))
 
-    def _question(self, queue: str, number: int) -> Question:
+    def question(self, queue: str, number: int) -> Question:
         burst = self.bursts[number]
+        if queue == PEOPLE:
+            return Question(number, "", "a person is in its burst: `no person` if there is none in these frames")
         if queue in RANDOM_QUEUES:
             return Question(number, "", "a random sample")
-        if queue == ANSWERED:
-            return Question(number, "", f"answered in {self.book.of_burst[number].queue.capitalize()}")
+        if queue == ANSWERED and (answer := self.book.of_burst.get(number)):
+            by = f" by {answer.reviewer}" if answer.reviewer else ""
+            return Question(number, "", f"answered in {answer.queue.capitalize()}{by}")
         suggestion = self._advice.suggestions.get(number, burst.suggestion)
         why = burst.review_reason or self._advice.questions.get(number, "not labelled yet")
-        if burst.review_reason == REPEATED:
-            return Question(number, "", f"{REPEATED}: blank if it is no animal")
+        if burst.review_reason == Reason.REPEATED:
+            return Question(number, "", f"{Reason.REPEATED}: blank if it is no animal")
         if queue == CHECK:
             why = f"labelled {self.book.label(number) or burst.listed}, and the model disagrees"
         if is_group(suggestion):

@@ -1,123 +1,116 @@
 """Review without a browser: a list of bursts to label, and the import of a table of labels."""
 
 import re
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 import pandas as pd
 
+from data_prep.catalogue.answer import Answer
 from data_prep.common.errors import UserError, did_you_mean, name_some
 from data_prep.common.progress import log
-from data_prep.imaging.video import is_video
-from data_prep.io.pairing import pair_paths
 from data_prep.io.tables import NOTHING, read_table, write_table
-from data_prep.io.user_files import portable
-from data_prep.schema.labels import PERSON, SEPARATOR, is_animal, label_key
-from data_prep.schema.records import frame_labels
-from trainer.inference.decisions import LABEL, REVIEW
-from trainer.inference.outputs import updating
-from trainer.review.answer_book import label_of
-from trainer.review.bursts import Frame
+from data_prep.schema.labels import NO_PERSON, SEPARATOR, is_person, label_key
+from data_prep.schema.paths import as_text
+from trainer.inference.decisions import REVIEW
+from trainer.inference.rows import picture_cell, picture_in
+from trainer.review.answer_book import Said, label_of
+from trainer.review.bursts import Burst, Frame
+from trainer.review.matching import FOR_A_SEASON, frames_of_rows
 from trainer.review.session import RANDOM_QUEUES, Session
 
-_COLUMNS = ("file", "site", "suggestion", "label", "why", "frames", "time", "path")
+_COLUMNS = ("file", "site", "suggestion", "label", "why", "frames", "time", "path", "picture")
 _LEAST_ANSWERED = 0.9
 """The share of the head of a random queue that a table must answer for those answers to be a random sample."""
-_Place = tuple[int, Frame]
 
 
 def write_list(session: Session, queue: str, count: int, target: Path) -> int:
     """Write the next bursts of a queue as a table with an empty `label` column, and return their number."""
     if target.exists():
         _refuse_to_lose_labels(session, target)
-    rows = [
-        (frame.file, burst.site, asked.suggestion, "", asked.why, len(burst.frames), frame.time, str(frame.path))
-        for asked in session.questions(queue, count)
-        for burst in [session.bursts[asked.number]]
-        for frame in [burst.frame]
-    ]
+    rows = []
+    present = (asked for asked in session.waiting(queue) if session.bursts[asked.number].frame.is_on_disk())
+    for asked in islice(present, count):
+        burst = session.bursts[asked.number]
+        frame = burst.frame
+        where = (frame.time, as_text(str(frame.path)), picture_cell(frame.picture))
+        rows.append((frame.file, burst.site, asked.suggestion, "", asked.why, len(burst.frames), *where))
     write_table(target, pd.DataFrame(rows, columns=_COLUMNS))
     return len(rows)
 
 
 def import_labels(session: Session, path: Path) -> int:
-    """Save the labels of a table, and return the number of bursts that they answer."""
-    table, known = _labelled_rows(path), session.species()
-    places = _places(session, table)
-    if lost := [file for line, file in table["file"].items() if line not in places]:
+    """Save the labels of a table, all or none, and return the number of bursts that they answer."""
+    table, known, book = _labelled_rows(path), session.species(), session.book
+    frames = frames_of_rows(session, table, path)
+    if lost := [file for line, file in table["file"].items() if line not in frames]:
         message = f"{len(lost)} of the files in {path} match no frame, or several ({name_some(lost, 3)})."
-        if not places:
-            raise UserError(f"{message} For a season's frames, give its folder and --answers too.")
+        if not frames:
+            raise UserError(f"{message} {FOR_A_SEASON}")
         log.warning("%s Their labels are not saved.", message)
-    said: dict[int, dict[Frame, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for line, (number, frame) in places.items():
+
+    names: dict[int, dict[Frame, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for line, frame in frames.items():
         try:
-            said[number][frame].append(label_of(re.split("[|;+]", table["label"][line]), known))
+            label = label_of(re.split("[|;+]", table["label"][line]), known, book.memory.people)
         except UserError as error:
             raise UserError(f"{path}, line {line}: {error} Nothing was saved.") from error
+        names[book.number_of[frame.picture]][frame] += label.split(SEPARATOR)
+    counts = pd.to_numeric(table.get("frames", pd.Series("", table.index)), errors="coerce")
+    count_of = {frame: counts[line] for line, frame in frames.items()}
+
     random_queue = next(queue for queue in session.queues if queue in RANDOM_QUEUES)
-    sampled, given = _answered_head(session, random_queue, set(said)), []
-    for number, own in said.items():
-        burst, queue = session.bursts[number], session.queue_of(number, random_queue, sampled)
-        for frame, labels in own.items():
-            label = label_of((name for label in labels for name in label.split(SEPARATOR)), known)
-            earlier = session.book.corrections.of_file(frame.path, frame.file)
-            if number in sampled or not earlier or earlier.label != label:
-                given.append((number, burst.frames if list(own) == [burst.frame] else [frame], label, queue))
-    session.book.save(given)
+    sampled, given = _answered_head(session, random_queue, set(names)), []
+    for number, own in names.items():
+        queue = session.queue_of(number, random_queue, sampled)
+        for shown, covered in _covered(session.bursts[number], list(own), count_of):
+            earlier = [book.answers.standing(frame.picture) for frame in covered]
+            label = label_of(_with_what_stands(own[shown], book.answers.standing(shown.picture)), known)
+            is_news = any(not answer or answer.label != label for answer in earlier)
+            if is_news or number in sampled or session.bursts[number].overruled:
+                given.append(Said.of(shown, covered, label, queue))
+    replaced = session.save(given)
+    _warn_of_surprises(session, given, replaced, known)
+    return len(names)
+
+
+def _covered(
+    burst: Burst, named: Sequence[Frame], count_of: Mapping[Frame, float]
+) -> Iterator[tuple[Frame, list[Frame]]]:
+    """Yield each named frame with those that its label is for. A row of a list says of how many it speaks."""
+    others = [frame for frame in burst.frames if frame not in count_of]
+    is_alone = list(named) == [burst.frame] and count_of[burst.frame] != 1
+    speaker = next((frame for frame in named if count_of[frame] > 1 or is_alone), None)
+    for frame in named:
+        yield frame, [frame, *others] if frame is speaker else [frame]
+
+
+def _with_what_stands(names: Sequence[str], earlier: Answer | None) -> list[str]:
+    """`no person` alone keeps a frame's species, and a species alone keeps its `no person`."""
+    if earlier is None:
+        return list(names)
+    if set(names) == {NO_PERSON}:
+        return [*names, *(label for label in earlier.labels if not is_person(label))]
+    return [*names, *[NO_PERSON] * earlier.denies_a_person]
+
+
+def _warn_of_surprises(session: Session, given: Sequence[Said], replaced: Sequence[Answer], known: list[str]) -> None:
+    for reviewer, count in Counter(answer.reviewer for answer in replaced).items():
+        theirs = (f"{answer.file}, which was {answer.label}" for answer in replaced if answer.reviewer == reviewer)
+        log.warning("This replaces what %s answered for %d file(s), such as %s.", reviewer, count, next(theirs))
     for name in sorted(set(session.species()) - set(known)) if known else ():
-        log.warning(
-            "'%s' is a new species. If it is a slip, correct it and import again. %s",
-            name,
-            did_you_mean(name, known)[:200],
-        )
-    if unscored := sum(
-        session.bursts[number].split in ("val", "test") and queue not in RANDOM_QUEUES for number, _, _, queue in given
-    ):
+        hint = did_you_mean(name, known)[:200]
+        log.warning("'%s' is a new species. If it is a slip, correct it and import again. %s", name, hint)
+    chosen = (session.book.number_of[said.frames[0].picture] for said in given if said.queue not in RANDOM_QUEUES)
+    if unscored := sum(session.bursts[number].split in ("val", "test") for number in chosen):
         log.warning(
             "%d answer(s) are from the validation and test sites, but not from a random sample, so they neither "
             "teach nor count for the score. `--list N --queue score` gives such a sample; answer all of its rows.",
             unscored,
         )
-    return len(said)
-
-
-def update_answers(session: Session, answers: Path) -> None:
-    """Write people's answers into the table that `predict` wrote, as the next `predict` would."""
-    table, book = read_table(answers, ["file"]), session.book
-    frames = (frame for number in book.of_burst for frame in session.bursts[number].frames)
-    said = {
-        frame.file: answer.labels for frame in frames if (answer := book.corrections.of_file(frame.path, frame.file))
-    }
-    before, files = table.copy(), table["file"].map(portable)
-    # An answer that was taken back leaves no decision, until `predict` makes it again.
-    is_withdrawn = (table["reviewed"].str.lower() == "true") & ~files.isin(said) & (table["error"] == "")
-    columns = [
-        "decision",
-        "all_decisions",
-        "decision_level",
-        "decision_confidence",
-        "needs_review",
-        "review_reason",
-        "reviewed",
-    ]
-    table.loc[is_withdrawn, columns] = [REVIEW, REVIEW, REVIEW, "", "True", "its answer was taken back", "False"]
-    is_said = files.isin(said)
-    cells = [
-        _cells(said[file], 1 if is_video(file) else int(boxes or 0))
-        for file, boxes in zip(files[is_said], table.loc[is_said, "boxes"], strict=True)
-    ]
-    table.loc[is_said, columns] = pd.DataFrame(cells, table.index[is_said], columns, "str")
-    table.loc[files.isin([file for file, labels in said.items() if PERSON in labels]), "shows_person"] = "True"
-    if not table.equals(before):
-        with updating(answers):
-            write_table(answers, table)
-
-
-def _cells(labels: Sequence[str], boxes: int) -> list[str]:
-    every = list(frame_labels(labels)) * (max(boxes, 1) if len(labels) == 1 and is_animal(labels[0]) else 1)
-    return [every[0], SEPARATOR.join(every), LABEL, "1", "False", "", "True"]
 
 
 def _labelled_rows(path: Path) -> pd.DataFrame:
@@ -125,31 +118,9 @@ def _labelled_rows(path: Path) -> pd.DataFrame:
     return table[~table["label"].isin(NOTHING | {""}) & (table["label"].map(label_key) != REVIEW)]
 
 
-def _places(session: Session, table: pd.DataFrame) -> dict[int, _Place]:
-    """Return the burst and the frame of each row that names just one, by the row's line."""
-    of_file, of_path = defaultdict(list), {}
-    for number, burst in enumerate(session.bursts):
-        for frame in burst.frames:
-            of_file[frame.file].append((number, frame))
-            of_path[str(frame.path)] = number, frame
-    files = table["file"].map(portable)
-    pairs = pair_paths(list(of_file), set(files))
-    ours = {theirs: file for file, theirs in pairs.theirs.items() if file not in pairs.doubtful}
-    places = {}
-    for line, file in files.items():
-        found = of_file.get(ours.get(file, file), [])
-        if len(found) > 1 and "path" in table and table["path"][line] in of_path:
-            found = [of_path[table["path"][line]]]
-        elif len(found) > 1 and "site" in table:
-            found = [own for own in found if label_key(session.bursts[own[0]].site) == label_key(table["site"][line])]
-        if len(found) == 1:
-            places[line] = found[0]
-    return places
-
-
 def _answered_head(session: Session, queue: str, answered: set[int]) -> set[int]:
     """Return the answered bursts of the longest head of a random queue that has nearly all been answered."""
-    order = [asked.number for asked in session.questions(queue, len(session.bursts))]
+    order = [asked.number for asked in islice(session.waiting(queue), int(len(answered) / _LEAST_ANSWERED) + 1)]
     found, longest = 0, 0
     for length, number in enumerate(order, start=1):
         found += number in answered
@@ -162,8 +133,13 @@ def _refuse_to_lose_labels(session: Session, target: Path) -> None:
         table = _labelled_rows(target)
     except UserError as error:
         raise UserError(f"{target} exists, and is not a list to label. Give --out another name.") from error
-    places = _places(session, table)
-    if not all(line in places and places[line][0] in session.book.of_burst for line in table.index):
+    answers = session.book.answers
+    if "picture" in table and all(answers.standing(picture_in(cell)) for cell in table["picture"]):
+        return
+    frames: dict[int, Frame] = {}
+    with suppress(UserError):
+        frames = frames_of_rows(session, table, target)
+    if not all(line in frames and answers.standing(frames[line].picture) for line in table.index):
         raise UserError(
             f"{target} holds labels that are not saved yet. Give it to --import first, or give --out another name."
         )

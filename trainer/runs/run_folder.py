@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field
 from importlib import metadata
@@ -12,9 +12,13 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
+from data_prep.catalogue.answers import Answers
+from data_prep.catalogue.corrections import CORRECTIONS
+from data_prep.catalogue.database import Catalogue
+from data_prep.catalogue.sites import add_sites
 from data_prep.common.errors import UserError
 from data_prep.common.progress import log
-from data_prep.corpus.corrections import CORRECTIONS
+from data_prep.corpus.splits import read_split
 from data_prep.io.buckets import is_bucket
 from data_prep.io.folders import Location
 from data_prep.io.storage import (
@@ -35,8 +39,12 @@ from trainer.schema.results import Results
 from trainer.schema.training import Speed, TrainingOutcome
 
 FORMAT_VERSION = 1
-STUDENT, PREVIOUS = "student", "previous"
+STUDENT, PREVIOUS, STAGES = "student", "previous", "stages.json"
 _LIBRARIES = ("fieldtune", "torch", "lightning", "timm", "open_clip_torch", "transformers", "albumentations", "pillow")
+
+
+class BusyError(UserError):
+    """Another process is working in a run's folder."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +64,7 @@ class Provenance:
     taxonomy: dict[str, Taxon] = field(default_factory=dict)
     """Kept here so that training can resume without the sources."""
     samples_fingerprint: str | None = None
-    """Of the data without their dates and credits, which no model learns from."""
+    """Of the data without their names, dates and credits, which no model learns from."""
     settings_fingerprint: str | None = None
     """Of the keys and local files that decide the weights."""
     caveats: list[str] = field(default_factory=list)
@@ -101,13 +109,15 @@ class RunFolder:
         self.predictions = root / "predictions"
         self.answers = root / "answers"
         self.decisions = root / "decisions.csv"
-        self.corrections: Path = parent.corrections if parent else root / CORRECTIONS
+        self.home: Path = parent.home if parent else root
+        """The folder of the catalogue, which a run shares with its folds and its student."""
+        self.corrections = self.home / CORRECTIONS
         self.kept_features = self.cache / "features"
         """Those that review and the next run need again."""
         self.speed = root / "speed.json"
         self.results = root / "results.json"
         self.report = root / "report.html"
-        self._stages = root / "stages.json"
+        self._stages = root / STAGES
         self._products = [self.model, self.final, self.baseline, self.training, self.speed]
         self._products += [self.predictions, self.decisions, self.results, self.report]
 
@@ -153,6 +163,14 @@ class RunFolder:
         """Whether the recipe lists species, or has cards, so that most frames may lack a label."""
         return bool((stored := self.stored()) and stored[1].species is not None)
 
+    @contextmanager
+    def open_answers(self, people: Sequence[str], is_a_copy: bool = False) -> Iterator[Answers]:
+        """Open the run's catalogue, and yield its answers. `people` are the recipe's own words for a person."""
+        with Catalogue(self.home, is_a_copy) as catalogue:
+            for split in filter(Path.exists, (self.split, self.root / "folds/1/split.csv")):
+                add_sites(catalogue, read_split(split))
+            yield Answers(catalogue, people)
+
     def table(self, model: str) -> Path:
         return self.predictions / f"{model}.csv"
 
@@ -181,7 +199,7 @@ class RunFolder:
         try:
             lock.acquire(timeout=0)
         except Timeout as error:
-            raise UserError(
+            raise BusyError(
                 f"Another process is working in {self.location}. Wait for it to end, or stop it."
             ) from error
         try:
@@ -234,6 +252,13 @@ class RunFolder:
     def mark_done(self, stage: str, fingerprint: str, *outputs: Path) -> None:
         digests = {f"{stage} outputs": {path.name: file_digest(path) for path in outputs}} if outputs else {}
         write_json(self._stages, self._done() | {stage: fingerprint} | digests)
+
+    def amend(self, stage: str, output: Path, text: str) -> None:
+        """Change an output in a way that does not make its stage due again."""
+        digests, before = self._done().get(f"{stage} outputs", {}), file_digest(output)
+        write_text(output, text)
+        if digests.get(output.name) == before:
+            write_json(self._stages, self._done() | {f"{stage} outputs": digests | {output.name: file_digest(output)}})
 
     def stored(self) -> tuple[Recipe, Provenance] | None:
         if not (self.recipe.exists() and (self._is_ours or self.was_set_aside)):

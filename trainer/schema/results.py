@@ -81,6 +81,16 @@ class Scores(TypedDict):
     per_class: dict[str, ClassScores]
 
 
+class Checking(TypedDict):
+    """What `predict` does with the test frames that it takes for one species."""
+
+    to_review: float
+    review_reason: str | None
+    """The commonest."""
+    precision: Interval | None
+    """Of those that it decides."""
+
+
 class Trust(TypedDict):
     """Whether one species' records can be used without checking them."""
 
@@ -89,6 +99,8 @@ class Trust(TypedDict):
     verdict: Literal["good", "poor", "unproven"]
     taken_for: str | None
     really: str | None
+    why_unproven: NotRequired[str | None]
+    checking: NotRequired[Checking | None]
 
 
 class Group(TypedDict):
@@ -98,6 +110,8 @@ class Group(TypedDict):
     sites: int
     classes: int
     field: Interval
+    """The mean recall of all its species."""
+    top1: NotRequired[Interval]
     gap: Finding | None
     against_the_rest: Finding | None
     share_of_gap: NotRequired[Interval | None]
@@ -113,7 +127,7 @@ class RankScores(TypedDict):
 
 
 class Breakdown(TypedDict, total=False):
-    """Where one model's gap is. It is empty if there is no gap class."""
+    """Where one model fails, over all species. Each gap is over the gap classes. It is empty without an animal."""
 
     gap: Finding | None
     ranks: dict[str, RankScores]
@@ -140,6 +154,11 @@ class CensusScores(TypedDict):
     missed_at_a_site: int
     present_at_a_site: int
     untimed_frames: int
+    counts_bursts: NotRequired[bool]
+    """Whether no frame has a time, so that each burst was taken for a visit."""
+    is_of_decisions: NotRequired[bool]
+    """Whether it counts decisions, as `summarise` does. If not, it counts predictions."""
+    events_to_review: NotRequired[int]
     species: dict[str, dict[str, dict[str, float | None] | None]]
     """Each species' `detections` and `occupancy`, each as `true`, `predicted` and `error`."""
 
@@ -201,6 +220,7 @@ class Automation(TypedDict):
     """Frames decided blank in an animal's burst whose other frames were not. No precision counts them."""
     automated: Interval | None
     rolled_up: Interval | None
+    review_reasons: NotRequired[dict[str, int]]
     calibration_error: float
     names: list[DecidedName]
 

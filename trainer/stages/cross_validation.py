@@ -9,12 +9,14 @@ from typing import Self
 
 import pandas as pd
 
+from data_prep.catalogue.database import CATALOGUE
 from data_prep.common.progress import log
 from data_prep.io.storage import atomic, file_digest, fingerprint, remove, write_json
 from data_prep.io.tables import read_table, write_table
 from data_prep.shards.reading import Shards
 from trainer.config.recipe import Recipe
 from trainer.models.description import DESCRIPTION, read_description
+from trainer.project.purging import purge
 from trainer.reporting.tracking import Tracker, saying_how_to_sync
 from trainer.runs.run_folder import Provenance, RunFolder
 from trainer.schema.results import Results
@@ -189,5 +191,9 @@ def open_stages(
     """Claim the run's folder, and give the recipe's stages. `adjust` may first suit the recipe to the folder."""
     split = recipe.data.split
     stages = CrossValidation if split.folds and not split.fold else Pipeline
-    with saying_how_to_sync(), run.claimed(), stages(adjust(recipe, run), run) as opened:
-        yield opened
+    with saying_how_to_sync(), run.claimed():
+        with stages(adjust(recipe, run), run) as opened:
+            yield opened
+        if (run.home / CATALOGUE).exists():
+            with run.open_answers(recipe.data.labels.people) as answers:
+                purge(answers, is_claimed=run.home == run.root)

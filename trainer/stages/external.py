@@ -17,12 +17,14 @@ from data_prep.shards.reading import Shards
 from data_prep.sources import gbif
 from trainer.config.recipe import ExternalSection, Recipe
 from trainer.data.samples import tested_samples
-from trainer.evaluation.tables import answers, image_rows
+from trainer.evaluation.judging import answers
+from trainer.evaluation.tables import image_rows
 from trainer.external.checklist import check_names
 from trainer.external.classifications import answers_from_file
 from trainer.external.open_answers import sort_answers
 from trainer.external.vlm import OPEN_PROMPT, ask, closed_prompt
 from trainer.external.vocabulary import Vocabulary
+from trainer.inference.deciding import Decider
 from trainer.inference.decisions import Rules
 from trainer.models.description import read_description
 from trainer.runs.run_folder import RunFolder
@@ -125,4 +127,4 @@ def _zero_shot(
     head = zero_shot_head(pretrained.text, vocabulary.classes, taxa, machine.device)
     encoder = Encoder(pretrained.backbone, pretrained.preprocessing)
     features = forward.features(encoder, samples, f"Testing {name}")
-    return answers(samples, head.probabilities(features).numpy(), head.classes, rules)
+    return answers(samples, head(features).detach().numpy(), Decider(head.classes, rules.unfitted()))

@@ -9,7 +9,7 @@ from trainer.config.recipe import Recipe
 from trainer.data.data_module import DataModule
 from trainer.data.forward import ForwardPass
 from trainer.data.samples import labelled_samples
-from trainer.evaluation.thresholds import Evidence
+from trainer.evaluation.evidence import Evidence
 from trainer.models.classifier import Classifier
 from trainer.models.description import EVIDENCE
 from trainer.models.head_cache import HeadCache

@@ -16,9 +16,11 @@ from data_prep.shards.reading import Index
 from trainer.config.recipe import Recipe
 from trainer.data.forward import ForwardPass
 from trainer.data.samples import labelled_samples, teaching_samples
+from trainer.evaluation.evidence import Evidence, calibration_samples
 from trainer.evaluation.selection import Selection, keep_unless_beaten
 from trainer.evaluation.tables import predictions_table
-from trainer.evaluation.thresholds import Evidence, calibration_samples, second_look_for
+from trainer.evaluation.thresholds import second_look_for
+from trainer.inference.deciding import Decider
 from trainer.inference.decisions import Rules
 from trainer.models.backbone import Pretrained
 from trainer.models.classifier import Classifier, Encoder, Head
@@ -145,13 +147,14 @@ class NamingStage:
         if not len(rows := calibration_samples(self._recipe, self._forward.shards)):
             return Selection("probe", {}, _RULE), None
         candidates, rule = {"probe": probe}, _RULE
-        if namer and len(rows) >= _FEWEST_TO_CHOOSE_BY:
+        if namer and (rows["box_number"] == 0).sum() >= _FEWEST_TO_CHOOSE_BY:
             candidates[NAMER] = namer
             rule += ", unless the namer alone is clearly better on the validation frames"
         tables, evidence = {}, {}
         for name, own in candidates.items():
             logits = own.head(self._forward.features(own.encoder, rows, "Validating")).detach()
-            tables[name] = predictions_table(rows, logits.softmax(dim=1).numpy(), own.head.classes)
+            decider = Decider(own.head.classes, self._rules(own.head.classes, has_learned=name != NAMER))
+            tables[name] = predictions_table(rows, logits.numpy(), decider)
             evidence[name] = Evidence.of(rows, logits.numpy(), own.head.classes)
         chosen = keep_unless_beaten(tables)
         return replace(chosen, rule=rule), evidence[chosen.name]
@@ -173,10 +176,13 @@ class NamingStage:
         head = zero_shot_head(text, classes, self._taxonomy, self._forward.machine.device)
         return Classifier(Encoder(pretrained.backbone, pretrained.preprocessing), head)
 
+    def _rules(self, classes: Sequence[str], has_learned: bool) -> Rules:
+        model, outside = self._recipe.model, self._forward.shards.index.query("split != 'test' and not background")
+        look = second_look_for(outside, classes if has_learned else ()) if model.second_look else None
+        return Rules(second_look=look, pools_boxes=bool(model.pool_boxes), pools_bursts=bool(model.pool_bursts))
+
     def _saved(self, classifier: Classifier, name: str, is_refitted: bool, has_learned: bool) -> SavedModel:
-        model, shards = self._recipe.model, self._forward.shards
-        outside = shards.index.query("split != 'test' and not background")
-        look = second_look_for(outside, classifier.head.classes if has_learned else ()) if model.second_look else None
+        outside = self._forward.shards.index.query("split != 'test' and not background")
         frames = outside[
             (outside["domain"] == "field") & (outside["detector_answer"] == "") & (outside["label"] != BLANK)
         ]
@@ -186,7 +192,7 @@ class NamingStage:
             self._taxonomy,
             bool(frames["boxed"].mean() > 0.5),
             tuple(sorted(set(outside["site"]) - {""})),
-            Rules(second_look=look, pools_boxes=bool(model.pool_boxes), pools_bursts=bool(model.pool_bursts)),
+            self._rules(classifier.head.classes, has_learned),
             "train+val" if is_refitted else "train",
             "fp32" if self._recipe.machine.precision == "fp32" else "auto",
         )

@@ -31,6 +31,7 @@ from trainer.schema.results import Results, Unscored
 from trainer.stages.external import check_external_files, write_external_tables
 from trainer.stages.preparation import RunData, find_data, reads_videos, warn_of_uncovered
 from trainer.stages.reuse import check_trainable, learned_the_same, set_aside_with
+from trainer.stages.testing import write_test_probabilities, write_test_tables
 
 if TYPE_CHECKING:
     from trainer.data.forward import ForwardPass
@@ -103,7 +104,7 @@ class Pipeline:
     def prepare(self) -> Shards:
         stored, data = self.run.stored(), self._data
         is_recorded = self.run.split.exists() and stored and stored[1].data_fingerprint == data.fingerprint
-        if is_recorded and Shards.holds(data.location, data.fingerprint):
+        if is_recorded and data.is_written:
             if self.changed or not self.run.has_begun_training:  # the folder alone must train what was last asked for
                 self._make_way()
                 self._record()
@@ -198,24 +199,23 @@ class Pipeline:
         shards = self.prepare()
         if self._data.species is not None and not can_be_scored(shards):
             return self._report_without_scores(shards)
-        tables = [run.table(name).with_suffix(kind) for name in ("baseline", "tuned") for kind in (".csv", ".parquet")]
-        if not run.is_done("predict", self._scoring_id, *tables):
-            from trainer.stages.testing import write_test_predictions
-
+        tables = [run.table(name) for name in ("baseline", "tuned")]
+        probabilities = [table.with_suffix(".parquet") for table in tables]
+        if not run.is_done("predict", self._scoring_id, *probabilities):
             remove(run.results)
             self._open_tracker(shards)
-            write_test_predictions(run, self._forward_pass(shards))
-            run.mark_done("predict", self._scoring_id, *tables)
+            write_test_probabilities(run, self._forward_pass(shards))
+            run.mark_done("predict", self._scoring_id, *probabilities)
             run.push()
 
         external = write_external_tables(recipe, run, shards, self._data.taxa, partial(self._forward_pass, shards))
         report_id = fingerprint(self._scoring_id, recipe.reporting_keys(), external)
-        if run.is_done("report", report_id, run.results, run.report):
+        if run.is_done("report", report_id, run.results, run.report, *tables):
             self._record()
             return run.read_results()
         self.did_work = True
         results = self._report(shards)
-        run.mark_done("report", report_id, run.results, run.report)
+        run.mark_done("report", report_id, run.results, run.report, *tables)
         return results
 
     def fit_final(self, may_train: bool = True) -> None:
@@ -270,6 +270,7 @@ class Pipeline:
 
         tracker = self._open_tracker(shards)
         self._calibrate(shards)
+        write_test_tables(self.run, shards, self._data.taxa)
         results = publish(self.run, self._recipe, shards, self._data.taxa)
         tracker.log_results(results, self.run.table("tuned"))
         tracker.log_artifacts(shards.manifest, self.run, self._training_id)

@@ -2,21 +2,20 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-import pandas as pd
-
+from data_prep.catalogue.answers import Answers
 from data_prep.common.caveats import caveat, collecting_caveats
 from data_prep.common.cores import usable_cores
 from data_prep.common.errors import SourceAbsentError, UserError, name_some
 from data_prep.common.progress import log
+from data_prep.corpus.absent import StoredFrames
 from data_prep.corpus.caps import Caps
 from data_prep.corpus.classes import LabelRules
-from data_prep.corpus.corrections import Corrections
 from data_prep.corpus.listing import CorpusPlan
 from data_prep.corpus.loading import Corpus, Workspace, load_corpus
 from data_prep.corpus.splits import Split, SplitPlan, read_split, split_records
@@ -24,8 +23,11 @@ from data_prep.corpus.synthetic import draw_corpus
 from data_prep.io.buckets import local_cache
 from data_prep.io.folders import Location, open_folder
 from data_prep.io.user_files import is_file, is_folder
+from data_prep.schema.records import Record
 from data_prep.schema.taxonomy import Taxon
+from data_prep.shards.layout import reusable_rows
 from data_prep.shards.reading import Shards
+from data_prep.shards.stored import stored_records, with_pictures
 from data_prep.shards.writing import borrow_shards, data_fingerprint, write_shards
 from data_prep.sources import gbif
 from data_prep.sources.source import PhotoRequest, Source
@@ -33,7 +35,7 @@ from trainer.config.builtin import builtin_taxonomy
 from trainer.config.recipe import BUILTIN, SYNTHETIC_SOURCES, Recipe, SourceSection
 from trainer.models.detectors import open_detector
 from trainer.runs.run_folder import RunFolder
-from trainer.stages.data_changes import refuse_lost_images, samples_fingerprint
+from trainer.stages.data_changes import samples_fingerprint
 
 
 @dataclass(frozen=True)
@@ -62,9 +64,14 @@ class RunData:
     caveats: list[str] = field(default_factory=list)
     species: list[str] | None = None
 
+    @property
+    def is_written(self) -> bool:
+        """Whether the shards are there. Erased samples are written again if their marks have been taken back."""
+        return (Shards.holds_all_of if self.plan else Shards.holds)(self.location, self.fingerprint)
+
     def shards(self, recipe: Recipe) -> Shards:
         """Open the shards, writing them first if need be."""
-        if self.plan and not Shards.holds(self.location, self.fingerprint):
+        if self.plan and not self.is_written:
             corpus, split, is_shared = self.plan.corpus, self.plan.split, recipe.data.store is not None
             if self.first_fold:
                 borrow_shards(corpus, split, self.location, self.first_fold.shards(recipe), is_shared)
@@ -77,36 +84,43 @@ class RunData:
 def find_data(recipe: Recipe, run: RunFolder, first_fold: RunData | None = None) -> RunData:
     """Find the data that a run needs. A later fold takes the corpus of the first.
 
-    The sources are checked for changes wherever they are present. Elsewhere, the run's shards are enough.
+    The sources are checked for changes wherever they are present. Elsewhere, the run's shards stand in for them.
     """
     # A fold that an earlier release prepared made its own downloads, and other ones may have failed.
     if first_fold and first_fold.plan and not any(run.cache.glob("failed-downloads.*")):
         plan = _split(first_fold.plan.corpus, recipe, run, first_fold.caveats)
         return replace(_located(plan, recipe, run), first_fold=first_fold)
     stored = _stored_data(recipe, run)
-    if stored and _lacks_a_source(recipe, run):
-        return _trusted(stored, run)
+    if stored and _lacks_a_source(recipe, run) and not _may_have_more_to_learn(stored, run):
+        return _trusted(stored)
     try:
         plan = plan_data(recipe, run, has_shards=stored is not None)
     except SourceAbsentError as error:
         if stored:
             log.info("%s", error)
-            return _trusted(stored, run)
+            return _trusted(stored)
         raise
     data = _located(plan, recipe, run)
-    if (made := run.stored()) and made[1].data_fingerprint != data.fingerprint and recipe.data.missing == "stop":
-        sources = _source_paths(recipe).items() & _source_paths(made[0]).items()
-        if (index := earlier_index(run)) is not None:
-            refuse_lost_images(index, plan.corpus, [name for name, _ in sources])
+    if stored and plan.corpus.lacks_a_source and has_learned_from(run, data):
+        return _trusted(stored)
     return data
 
 
-def earlier_index(run: RunFolder) -> pd.DataFrame | None:
-    """Return the index of the shards that the run last recorded, if it can still be read."""
+def has_learned_from(run: RunFolder, data: RunData) -> bool:
+    """Return whether these data teach just what those that the run last recorded do."""
+    stored = run.stored()
+    if stored is None:
+        return False
+    recipe, made = stored
+    if data.fingerprint == made.data_fingerprint or data.samples_fingerprint == (made.samples_fingerprint or ""):
+        return True
+    # A run from before the catalogue recorded a fingerprint of another kind, so its shards must say.
     with suppress(UserError):
-        if (stored := run.stored()) and Shards.holds(run.shards_of(stored[1]), stored[1].data_fingerprint):
-            return Shards(run.shards_of(stored[1])).index
-    return None
+        if Shards.holds_all_of(run.shards_of(made), made.data_fingerprint):
+            with run.open_answers(recipe.data.labels.people) as answers:
+                records = stored_records(with_pictures(Shards(run.shards_of(made)).stored_index, answers))
+            return data.samples_fingerprint == samples_fingerprint(records, (record.split for record in records))
+    return False
 
 
 @contextmanager
@@ -124,6 +138,13 @@ def shards_beside(recipe: Recipe, run: RunFolder) -> Iterator[tuple[Shards, dict
 
 def plan_data(recipe: Recipe, run: RunFolder, scratch: RunFolder | None = None, has_shards: bool = False) -> DataPlan:
     """Read, check and split the sources. With `scratch`, what this writes goes there, and no image is downloaded."""
+    with collecting_caveats() as caveats:
+        corpus = read_corpus(recipe, run, scratch, has_shards)
+    return _split(corpus, recipe, run, caveats)
+
+
+def read_corpus(recipe: Recipe, run: RunFolder, scratch: RunFolder | None = None, has_shards: bool = False) -> Corpus:
+    """Read and check the sources, and tell the run's catalogue of their files."""
     home, machine = scratch or run, recipe.machine
     workspace = Workspace(
         home.cache,
@@ -136,15 +157,48 @@ def plan_data(recipe: Recipe, run: RunFolder, scratch: RunFolder | None = None, 
         open_detector=partial(open_detector, machine=machine),
         digests=_shared_digests(),
     )
-    with collecting_caveats() as caveats:
-        corrections = Corrections(run.corrections) if run.corrections.exists() else None
-        corpus = load_corpus(
-            replace(
-                corpus_plan(recipe, home.synthetic), corrections=corrections, reads_videos=reads_videos(recipe, run)
-            ),
-            workspace,
+    people = recipe.data.labels.people
+    with run.open_answers(people, is_a_copy=scratch is not None) as answers:
+        plan = replace(
+            corpus_plan(_with_what_the_run_kept(recipe, run), home.synthetic),
+            answers=answers,
+            stored=_stored_frames(recipe, run, answers),
+            reads_videos=reads_videos(recipe, run),
         )
-    return _split(corpus, recipe, run, caveats)
+        corpus = load_corpus(plan, workspace)
+    stored = run.stored()
+    if corpus.lacks_a_source and stored:  # it may have been the cards, or have stated taxa
+        species = stored[1].species if corpus.species is None else corpus.species
+        corpus = replace(corpus, species=species, taxa=stored[1].taxonomy | corpus.taxa)
+    return corpus
+
+
+def _with_what_the_run_kept(recipe: Recipe, run: RunFolder) -> Recipe:
+    """Put the run's own taxonomy and list of species in the place of files that have gone."""
+    stored, data = run.stored(), recipe.data
+    if stored is None:
+        return recipe
+    keys: dict[str, object] = {}
+    if data.taxonomy == stored[0].data.taxonomy and _is_absent(data.taxonomy) and run.taxonomy.exists():
+        keys["data.taxonomy"] = run.taxonomy
+    if data.species == stored[0].data.species and isinstance(data.species, Path) and _is_absent(data.species):
+        keys["data.species"] = stored[1].species
+    return recipe.with_keys(keys)
+
+
+def _stored_frames(recipe: Recipe, run: RunFolder, answers: Answers) -> StoredFrames:
+    """Return the frames of the run's shards, even if the last attempt to write them was cut short."""
+    stored = run.stored()
+    rows = reusable_rows(open_folder(run.shards_of(stored[1]))) if stored else None
+    if stored is None or rows is None or rows.empty:
+        return StoredFrames()
+
+    def other_than(pictures: Collection[str]) -> list[Record]:
+        index = with_pictures(rows, answers)
+        return stored_records(index[~index["picture"].isin(pictures)])
+
+    unmoved = _source_paths(recipe).items() & _source_paths(stored[0]).items()
+    return StoredFrames(other_than, {name for name, _ in unmoved}, recipe.data.missing)
 
 
 def corpus_plan(recipe: Recipe, synthetic: Path) -> CorpusPlan:
@@ -188,7 +242,10 @@ def warn_of_uncovered(uncovered: dict[str, list[str]]) -> None:
 def _split(corpus: Corpus, recipe: Recipe, run: RunFolder, caveats: list[str]) -> DataPlan:
     with collecting_caveats() as more:
         settings = recipe.data.split.model_dump(exclude={"earlier"})
-        plan = SplitPlan(**settings, earlier=_earlier_split(recipe, run, corpus), ties=corpus.ties)
+        earlier = _earlier_split(recipe, run, corpus)
+        # A site that has been placed stays where it is.
+        kin = {site: other for site, other in corpus.kin.items() if earlier.get(site) in (None, earlier.get(other))}
+        plan = SplitPlan(**settings, earlier=earlier, ties=kin | corpus.ties)
         split = split_records(corpus.records, plan)
     return DataPlan(corpus, split, list(dict.fromkeys(caveats + more)))
 
@@ -205,8 +262,7 @@ def _located(plan: DataPlan, recipe: Recipe, run: RunFolder) -> RunData:
     identity, store = data_fingerprint(plan.corpus, plan.split), recipe.data.store
     location = (open_folder(store) / identity).location if store else run.location_of(run.data)
     stored = run.stored()
-    known = stored[1].samples_fingerprint if stored and stored[1].data_fingerprint == identity else None
-    samples = known or samples_fingerprint(plan.corpus, plan.split)
+    samples = samples_fingerprint(plan.corpus.records, plan.split.of_record)
     earlier = run.shards_of(stored[1]) if stored else None
     return RunData(
         identity, plan.corpus.taxa, location, plan, earlier, None, samples, plan.caveats, plan.corpus.species
@@ -221,7 +277,8 @@ def _shared_digests() -> Path | None:
 
 
 def _stored_data(recipe: Recipe, run: RunFolder) -> RunData | None:
-    if not (stored := run.stored()) or stored[0].data != recipe.data:
+    stored = run.stored()
+    if not stored or (stored[0].data_keys(), stored[0].data.store) != (recipe.data_keys(), recipe.data.store):
         return None
     made = stored[1]
     data = RunData(made.data_fingerprint, made.taxonomy, run.shards_of(made), None)
@@ -235,16 +292,20 @@ def _lacks_a_source(recipe: Recipe, run: RunFolder) -> bool:
     paths += [run.synthetic] * recipe.is_synthetic
     for source in (*data.field, *data.clean):
         paths += [source.path, source.detections, source.images if isinstance(source.images, Path) else None]
-    return any(path and path.is_absolute() and not (is_file(path) or is_folder(path)) for path in paths)
+    return any(map(_is_absent, paths))
 
 
-def _trusted(stored: RunData, run: RunFolder) -> RunData:
+def _is_absent(path: Path | None) -> bool:
+    return path is not None and path.is_absolute() and not (is_file(path) or is_folder(path))
+
+
+def _may_have_more_to_learn(stored: RunData, run: RunFolder) -> bool:
+    """Return whether there are answers, or whether people have been erased from the shards."""
+    return run.corrections.exists() or not Shards.holds_all_of(stored.location, stored.fingerprint)
+
+
+def _trusted(stored: RunData) -> RunData:
     log.info("Not all of the sources are on this machine, so the shards in %s are used as they are.", stored.location)
-    if run.corrections.exists():
-        log.warning(
-            "Answers given since those shards were written are not learned without the sources. If the cards have "
-            "moved, add --set data.field.0.path=FOLDER."
-        )
     return stored
 
 
@@ -262,7 +323,8 @@ def _earlier_split(recipe: Recipe, run: RunFolder, corpus: Corpus) -> dict[str, 
     earlier = {}
     if (stored := run.stored()) and stored[0].data.split == recipe.data.split and not recipe.data.split.folds:
         earlier = read_split(run.split) if run.split.exists() else {}
-    if path := recipe.data.split.earlier:
+    path = recipe.data.split.earlier
+    if path and not (earlier and _is_absent(path)):
         given, sites = read_split(path), {record.site for record in corpus.records}
         # A spreadsheet may have turned site 007 into 7, which would silently set it free.
         absent = sorted(given.keys() - sites)

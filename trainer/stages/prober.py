@@ -14,7 +14,7 @@ from data_prep.common.caveats import caveat
 from trainer.config.recipe import TrainSection
 from trainer.data.data_module import DataModule
 from trainer.data.samples import at_most, background_samples, unlabelled_field_samples
-from trainer.evaluation.thresholds import Evidence, evidence_rows
+from trainer.evaluation.evidence import Evidence, evidence_rows
 from trainer.models.alignment import mixed_with, shifted_to
 from trainer.models.classifier import Head
 from trainer.models.head_cache import HeadCache

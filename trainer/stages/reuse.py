@@ -5,8 +5,8 @@ from data_prep.shards.reading import Index
 from trainer.config.recipe import Keys, Recipe
 from trainer.data.samples import training_samples, validation_samples
 from trainer.runs.run_folder import Provenance, RunFolder
-from trainer.stages.data_changes import fingerprint_with_notes_of, planned_index
-from trainer.stages.preparation import RunData, earlier_index
+from trainer.stages.data_changes import planned_index
+from trainer.stages.preparation import RunData, has_learned_from
 
 
 def learned_the_same(run: RunFolder, made: Provenance, data: RunData, keys: Keys) -> bool:
@@ -17,13 +17,7 @@ def learned_the_same(run: RunFolder, made: Provenance, data: RunData, keys: Keys
     )
     if not has_same_keys or (made.taxonomy != data.taxa and _may_use_names(run)):
         return False
-    if made.data_fingerprint == data.fingerprint:
-        return True
-    if made.samples_fingerprint:
-        return made.samples_fingerprint == data.samples_fingerprint
-    if not data.plan or (index := earlier_index(run)) is None:
-        return False
-    return fingerprint_with_notes_of(index, data.plan.corpus, data.plan.split) == made.data_fingerprint
+    return has_learned_from(run, data)
 
 
 def set_aside_with(run: RunFolder, training_fingerprint: str) -> RunFolder | None:

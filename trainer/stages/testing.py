@@ -1,34 +1,73 @@
-"""Run the baseline and the shipped model, as they were saved, over the test split."""
+"""Run the baseline and the shipped model, as they were saved, over the test split, and decide its frames."""
 
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
 import pandas as pd
 
 from data_prep.common.errors import UserError
-from data_prep.io.storage import atomic
+from data_prep.io.storage import atomic, remove
 from data_prep.io.tables import write_table
-from trainer.data.forward import ForwardPass
+from data_prep.schema.taxonomy import Taxon
+from data_prep.shards.reading import Shards
 from trainer.data.samples import tested_samples
+from trainer.evaluation.automation import is_right
+from trainer.evaluation.judging import DECISION_COLUMNS
 from trainer.evaluation.tables import predictions_table
-from trainer.models.saved import load_model
+from trainer.inference.deciding import Decider
+from trainer.inference.decisions import Rules, Scores
+from trainer.models.description import read_description
 from trainer.runs.run_folder import RunFolder
 
+if TYPE_CHECKING:
+    from trainer.data.forward import ForwardPass
+
 FORMAT_VERSION = 1
+_OF_DECISIONS = ["source", "file", "domain", "site", "sequence", "time", "label", *DECISION_COLUMNS, "right"]
+_OF_DECISIONS += ["prediction", "calibrated_confidence"]
 
 
-def write_test_predictions(run: RunFolder, forward: ForwardPass) -> None:
-    """Write each model's predictions table, and its probabilities for every box."""
+def write_test_probabilities(run: RunFolder, forward: "ForwardPass") -> None:
+    """Write each model's probabilities for every box of the test split."""
+    from trainer.models.saved import load_model
+
     shards = forward.shards
     samples = tested_samples(shards, run.has_few_labels)
     if samples.empty:
         raise UserError(f"No test image could be read. See {shards.folder}/skipped.csv, or change data.split.")
     for name, model in (("baseline", run.baseline), ("tuned", run.model)):
-        saved = load_model(model)
-        encoder, head = saved.classifier.encoder, saved.classifier.head
+        classifier = load_model(model).classifier
         # A probe has the baseline's encoder, so the second model often costs nothing.
-        features = forward.features(encoder, samples, f"Testing the {model.name}")
-        classes, probabilities = head.classes, head.probabilities(features).numpy()
-        write_table(run.table(name), predictions_table(samples, probabilities, classes, saved.rules))
-        by_class = pd.DataFrame(probabilities, index=samples.index, columns=[f"p:{label}" for label in classes])
+        features = forward.features(classifier.encoder, samples, f"Testing the {model.name}")
+        columns = [f"p:{label}" for label in classifier.head.classes]
+        by_class = pd.DataFrame(classifier.head.probabilities(features).numpy(), samples.index, columns)
         boxes = samples[["source", "file", "box_number", "box_in_frame", "box_confidence"]].join(by_class)
         boxes.attrs["format_version"] = FORMAT_VERSION
         with atomic(run.table(name).with_suffix(".parquet")) as partial:
             boxes.to_parquet(partial, index=False)
+
+
+def write_test_tables(run: RunFolder, shards: Shards, taxa: Mapping[str, Taxon]) -> None:
+    """Decide the test split from those probabilities, by the rules that each model has now."""
+    samples = tested_samples(shards, run.has_few_labels)
+    remove(run.decisions)
+    for name, model in (("baseline", run.baseline), ("tuned", run.model)):
+        about = read_description(model)
+        decider = Decider(about["classes"], Rules.from_json(about.get("decisions")), about["trained_on_crops"])
+        logits = tested_logits(run, name, samples, decider.classes)
+        table = predictions_table(samples, logits, decider, shards.samples("test"))
+        write_table(run.table(name), table)
+        if name == "tuned" and decider.rules.options:
+            frames = table[table["domain"] == "field"]
+            write_table(run.decisions, frames.assign(right=is_right(frames, taxa))[_OF_DECISIONS])
+
+
+def tested_logits(run: RunFolder, model: str, samples: pd.DataFrame, classes: Sequence[str]) -> Scores:
+    """Return a model's logits for the test samples, from the probabilities that testing stored."""
+    keys, path = ["source", "file", "box_number"], run.table(model).with_suffix(".parquet")
+    try:
+        stored = samples[keys].merge(pd.read_parquet(path), on=keys, how="left")
+    except (OSError, ValueError) as error:
+        raise UserError(f"{path} is damaged. Delete it, and run the same command again.") from error
+    return np.log(stored[[f"p:{label}" for label in classes]].to_numpy(float).clip(1e-38))

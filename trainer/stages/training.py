@@ -19,16 +19,19 @@ from trainer.config.recipe import Recipe
 from trainer.data.data_module import DataModule
 from trainer.data.forward import ForwardPass
 from trainer.data.samples import (
-    at_most,
+    first_bursts,
     labelled_samples,
     selection_samples,
     training_samples,
     with_unlabelled_frames,
 )
+from trainer.evaluation.evidence import Evidence, calibration_samples
+from trainer.evaluation.judging import answers
 from trainer.evaluation.selection import Selection, keep_unless_beaten, keep_unless_costly
-from trainer.evaluation.tables import answers, predictions_table
-from trainer.evaluation.thresholds import Evidence, calibration_samples, second_look_for
-from trainer.inference.decisions import Rules, Scores, softmax
+from trainer.evaluation.tables import predictions_table
+from trainer.evaluation.thresholds import second_look_for
+from trainer.inference.deciding import Decider
+from trainer.inference.decisions import Rules, Scores
 from trainer.models.backbone import Pretrained
 from trainer.models.classifier import Classifier, Encoder, Head
 from trainer.models.description import EVIDENCE
@@ -103,7 +106,9 @@ class TrainingStage:
         probe = prober.fit(self._labelled)
         self._enter("probe", probe, self._data.frozen_features(self._validation_rows))
 
-        tuner = Tuner(recipe, self._run, self._encoder, self._data, self._teacher, report)
+        tuner = Tuner(
+            recipe, self._run, self._encoder, self._data, self._teacher, report, self._rules("tuned", probe.classes)
+        )
         head = copy.deepcopy(untuned if names and not recipe.train.use_names else probe)
         tuning = None if recipe.model.tune == "probe" else self._tune(tuner, head)
         selection = self._select(untuned, probe)
@@ -173,9 +178,10 @@ class TrainingStage:
         rows = self._validation_rows
         if self._recipe.train.labels == "all":
             classes, logits = self._validated["untuned"]
-            is_right = answers(rows, softmax(logits), classes)["prediction"] == rows["image_label"]
+            predictions = answers(rows, logits, self._decider("untuned", classes))["prediction"]
+            is_right = predictions.reindex(rows.index) == rows["image_label"]
             rows = rows.assign(**{BASELINE_IS_RIGHT: is_right.astype(float).where(rows["image_label"].isin(classes))})
-        curve_rows = at_most(rows, max(_CURVE_SAMPLES // len(head.classes), 1), per=["image_label"])
+        curve_rows = first_bursts(rows, _CURVE_SAMPLES)
         tuning = tuner.tune(head, self._training_rows, curve_rows)
         self.throughput = tuner.throughput
         for name, share in BLENDS.items():
@@ -189,7 +195,7 @@ class TrainingStage:
 
     def _select(self, untuned: Head, probe: Head) -> Selection:
         tables = {
-            name: predictions_table(self._validation_rows, softmax(logits), classes, self._rules(name, classes))
+            name: predictions_table(self._validation_rows, logits, self._decider(name, classes))
             for name, (classes, logits) in self._validated.items()
         }
         if self._recipe.train.labels == "clean":
@@ -206,6 +212,9 @@ class TrainingStage:
         if (rows := calibration_samples(self._recipe, self._shards)).empty:
             return None
         return Evidence.of(rows, head(features_of(rows).to(head.weight.device)).cpu().numpy(), head.classes)
+
+    def _decider(self, candidate: str, classes: list[str]) -> Decider:
+        return Decider(classes, self._rules(candidate, classes))
 
     def _rules(self, candidate: str, classes: list[str]) -> Rules:
         """Return a candidate's rules, before any threshold is fitted."""

@@ -16,6 +16,7 @@ from trainer.config.recipe import Recipe, TrainSection
 from trainer.data.cameras import describe_shots, fit_cameras
 from trainer.data.data_module import DataModule
 from trainer.data.samples import at_most
+from trainer.inference.decisions import Rules
 from trainer.models.classifier import Classifier, Encoder, Head
 from trainer.models.heads import with_new_classes
 from trainer.models.saved import SavedModel
@@ -45,6 +46,8 @@ class Tuner:
     data: DataModule
     teacher: SavedModel | None = None
     report: Callable[[Point], None] = lambda _: None
+    rules: Rules = field(default_factory=Rules)
+    """By which the validation curve is decided."""
     history: list[Point] = field(default_factory=list)
     """The curves of all the rounds, whose steps are numbered as one series."""
     throughput: Throughput = field(default_factory=Throughput)
@@ -98,7 +101,7 @@ class Tuner:
             data.dataset(rows, True, self._shots, recipe.train),
             rows,
             recipe.train,
-            None if validation is None else ValidationSet(data.dataset(validation), validation),
+            None if validation is None else ValidationSet(data.dataset(validation), validation, self.rules),
             Teacher(models[1], head.classes, machine.device) if self.teacher else None,
         )
         if saved := load_checkpoint(*checkpoints):
@@ -115,7 +118,16 @@ class Tuner:
         recording = Recording(saving, lambda point: self.report(renumbered(point)), self.throughput)
         parts = [(Architecture.of(model.encoder), copy.deepcopy(model.head).cpu()) for model in models]
         job = TrainingJob(
-            recipe, machine, forward.shards.folder, forward.cache, parts, rows, validation, self._shots, saved
+            recipe,
+            machine,
+            forward.shards.folder,
+            forward.cache,
+            parts,
+            rows,
+            validation,
+            self.rules,
+            self._shots,
+            saved,
         )
         with group.together(job, on_gpu=machine.device.type == "cuda"):
             for model in models:

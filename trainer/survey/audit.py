@@ -55,7 +55,7 @@ def corrected_totals(frames: pd.DataFrame, gap_minutes: float, rule: Independenc
     `frames` have their visit's `audit_place`. The sample is the visits before the first that is not wholly reviewed.
     """
     places = np.unique(frames["audit_place"], return_inverse=True)[1]
-    is_open = (~frames["reviewed"] & ~frames["shows_person"]).to_numpy()
+    is_open = (~frames["reviewed"] & ~frames["person_in_burst"]).to_numpy()
     visits = int(places.max(initial=-1)) + 1
     size = int(places[is_open].min(initial=visits))
     if size < FEWEST_VISITS:

@@ -10,16 +10,16 @@ from data_prep.schema.labels import BLANK
 
 Independence = Literal["lastRecord", "lastIndependentRecord"]
 """What a frame's distance in time is measured from, under the names of camtrapR's `deltaTimeComparedTo`."""
+GAP_MINUTES = 30
+USUAL_RULE: Independence = "lastRecord"
 
 
-def find_events(records: pd.DataFrame, gap_minutes: float, rule: Independence) -> pd.DataFrame:
-    """Return an event's `site`, `label`, `start`, `end` and `frames`, its first `file`, and camtrapR's `delta`.
+def numbered_events(records: pd.DataFrame, gap_minutes: float, rule: Independence) -> pd.DataFrame:
+    """Return the records in order, each with the number of its `event` and camtrapR's `delta`.
 
     `records` has a row for each frame and label. An event ends when more than the gap passes.
     """
-    rows = records.loc[records["label"] != BLANK, ["site", "label", "time", "file"]].sort_values(
-        ["site", "label", "time", "file"]
-    )
+    rows = records[records["label"] != BLANK].sort_values(["site", "label", "time", "file"])
     seconds, gap = rows["time"].to_numpy("datetime64[s]").astype(np.int64), 60 * gap_minutes
     is_first = ~rows.duplicated(["site", "label"]).to_numpy()
     since = np.diff(seconds, prepend=seconds[:1])
@@ -27,12 +27,16 @@ def find_events(records: pd.DataFrame, gap_minutes: float, rule: Independence) -
     if rule == "lastIndependentRecord":
         begins = _after_each_gap(seconds, begins, gap)
         since[begins] = np.diff(seconds[begins], prepend=seconds[:1])
-    firsts = np.flatnonzero(begins)
+    return rows.assign(event=begins.cumsum(), delta=np.where(is_first, 0, since))
+
+
+def find_events(records: pd.DataFrame, gap_minutes: float, rule: Independence) -> pd.DataFrame:
+    """Return an event's `site`, `label`, `start`, `end` and `frames`, its first `file`, and camtrapR's `delta`."""
+    rows = numbered_events(records[["site", "label", "time", "file"]], gap_minutes, rule)
+    firsts = np.flatnonzero(~rows["event"].duplicated())
     frames = np.diff(firsts, append=len(rows))
     events = rows.iloc[firsts].rename(columns={"time": "start"})
-    events = events.assign(
-        end=rows["time"].to_numpy()[firsts + frames - 1], frames=frames, delta=np.where(is_first, 0, since)[firsts]
-    )
+    events = events.assign(end=rows["time"].to_numpy()[firsts + frames - 1], frames=frames)
     return events[["site", "label", "start", "end", "frames", "file", "delta"]]
 
 

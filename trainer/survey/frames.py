@@ -6,38 +6,53 @@ from pathlib import Path
 import pandas as pd
 
 from data_prep.common.errors import UserError
-from data_prep.io.tables import NOTHING, read_table
-from data_prep.schema.labels import SEPARATOR, UNKNOWN, common_spellings, label_key, parse_label
+from data_prep.io.tables import NOTHING, flags
+from data_prep.schema.labels import SEPARATOR, UNKNOWN, common_spellings, is_person, label_key, parse_label
 from data_prep.schema.records import frame_labels
-from data_prep.schema.times import has_clock, iso_times
-from trainer.evaluation.tables import flags
-from trainer.inference.decisions import REVIEW
+from data_prep.schema.times import has_clock, iso_times, parse_times
+from trainer.inference.decisions import LABEL, REVIEW, ROLLED_UP
 
 UNDECIDED = (REVIEW, UNKNOWN)
 """The labels of a frame that nobody has looked at, and of one that a person could not name."""
-_USED = (
+COLUMNS = (
     *("file", "site", "time", "decision", "all_decisions", "prediction", "reviewed", "shows_person"),
     *("error", "time_source", "burst", "box_coordinates", "decision_level", "decision_confidence"),
+    *("person_in_burst", "copy_of", "picture", "run", "last_answer", "review_reason"),
 )
 
 
-def read_answers(path: Path, required: tuple[str, ...] = _USED[:4]) -> pd.DataFrame:
-    """Return a row for each file, by its line, whose `labels` are joined by `|` and whose sites have one spelling."""
-    table = read_table(path, required, only=_USED)
+def frames_in(table: pd.DataFrame, path: Path, people: tuple[str, ...] = ()) -> pd.DataFrame:
+    """Return a row for each picture, by its line, whose `labels` are joined by `|` and whose sites have one spelling.
+
+    `people` are the user's own words for a person. A person in one frame sets `person_in_burst` in all of its burst.
+    """
     if table.empty:
         raise UserError(f"{path} has a header but no rows. Give the CSV file that `predict` wrote.")
-    table = table.assign(**{name: "" for name in _USED if name not in table})
-    if "site" in required and len(siteless := table.index[table["site"] == ""]):
-        raise UserError(
-            f"{path}, line {siteless[0]}: the site is empty, as in {len(siteless) - 1} more rows. Fill it in."
-        )
-    for name in ("reviewed", "shows_person"):
+    table = table.assign(**{name: "" for name in COLUMNS if name not in table})
+    for name in ("reviewed", "shows_person", "person_in_burst"):
         table[name] = flags(table[name])
     # A decision that was corrected by hand no longer heads the list of all of them, and then stands alone.
     is_listed = table["all_decisions"].str.replace(r"\|.*", "", regex=True) == table["decision"]
     said = table["all_decisions"].where(is_listed, table["decision"])
+    is_corrected = ~is_listed & (table["all_decisions"] != "") & table["decision_level"].isin(ROLLED_UP)
+    table["decision_level"] = table["decision_level"].mask(is_corrected, LABEL)
     table["labels"], table["prediction"] = _in_one_spelling(said, table["prediction"])
-    return table.assign(site=table["site"].map(common_spellings(table["site"].tolist())).astype("str"))
+    table["site"] = table["site"].map(common_spellings(table["site"].tolist())).astype("str")
+
+    with_a_person = [cell for cell in table["labels"].unique() if any(is_person(own, people) for own in names_in(cell))]
+    is_marked = table["shows_person"] | table["person_in_burst"] | table["labels"].isin(with_a_person)
+    table["person_in_burst"] = is_marked.groupby(burst_keys(table)).transform("any")
+    return table[table["copy_of"] == ""]
+
+
+def burst_keys(table: pd.DataFrame) -> pd.Series:
+    """Return a name for each row's burst. A row that states none is a burst of its own."""
+    return table["site"] + "/" + table["burst"].where(table["burst"] != "", table["file"])
+
+
+def names_in(cell: str) -> tuple[str, ...]:
+    """Return each name in a cell of decisions once. A blank box says nothing beside another."""
+    return frame_labels(cell.split(SEPARATOR))
 
 
 def clock_times(cells: pd.Series, path: Path, day_first: bool | None = None) -> pd.Series:
@@ -53,6 +68,15 @@ def clock_times(cells: pd.Series, path: Path, day_first: bool | None = None) -> 
             [time[:19] if time and has_clock(time) else None for time in parsed], format="ISO8601"
         )
     return times
+
+
+def is_same_time(cell: str, time: str) -> bool:
+    """Return whether a cell could be this time, also after a spreadsheet has reworded it. No time tells of none."""
+    if not (cell and time) or cell == time:
+        return True
+    readings = [parse_times([cell], day_first)[0][0] for day_first in (True, False)]
+    known = [reading for reading in readings if reading]
+    return not known or any(time.replace("T", " ").startswith(own.replace("T", " ")[:16]) for own in known)
 
 
 def by_label(frames: pd.DataFrame, column: str = "labels") -> pd.DataFrame:

@@ -14,10 +14,12 @@ from data_prep.schema.labels import BLANK, SEPARATOR, is_animal, is_person, labe
 from data_prep.schema.taxonomy import Taxon, lowest_rank, scientific_name
 from trainer.inference import camtrap_dp
 from trainer.inference.decisions import ROLLED_UP
-from trainer.inference.rows import table_writer
+from trainer.inference.rows import picture_in, table_writer
 from trainer.survey.frames import UNDECIDED
 from trainer.survey.survey import Survey
 
+DESCRIPTOR = "datapackage.json"
+_FROM_THE_TABLES = ("profile", "resources", "created", "spatial", "temporal", "taxonomic")
 _STANDARD = "https://raw.githubusercontent.com/tdwg/camtrap-dp/1.0.2"
 _DEPLOYMENT_COLUMNS = (
     *("deploymentID", "locationID", "locationName", "latitude", "longitude", "coordinateUncertainty"),
@@ -28,9 +30,12 @@ _DEPLOYMENT_COLUMNS = (
 
 
 def write_package(
-    survey: Survey, folder: Path, title: str, taxa: Mapping[str, Taxon], utc_offset: float | None
+    survey: Survey, folder: Path, title: str, utc_offset: float | None, details: Mapping[str, Any]
 ) -> None:
-    """Write the three tables and datapackage.json. Every deployment must have coordinates."""
+    """Write the three tables and datapackage.json. Every deployment must have coordinates.
+
+    `details` is an earlier datapackage.json, of which all is kept that does not follow from the tables.
+    """
     spells = survey.occasions.spells
     offsets = spells["utc_offset"] if utc_offset is None else spells["utc_offset"].fillna(utc_offset)
     if offsets.isna().any():
@@ -42,7 +47,7 @@ def write_package(
             times = {f"deployment{edge.capitalize()}": _zoned(getattr(spell, edge), zone) for edge in ("start", "end")}
             place = {"latitude": f"{spell.latitude:.7f}", "longitude": f"{spell.longitude:.7f}"}
             add({"deploymentID": name, "locationID": spell.site, "locationName": spell.site} | place | times)
-    named = _taxa_of(survey, taxa)
+    named = _taxa_of(survey, survey.taxa)
     with (
         table_writer(folder / camtrap_dp.MEDIA, camtrap_dp.MEDIA_COLUMNS) as add_medium,
         table_writer(folder / camtrap_dp.OBSERVATIONS, camtrap_dp.OBSERVATION_COLUMNS) as add_observation,
@@ -57,11 +62,14 @@ def write_package(
             }
             add_medium(shared | file | {"timestamp": time, "filePublic": "false"})
             event = {"eventID": frame.burst and fingerprint(frame.burst), "eventStart": time, "eventEnd": time}
-            for number, label in enumerate(frame.labels.split(SEPARATOR), start=1):
-                add_observation(
-                    shared | event | _observation(frame, label, named) | {"observationID": f"m{frame.Index}-{number}"}
-                )
-    write_json(folder / "datapackage.json", _descriptor(spells, title, named))
+            observations = [_observation(frame, label, named) for label in frame.labels.split(SEPARATOR)]
+            if frame.person_in_burst and all(own["observationType"] != "human" for own in observations):
+                observations.append(camtrap_dp.PERSON_IN_BURST | {"observationLevel": "media"})
+            for number, own in enumerate(observations, start=1):
+                name = camtrap_dp.observation_id(shared["mediaID"], picture_in(frame.picture), number)
+                add_observation(shared | event | own | {"observationID": name})
+    descriptor = _descriptor(spells, title, named)
+    write_json(folder / DESCRIPTOR, descriptor | dict(details) | {key: descriptor[key] for key in _FROM_THE_TABLES})
 
 
 def _zoned(time: pd.Timestamp, zone: timezone) -> str:

@@ -1,5 +1,6 @@
 """A season's answers and deployments, and the tables that follow from them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,12 +11,14 @@ import pandas as pd
 
 from data_prep.common.caveats import caveat
 from data_prep.common.errors import UserError, name_some
-from data_prep.schema.labels import BLANK, is_animal
+from data_prep.schema.labels import UNKNOWN, is_animal
+from data_prep.schema.taxonomy import Taxon
 from trainer.survey.audit import FEWEST_VISITS, VISIT_MINUTES, audit_order, corrected_totals
 from trainer.survey.deployments import deployments_of, in_deployments, read_deployments
 from trainer.survey.events import Independence, find_events
-from trainer.survey.frames import UNDECIDED, by_label, clock_times, read_answers
+from trainer.survey.frames import clock_times
 from trainer.survey.occasions import Occasions
+from trainer.survey.records import OPEN, records_of
 
 _LONGEST_PLAUSIBLE_PAUSE = pd.Timedelta(days=365)
 
@@ -30,19 +33,26 @@ class Survey:
     occasions: Occasions
     gap_minutes: float
     rule: Independence
+    taxa: Mapping[str, Taxon]
 
     @classmethod
-    def read(
+    def of(
         cls,
+        rows: pd.DataFrame,
         answers: Path,
         deployments: Path | None,
         gap_minutes: float,
         occasion_days: int,
         rule: Independence,
         day_first: bool | None,
+        taxa: Mapping[str, Taxon],
     ) -> Self:
-        """Read the two tables. Whatever bears on the counts is a caveat."""
-        rows = read_answers(answers)
+        """Place the frames of the table `answers` in their deployments. Whatever bears on the counts is a caveat."""
+        siteless = rows.index[rows["site"] == ""]
+        if len(siteless):
+            raise UserError(
+                f"{answers}, line {siteless[0]}: the site is empty, as in {len(siteless) - 1} more rows. Fill it in."
+            )
         rows = rows.assign(given_time=rows["time"], time=clock_times(rows["time"], answers, day_first), deployment=-1)
         if (timed := rows.dropna(subset="time")).empty:
             raise UserError(
@@ -76,22 +86,21 @@ class Survey:
             Occasions(spells, occasion_days),
             gap_minutes,
             rule,
+            taxa,
         )
 
     @cached_property
     def records(self) -> pd.DataFrame:
         """A row for each frame and label, but for blanks."""
-        return by_label(
-            self.frames.loc[self.frames["labels"] != BLANK, ["site", "time", "file", "labels"]]
-        ).drop_duplicates(["site", "file", "time", "label"])
+        return records_of(self.frames, self.taxa, self.gap_minutes)
 
     @cached_property
     def events(self) -> pd.DataFrame:
-        return find_events(self.records[~self.records["label"].isin(UNDECIDED)], self.gap_minutes, self.rule)
+        return find_events(self.records[~self.records[OPEN]], self.gap_minutes, self.rule)
 
     @cached_property
     def undecided_events(self) -> pd.DataFrame:
-        return find_events(self.records[self.records["label"].isin(UNDECIDED)], self.gap_minutes, self.rule)
+        return find_events(self.records[self.records[OPEN]], self.gap_minutes, self.rule)
 
     @cached_property
     def species(self) -> list[str]:
@@ -115,10 +124,8 @@ class Survey:
         columns = {
             "frames": self.frames["site"].value_counts(),
             "species": self.events[self.events["label"].isin(self.species)].groupby("site")["label"].nunique(),
-            **{
-                f"{label}_events": undecided.loc[undecided["label"] == label, "site"].value_counts()
-                for label in UNDECIDED
-            },
+            "review_events": undecided.loc[undecided["label"] != UNKNOWN, "site"].value_counts(),
+            "unknown_events": undecided.loc[undecided["label"] == UNKNOWN, "site"].value_counts(),
         }
         return sites.assign(
             **{name: own.reindex(sites.index, fill_value=0) for name, own in columns.items()}

@@ -17,7 +17,9 @@ from data_prep.common.progress import progress
 from data_prep.common.throughput import Throughput
 from trainer.data.batches import outputs_in_turn
 from trainer.data.datasets import ViewDataset
-from trainer.evaluation.tables import answers
+from trainer.evaluation.judging import answers
+from trainer.inference.deciding import Decider
+from trainer.inference.decisions import Rules
 from trainer.runtime.machine import Machine
 from trainer.runtime.process_group import ProcessGroup
 from trainer.runtime.stopping import Stopped
@@ -41,6 +43,7 @@ class ValidationSet:
 
     dataset: ViewDataset
     rows: pd.DataFrame
+    rules: Rules
 
 
 @dataclass(frozen=True)
@@ -131,11 +134,13 @@ class Curves(lightning.Callback):
             lambda batch: model(batch, dataset.from_block), dataset, dataset.plain_items(), self._machine, self._group
         )
         try:
-            probabilities = torch.cat(list(outputs)).softmax(dim=1).numpy()
+            logits = torch.cat(list(outputs)).float().numpy()
         except Stopped:
             raise StopTrainingError from None
+        predictions = answers(rows, logits, Decider(model.head.classes, validation.rules))["prediction"]
+        rows = rows.loc[predictions.index]
         labels = rows["image_label"]
-        is_right = (answers(rows, probabilities, model.head.classes)["prediction"] == labels).astype(float)
+        is_right = (predictions == labels).astype(float)
         scores = {_ACCURACY: is_right}
         if BASELINE_IS_RIGHT in rows and rows[BASELINE_IS_RIGHT].notna().any():
             scores[_GAIN] = is_right - rows[BASELINE_IS_RIGHT]

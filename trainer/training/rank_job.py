@@ -12,6 +12,7 @@ from trainer.augment.camera import Shot
 from trainer.config.recipe import Recipe
 from trainer.data.data_module import DataModule
 from trainer.data.forward import ForwardPass, shards_on_this_rank
+from trainer.inference.decisions import Rules
 from trainer.models.classifier import Classifier, Head
 from trainer.models.sending import Architecture
 from trainer.models.tuning import Tuning
@@ -35,6 +36,7 @@ class TrainingJob:
     """The model to train, and its teacher if it has one."""
     training: pd.DataFrame
     validation: pd.DataFrame | None
+    rules: Rules
     shots: Sequence[Shot]
     saved: Checkpoint | None
 
@@ -49,7 +51,7 @@ class TrainingJob:
                 model.encoder, recipe, ForwardPass(shards_on_this_rank(self.shards, machine), machine, cache)
             )
             rows = self.validation
-            validation = None if rows is None else ValidationSet(data.dataset(rows), rows)
+            validation = None if rows is None else ValidationSet(data.dataset(rows), rows, self.rules)
             dataset = data.dataset(self.training, True, self.shots)
             Tuning(model, recipe.model, recipe.train.seed)
             plan = TrainingPlan.of(dataset, self.training, recipe.train, validation, teacher)

@@ -2,10 +2,10 @@ import json
 
 import pandas as pd
 from PIL import Image
+from trainer.evaluation.bursts import burst_of_each
 
 import fieldtune
 from tests.builders import megadetector, put, taken_at
-from trainer.evaluation.bursts import burst_of_each
 
 
 def bursts(*rows, labels="fox"):

@@ -7,9 +7,9 @@ import threading
 
 import pytest
 import requests
+from data_prep.corpus.corrections import Corrections
 
 import fieldtune
-from data_prep.corpus.corrections import Corrections
 from tests.builders import megadetector, put
 from tests.trainer.review.conftest import BOX, write_cards
 from trainer.review.opening import open_own, open_season

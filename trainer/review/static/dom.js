@@ -10,4 +10,6 @@ export function element(tag, properties = {}, ...children) {
 
 export const plural = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
-export const pictureOf = (...path) => `pictures/${path.join("/")}${byId("people").checked ? "?people" : ""}`;
+// The number of frames keeps the browser from showing what it cached before a burst was parted.
+export const pictureOf = (card, ...frame) =>
+  `pictures/${[card.number, ...frame].join("/")}?of=${card.frames.length}${byId("people").checked ? "&people" : ""}`;

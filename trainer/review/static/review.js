@@ -10,8 +10,10 @@ const QUEUES = {
   doubtful: ["Doubtful", "The model could not decide these."],
   audit: ["Audit", "A random sample of the season, to correct its counts. Answer each one, even with “Cannot tell”."],
   answered: ["Answered", "Your answers, newest first. Any of them can be changed."],
+  people: ["People", "A person was found in these bursts. Name any animal beside them, or take a mistaken mark back with “No person”."],
 };
 const WORDS = { unknown: "cannot tell" };
+const NO_PERSON = "no person";
 const DIGITS = [..."1234567890"];
 const [grid, search] = ["grid", "search"].map(byId);
 
@@ -23,6 +25,7 @@ let highlighted = 0;
 let pending = Promise.resolve();
 
 const inWords = (label) => label.split("|").map((name) => WORDS[name] ?? name).join(" + ");
+const namesOn = (card) => (card.label ? card.label.split("|") : []);
 const isOpen = (card) => !card.isSaving && !card.isDone;
 const targets = () => (selected.size ? [...selected] : cards.slice(current, current + 1));
 
@@ -56,7 +59,7 @@ async function load(wanted, skipped = 0) {
   grid.scrollTop = 0;
 }
 
-const nextPage = () => inTurn(() => load(queue, skip + cards.filter((card) => queue === "answered" || isOpen(card)).length));
+const nextPage = () => inTurn(() => load(queue, skip + cards.filter((card) => ["answered", "people"].includes(queue) || isOpen(card)).length));
 
 function learn() {
   inTurn(async () => {
@@ -70,7 +73,7 @@ function learn() {
 
 // `changes` pairs each card with its names. Returns what would undo them.
 async function save(changes, asked, isDone) {
-  const before = changes.map(([card]) => [card, card.label ? card.label.split("|") : []]);
+  const before = changes.map(([card]) => [card, namesOn(card)]);
   const answers = changes.map(([card, names]) => ({ burst: card.number, names, seen: card.label }));
   const reply = await call("answers", { queue: asked, answers });
   for (const [card] of changes) {
@@ -83,19 +86,40 @@ async function save(changes, asked, isDone) {
 }
 
 function answer(namesOf) {
-  const changes = targets().map((card) => [card, namesOf(card)]).filter(([, names]) => names.length);
+  const changes = targets().map((card) => [card, namesOf(card)]).filter(([, names]) => names.length)
+    .map(([card, names]) => [card, [...names, ...namesOn(card).filter((name) => name === NO_PERSON)]]);
   if (!changes.length) return;
   const asked = queue;
   changes.forEach(([card]) => (card.isSaving = true));
   inTurn(async () => {
     undoable.push({ asked, changes: await save(changes, asked, true) });
-    say(`Saved ${changes.length > 1 ? plural(changes.length, "burst") : inWords(changes[0][0].label)}.`);
+    const replaced = state.replaced.length ? ` That replaces an answer by ${state.replaced.join(" and ")}.` : "";
+    say(`Saved ${changes.length > 1 ? plural(changes.length, "burst") : inWords(changes[0][0].label)}.${replaced}`);
   });
   selected.clear();
   const following = [...cards.slice(current), ...cards.slice(0, current)].find(isOpen);
   if (following) current = cards.indexOf(following);
   else viewer.close();
   draw();
+}
+
+function nobody() {
+  if (byId("people").checked) answer((card) => [...namesOn(card).filter((name) => name !== "person"), NO_PERSON]);
+}
+
+// Gives the file in the viewer a card of its own, beside that of the rest of its burst.
+function part() {
+  const [card, file] = [cards[current], viewer.file()];
+  inTurn(async () => {
+    const reply = await call("part", { queue, burst: card.number, file });
+    if (reply.error) throw new Error(reply.error);
+    const parts = [Object.assign(card, reply.parts[0]), reply.parts[1]];
+    cards.splice(cards.indexOf(card), 1, ...parts);
+    grid.replaceChildren(...cards.map(cardElement));
+    current = cards.indexOf(parts.find((own) => own.frames[0].file === file));
+    viewer.close();
+    say("That file has a card of its own now.");
+  });
 }
 
 function undo() {
@@ -152,7 +176,7 @@ function cardElement(card) {
     draw();
   };
   return (card.element = element("li", { className: "card", role: "option", title: card.frames[card.shown].file, onclick },
-    element("img", { src: pictureOf(card.number), alt: `A burst at ${card.site}`, draggable: false }),
+    element("img", { src: pictureOf(card), alt: `A burst at ${card.site}`, draggable: false }),
     element("input", { type: "checkbox", tabIndex: -1, ariaLabel: "Select" }),
     card.frames.length > 1 ? element("span", { className: "frames" }, plural(card.frames.length, "frame")) : "",
     element("b"),
@@ -212,21 +236,23 @@ function drawChoices() {
 function drawProgress() {
   document.title = `${state.name}: fieldtune review`;
   byId("name").textContent = state.name;
-  byId("queues").replaceChildren(...state.queues.map(({ name, answered, left, needed }) =>
+  const showsPeople = byId("people").checked;
+  byId("nobody").hidden = !showsPeople;
+  byId("queues").replaceChildren(...state.queues.filter(({ name }) => showsPeople || name !== "people").map(({ name, answered, left, needed }) =>
     element("button", { ariaCurrent: name === queue, onclick: () => inTurn(() => load(name)) }, QUEUES[name][0],
-      element("small", {}, needed ? `${answered} of ${answered + needed}` : name === "check" ? left : answered))));
+      element("small", {}, needed ? `${answered} of ${answered + needed}` : name === "check" ? left : name === "people" ? answered + left : answered))));
   const { answered, left, needed } = state.queues.find(({ name }) => name === queue);
   const more = plural(needed, "more answer");
   const wanted = { teach: `Aim for ${more}.`, score: `The score needs ${more}.`, audit: `The counts need ${more}.` }[queue];
   const enough = { teach: "That is a good start, and more will help.", score: "The score has enough answers.", audit: "The audit has enough answers." }[queue];
-  byId("needed").textContent = queue === "answered" ? "" : (needed ? wanted : enough) ?? `${plural(left, "burst")} left.`;
+  byId("needed").textContent = ["answered", "people"].includes(queue) ? "" : (needed ? wanted : enough) ?? `${plural(left, "burst")} left.`;
   byId("purpose").textContent = QUEUES[queue][1];
   Object.assign(byId("progress"), { hidden: !needed, max: answered + needed || 1, value: answered });
   const button = byId("learn");
   button.replaceChildren(state.unlearned ? `Learn from ${plural(state.unlearned, "new answer")} ` : "Learn ", element("kbd", {}, "L"));
   button.classList.toggle("primary", state.unlearned >= 10);
   Object.assign(byId("empty"), { hidden: cards.length > 0, textContent: "Nothing is waiting in this queue." });
-  byId("people-switch").hidden = !state.people;
+  byId("people-switch").hidden = !(state.people || showsPeople);
   byId("people-switch").lastChild.textContent = `Show the ${plural(state.people, "burst")} with people`;
 }
 
@@ -252,13 +278,14 @@ function actionFor({ key, shiftKey }) {
   const inViewer = viewer.isOpen() && {
     ArrowLeft: () => viewer.step(-1), ArrowRight: () => viewer.step(1), ArrowUp: () => move(-1), ArrowDown: () => move(1),
     "+": () => viewer.zoomBy(1.5), "=": () => viewer.zoomBy(1.5), "-": () => viewer.zoomBy(1 / 1.5), Escape: viewer.close, v: viewer.close,
+    s: part,
   }[key];
   if (inViewer) return inViewer;
   if (key in steps) return () => move(steps[key], shiftKey);
   if (DIGITS.includes(key)) return () => choose(choices()[DIGITS.indexOf(key)]);
   return {
     enter: accept, " ": () => toggle(cards[current]), escape: () => selected.clear(), "/": () => search.focus(),
-    a: selectAlike, v: view, n: nextPage, l: learn, z: undo,
+    a: selectAlike, v: view, n: nextPage, l: learn, z: undo, x: nobody,
     b: () => answer(() => ["blank"]), p: () => answer(() => ["person"]), c: () => answer(() => ["unknown"]),
   }[key.toLowerCase()];
 }
@@ -289,6 +316,6 @@ search.onkeydown = (event) => {
   }
 };
 for (const button of document.querySelectorAll("[data-name]")) button.onclick = () => answer(() => [button.dataset.name]);
-Object.entries({ accept, undo, learn, next: nextPage }).forEach(([id, action]) => (byId(id).onclick = action));
-byId("people").onchange = () => inTurn(() => load(queue));
+Object.entries({ accept, undo, learn, nobody, part, next: nextPage }).forEach(([id, action]) => (byId(id).onclick = action));
+byId("people").onchange = () => inTurn(() => load(queue === "people" ? "" : queue));
 inTurn(() => load(""));

@@ -17,6 +17,8 @@ export function open(shown, about) {
   draw();
 }
 
+export const file = () => card.frames[frame].file;
+
 export function close() {
   viewer.hidden = true;
 }
@@ -34,7 +36,8 @@ export function zoomBy(factor) {
 function draw() {
   const { file, time, boxes } = card.frames[frame];
   byId("caption").textContent = `${viewer.dataset.about}\n${[card.site, time, file].filter(Boolean).join(" · ")}`;
-  whole.src = pictureOf(card.number, frame);
+  byId("part").hidden = card.frames.every((other) => other.file === file);
+  whole.src = pictureOf(card, frame);
   byId("boxes").replaceChildren(...boxes.map((box) => {
     const outline = element("div");
     ["left", "top", "width", "height"].forEach((side, place) => (outline.style[side] = `${100 * box[place]}%`));

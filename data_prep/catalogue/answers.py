@@ -1,0 +1,126 @@
+"""Every answer that a person has given. None is ever removed, and a picture's last one stands."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+
+from data_prep.catalogue import corrections
+from data_prep.catalogue.answer import Answer
+from data_prep.catalogue.database import Catalogue
+from data_prep.common.progress import log
+from data_prep.io.storage import keep_a_copy, write_text
+from data_prep.schema.labels import is_person
+
+
+class Answers:
+    """A catalogue's answers, which other processes may add to. `people` are the recipe's own words for a person."""
+
+    def __init__(self, catalogue: Catalogue, people: Sequence[str] = ()) -> None:
+        self.catalogue, self._people = catalogue, tuple(people)
+        self._log = catalogue.folder and catalogue.folder / corrections.CORRECTIONS
+        self._newest: int
+        self.read_again()
+        if self._log:
+            self._reconcile_with(self._log)
+
+    def __iter__(self) -> Iterator[Answer]:
+        """Yield the answers that stand."""
+        return (history[-1] for history in self._history.values() if history[-1].label)
+
+    def every(self) -> list[Answer]:
+        """Return all that were ever given, in order."""
+        return sorted(chain.from_iterable(self._history.values()), key=lambda answer: answer.number)
+
+    def last(self, picture: str, as_of: int | None = None) -> Answer | None:
+        """Return a picture's last answer, or its last up to the one with that number. It may be a withdrawal."""
+        history = reversed(self._history.get(picture, ()))
+        return next((answer for answer in history if as_of is None or answer.number <= as_of), None)
+
+    def standing(self, picture: str) -> Answer | None:
+        answer = self.last(picture)
+        return answer if answer and answer.label else None
+
+    def was_asked_in(self, queue: str, picture: str) -> bool:
+        """Return whether a picture has been answered in that queue, whatever was said of it later."""
+        for answer in reversed(self._history.get(picture, ())):
+            if not answer.label or answer.queue == queue:
+                return bool(answer.label)
+        return False
+
+    def refresh(self) -> list[Answer]:
+        """Take in the answers that are new since the last call, and return them."""
+        rows = self.catalogue.rows("SELECT * FROM answers WHERE number > ? ORDER BY number", self._newest)
+        new = list(map(Answer._make, rows))
+        for answer in new:
+            self._history.setdefault(answer.picture, []).append(answer)
+            self._newest = answer.number
+            self.with_a_person.discard(answer.picture)
+            self.without_a_person.discard(answer.picture)
+            if any(is_person(label, self._people) for label in answer.labels):
+                self.with_a_person.add(answer.picture)
+            elif answer.denies_a_person:
+                self.without_a_person.add(answer.picture)
+        return new
+
+    def add(self, answers: Sequence[Answer]) -> None:
+        """Store all of these or none. `refresh` takes them in, and `log` adds them to corrections.csv."""
+        with self.catalogue.transaction() as database:
+            columns = ", ".join("?" * len(corrections.COLUMNS))
+            database.executemany(f"INSERT INTO answers VALUES ({columns}, NULL)", (own[:-1] for own in answers))
+
+    def log(self, answers: Sequence[Answer]) -> None:
+        """Add stored answers to corrections.csv. If that fails, the next command writes the file again."""
+        if not (self._log and answers):
+            return
+        try:
+            with self._log.open("a", encoding="utf-8", newline="") as file:
+                file.write(("" if file.tell() else corrections.header()) + corrections.as_lines(answers))
+        except OSError as error:
+            log.warning("The answers are saved, but %s cannot be written (%s).", self._log, error.strerror)
+
+    def recognise(self, files: Iterable[tuple[str, str]]) -> None:
+        """Tie to its picture each answer that knows only a file's bytes. `files` pairs contents with pictures."""
+        untied = {answer.digest for answer in self.every() if answer.picture == answer.digest}
+        found = [(picture, content) for content, picture in files if content in untied and picture != content]
+        if found:
+            with self.catalogue.transaction() as database:
+                database.executemany("UPDATE answers SET picture = ? WHERE picture = ?", found)
+            self.read_again()
+
+    def read_again(self) -> None:
+        """Start afresh, since `recognise` may have changed old answers."""
+        self._history: dict[str, list[Answer]] = {}
+        self._newest = 0
+        self.with_a_person: set[str] = set()
+        self.without_a_person: set[str] = set()
+        """The pictures of which someone has said that they show no person, whatever else says so."""
+        self.refresh()
+
+    def _reconcile_with(self, path: Path) -> None:
+        """Take from the log what the catalogue lacks, and write the log again if it is not the catalogue's."""
+        if (path.read_bytes() if path.exists() else b"") == self._text().encode():
+            return
+        with self.catalogue.transaction():
+            self.refresh()
+            logged = corrections.read_log(path) if path.exists() and path.stat().st_size else None
+            known = set(map(_gist, self.every()))
+            unknown = [answer for answer in (logged.answers if logged else ()) if _gist(answer) not in known]
+            taken = [answer for answer in unknown if not self._is_superseded(answer)]
+            self.add(taken)
+        self.refresh()
+        if self.catalogue.is_a_copy:
+            return
+        if logged and (logged.has_more or len(taken) < len(unknown)):
+            log.warning("%s holds more than the run's answers, and is kept as %s.", path, keep_a_copy(path))
+        write_text(path, self._text())
+
+    def _is_superseded(self, answer: Answer) -> bool:
+        last = self.last(answer.picture)
+        return last is not None and last.answered_at > answer.answered_at
+
+    def _text(self) -> str:
+        return corrections.header() + corrections.as_lines(self.every()) if self._history else ""
+
+
+def _gist(answer: Answer) -> tuple[str, str, str]:
+    return answer.digest, answer.answered_at, answer.label

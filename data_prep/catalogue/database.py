@@ -1,0 +1,118 @@
+"""Opens the catalogue, and changes it in transactions."""
+
+import json
+import os
+import sqlite3
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+from data_prep.common.errors import UserError
+from data_prep.io.storage import check_format_version
+
+CATALOGUE = "catalogue.sqlite"
+FORMAT_VERSION = 1
+AMONG = "IN (SELECT value FROM json_each(?))"
+"""Tests a column against a parameter that `listed` made, which may hold any number of values."""
+_LONGEST_WAIT = 120
+_DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_SCHEMA = (
+    """CREATE TABLE files (
+        folder TEXT, file TEXT, content TEXT, source TEXT, picture TEXT, site TEXT, time TEXT, burst TEXT, boxes TEXT,
+        detector_answer TEXT, detector_confidence REAL, doubt TEXT, detections TEXT, name TEXT, listed TEXT,
+        is_stated INTEGER, verdict TEXT, is_in_the_run INTEGER, UNIQUE (file, folder, content, source))""",
+    "CREATE INDEX files_by_picture ON files (picture)",
+    "CREATE TABLE bursts (picture TEXT, burst TEXT, PRIMARY KEY (picture, burst)) WITHOUT ROWID",
+    "CREATE INDEX bursts_by_name ON bursts (burst)",
+    "CREATE TABLE people (picture TEXT, evidence TEXT, PRIMARY KEY (picture, evidence)) WITHOUT ROWID",
+    "CREATE TABLE sites (key TEXT PRIMARY KEY, name TEXT, formerly TEXT)",
+    """CREATE TABLE answers (
+        file TEXT, site TEXT, label TEXT, queue TEXT, answered_at TEXT, time TEXT, burst TEXT, boxes TEXT, copy TEXT,
+        bytes TEXT, digest TEXT, reviewer TEXT, picture TEXT, inferred_from TEXT, number INTEGER PRIMARY KEY)""",
+    "CREATE INDEX answers_by_picture ON answers (picture)",
+    "CREATE TABLE outputs (kind TEXT, folder TEXT, PRIMARY KEY (kind, folder))",
+    "CREATE TABLE notes (key TEXT PRIMARY KEY, value TEXT)",
+    f"PRAGMA user_version = {FORMAT_VERSION}",
+)
+
+
+class Catalogue:
+    """The open catalogue of a run. Several processes may have it open, and any thread may use it."""
+
+    def __init__(self, folder: Path | None = None, is_a_copy: bool = False) -> None:
+        """Without a folder it is empty. A copy, which a read-only run always gets, is dropped when it is closed."""
+        self.folder = folder
+        self.is_a_copy = is_a_copy or folder is None or not _can_be_written(folder)
+        self._turn = threading.RLock()
+        with self._in_plain_words():
+            self._database = sqlite3.connect(
+                "" if self.is_a_copy else self.path, _LONGEST_WAIT, isolation_level=None, check_same_thread=False
+            )
+            if self.is_a_copy and folder and self.path.exists():
+                with closing(sqlite3.connect(f"{self.path.absolute().as_uri()}?mode=ro", uri=True)) as stored:
+                    stored.backup(self._database)
+        if not self._version():
+            with self.transaction() as database:
+                for statement in () if self._version() else _SCHEMA:  # another process may have come first
+                    database.execute(statement)
+        check_format_version(self.path, self._version(), FORMAT_VERSION)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._turn:
+            self._database.close()
+
+    @property
+    def path(self) -> Path:
+        return (self.folder or Path()) / CATALOGUE
+
+    def rows(self, query: str, *parameters: object) -> list[Any]:
+        with self._turn, self._in_plain_words():
+            return self._database.execute(query, parameters).fetchall()
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        """Make all of the block's changes or none, while no other process makes any. Blocks may be nested."""
+        with self._turn, self._in_plain_words():
+            if self._database.in_transaction:
+                yield self._database
+                return
+            self._database.execute("BEGIN IMMEDIATE")
+            try:
+                yield self._database
+                self._database.commit()
+            finally:
+                self._database.rollback()
+
+    def _version(self) -> int:
+        return int(self.rows("PRAGMA user_version")[0][0])
+
+    @contextmanager
+    def _in_plain_words(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            if getattr(error, "sqlite_errorcode", None) in _DAMAGED:
+                raise UserError(
+                    f"{self.path} is damaged. Restore it from a copy. Or delete it, and use `fieldtune run` and "
+                    "`predict` again: the answers come back from corrections.csv."
+                ) from error
+            if isinstance(error, sqlite3.OperationalError):
+                raise UserError(
+                    f"{self.path} cannot be used ({error}), so nothing was saved. Check that its disk has room and "
+                    "that no other program holds it, and try again."
+                ) from error
+            raise
+
+
+def listed(values: Iterable[str]) -> str:
+    """Return the parameter for `AMONG`."""
+    return json.dumps(list(values))
+
+
+def _can_be_written(folder: Path) -> bool:
+    return all(os.access(path, os.W_OK) for path in (folder, folder / CATALOGUE) if path == folder or path.exists())

@@ -1,0 +1,125 @@
+"""What the catalogue knows of each file, in each place where it was met."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from data_prep.catalogue.database import AMONG, Catalogue, listed
+from data_prep.detection.detections import Detected, Doubt
+from data_prep.schema.records import boxes_in_text
+
+_OWN_FILES = "the run's own files"
+
+
+class Entry(NamedTuple):
+    """One file, as `run` or `predict` met it."""
+
+    folder: str
+    file: str
+    content: str
+    source: str
+    """The recipe's source, or nothing for a file that `predict` met."""
+    picture: str
+    site: str
+    time: str
+    burst: str
+    boxes: str
+    detector_answer: str
+    detector_confidence: float | None
+    doubt: str = ""
+    detections: str = ""
+    """A hash of the detections file that its boxes came from."""
+    name: str = ""
+    """Its path from `folder`, if that is not `file`, as for a download."""
+    listed: str = ""
+    """The labels that its source gives it."""
+    is_stated: bool = False
+    """Whether its site, time and burst are those of a labels file."""
+    verdict: str = ""
+    """What the model made of it, as JSON."""
+    is_in_the_run: bool = False
+    """Whether it is one of the field frames that the run's sources had when they were last read."""
+
+    @property
+    def path(self) -> Path:
+        return Path(self.folder, self.name or self.file)
+
+    @property
+    def detected(self) -> Detected:
+        doubt = Doubt(self.doubt) if self.doubt else None
+        return Detected(boxes_in_text(self.boxes), self.detector_answer or None, self.detector_confidence, doubt=doubt)
+
+
+def record_files(catalogue: Catalogue, entries: Iterable[Entry]) -> None:
+    """Note these files. Another picture that was met under one of their names stays known."""
+    with catalogue.transaction() as database:
+        database.executemany(f"REPLACE INTO files VALUES ({', '.join('?' * len(Entry._fields))})", entries)
+
+
+def record_own_files(catalogue: Catalogue, entries: Callable[[], Iterable[Entry]]) -> None:
+    """Note the files that the run's sources have now. The catalogue is not written if they are the same as before."""
+    summary = hashlib.sha256()
+    for entry in entries():
+        summary.update(repr(entry).encode())
+    if catalogue.rows("SELECT value FROM notes WHERE key = ?", _OWN_FILES) == [(summary.hexdigest(),)]:
+        return
+    with catalogue.transaction() as database:
+        database.execute("UPDATE files SET is_in_the_run = 0 WHERE is_in_the_run")
+        record_files(catalogue, entries())
+        database.execute("REPLACE INTO notes VALUES (?, ?)", (_OWN_FILES, summary.hexdigest()))
+
+
+def has_own_files(catalogue: Catalogue) -> bool:
+    """Return whether the run's sources have been read into this catalogue."""
+    return bool(catalogue.rows("SELECT value FROM notes WHERE key = ?", _OWN_FILES))
+
+
+def own_files(catalogue: Catalogue) -> list[Entry]:
+    """Return the run's own field frames, in the order of their times."""
+    return _entries(catalogue, "is_in_the_run ORDER BY source, time, file")
+
+
+def files_of(catalogue: Catalogue, pictures: Iterable[str]) -> list[Entry]:
+    """Return every meeting with these pictures, the latest last."""
+    return _entries(catalogue, f"picture {AMONG} ORDER BY rowid", listed(pictures))
+
+
+def files_named(catalogue: Catalogue, files: Iterable[str]) -> list[Entry]:
+    """Return every meeting with a file of one of these names, the latest last."""
+    return _entries(catalogue, f"file {AMONG} ORDER BY rowid", listed(files))
+
+
+def stated_files(catalogue: Catalogue, pictures: Iterable[str]) -> dict[str, Entry]:
+    """Return what a labels file last said of each of these pictures that one has listed."""
+    entries = _entries(catalogue, f"is_stated AND picture {AMONG} ORDER BY rowid", listed(pictures))
+    return {entry.picture: entry for entry in entries}
+
+
+def verdicts_of(catalogue: Catalogue, pictures: Iterable[str]) -> dict[str, str]:
+    """Return the latest verdict on each of these pictures that a model has judged."""
+    query = f"SELECT picture, verdict FROM files WHERE verdict != '' AND picture {AMONG} ORDER BY rowid"
+    return dict(catalogue.rows(query, listed(pictures)))
+
+
+def unjudged(catalogue: Catalogue, pictures: Iterable[str]) -> set[str]:
+    """Return those of these pictures of which no model's verdict is known."""
+    query = "SELECT value FROM json_each(?) EXCEPT SELECT picture FROM files WHERE verdict != ''"
+    return {picture for (picture,) in catalogue.rows(query, listed(pictures))}
+
+
+def boxes_known(catalogue: Catalogue, pictures: Iterable[str]) -> dict[str, Detected]:
+    """Return what a detector last found in each of these pictures that one has seen."""
+    entries = (entry for entry in files_of(catalogue, pictures) if entry.boxes or entry.detector_answer)
+    return {entry.picture: entry.detected for entry in entries if not entry.doubt}
+
+
+def with_outdated_boxes(catalogue: Catalogue, detections: str, files: Sequence[tuple[str, str]]) -> set[str]:
+    """Return the files that this detections file lists for another picture. `files` pairs names with pictures."""
+    query = "SELECT file, picture FROM files WHERE detections = ? AND doubt = ''"
+    then = dict(catalogue.rows(query, detections))
+    return {file for file, picture in files if then.get(file, picture) != picture}
+
+
+def _entries(catalogue: Catalogue, condition: str, *parameters: str) -> list[Entry]:
+    return list(map(Entry._make, catalogue.rows(f"SELECT * FROM files WHERE {condition}", *parameters)))

@@ -1,0 +1,128 @@
+"""A model's logits on labelled frames that it had not learned, to which its thresholds are fitted."""
+
+import zipfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from data_prep.common.errors import UserError
+from data_prep.io.storage import atomic, check_format_version, fingerprint
+from data_prep.schema.labels import BLANK, has_one_label
+from data_prep.shards.reading import Shards
+from trainer.config.recipe import Recipe
+from trainer.data.samples import burst_names
+from trainer.inference.decisions import Scores
+from trainer.inference.pooling import Views
+
+FORMAT_VERSION = 2
+_MOST_SAMPLES = 20_000
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A row for every box, and for every frame without one."""
+
+    logits: Scores
+    labels: NDArray[np.integer]
+    """The number of the frame's true class, or -1 if the model lacks it."""
+    bursts: NDArray[np.integer]
+    frames: NDArray[np.integer]
+    """A frame's rows follow each other, with the likeliest box first."""
+    confidences: Scores
+    is_boxed: NDArray[np.bool_]
+    is_empty: NDArray[np.bool_]
+    """Whether the detector found nothing in the frame."""
+
+    @classmethod
+    def of(cls, rows: pd.DataFrame, logits: Scores, classes: Sequence[str]) -> Self:
+        order = rows.reset_index(drop=True).sort_values(["source", "file", "box_number"]).index.to_numpy()
+        rows = rows.iloc[order]
+        stills = rows.filter(["source", "file", "box_frame"]).fillna(0)
+        return cls(
+            logits[order],
+            pd.Index(classes).get_indexer(rows["image_label"]),
+            pd.factorize(burst_names(rows))[0],
+            stills.ne(stills.shift()).any(axis=1).cumsum().to_numpy(),
+            rows["box_confidence"].to_numpy(float, na_value=1.0),
+            rows["boxed"].to_numpy(bool),
+            (rows["detector_answer"] == BLANK).to_numpy(),
+        )
+
+    @classmethod
+    def of_single_frames(
+        cls, logits: Scores, labels: NDArray[np.integer], bursts: NDArray[np.integer], is_empty: NDArray[np.bool_]
+    ) -> Self:
+        """Return the evidence of frames that have one row each. A negative number is no burst."""
+        frames = np.arange(len(labels))
+        bursts = np.where(bursts < 0, bursts.max(initial=0) + 1 + frames, bursts)
+        return cls(logits, labels, bursts, frames, np.ones(len(labels)), ~is_empty, is_empty)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """Join evidence about the same classes, from sites that no two parts share."""
+
+        def join(name: str) -> NDArray[Any]:
+            own = [getattr(part, name) for part in parts]
+            if name in ("bursts", "frames"):
+                own = [numbers * len(parts) + place for place, numbers in enumerate(own)]
+            return np.concatenate(own)
+
+        return cls(*(join(field.name) for field in fields(cls)))
+
+    def widened(self, own: Sequence[str], classes: Sequence[str]) -> Self:
+        """Return it for more classes than its `own`. The added ones are never its answer, so they get no threshold."""
+        places = pd.Index(classes).get_indexer(own)
+        logits = np.full((len(self.logits), len(classes)), -np.inf, dtype=self.logits.dtype)
+        logits[:, places] = self.logits
+        return replace(self, logits=logits, labels=np.where(self.labels < 0, -1, places[self.labels]))
+
+    def each_burst(self) -> Iterator[tuple[NDArray[np.intp], Views]]:
+        """Yield each burst's rows, and its views."""
+        order = np.argsort(self.bursts, kind="stable")
+        for rows in np.split(order, np.flatnonzero(np.diff(self.bursts[order])) + 1):
+            columns = (self.logits, self.frames, self.confidences, self.is_boxed, self.is_empty)
+            yield rows, Views._make(column[rows] for column in columns)
+
+    def save(self, path: Path) -> None:
+        with atomic(path) as partial, partial.open("wb") as file:
+            np.savez(file, format_version=FORMAT_VERSION, **vars(self))
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            with np.load(path) as stored:
+                check_format_version(path, int(stored["format_version"]), FORMAT_VERSION)
+                if stored["format_version"] == FORMAT_VERSION:
+                    return cls(*(stored[field.name] for field in fields(cls)))
+                # Version 1 holds each frame's first box alone.
+                is_empty = stored.get("is_empty", np.zeros(len(stored["labels"]), dtype=bool))
+                bursts = stored.get("trials", stored["bursts"])
+                return cls.of_single_frames(stored["logits"], stored["labels"], bursts, is_empty)
+        except (EOFError, FileNotFoundError, KeyError, ValueError, zipfile.BadZipFile) as error:
+            raise UserError(
+                f"{path} is missing or damaged. Copy it again, or delete the run's training.json and use "
+                "`fieldtune run`, which makes the model again from its checkpoints."
+            ) from error
+
+
+def calibration_samples(recipe: Recipe, shards: Shards) -> pd.DataFrame:
+    """Return the validation samples whose answers serve as evidence for thresholds.
+
+    There are none without field labels. Thresholds from clean photos would pass nearly every mistake.
+    """
+    rows = evidence_rows(shards.samples("val"))
+    return rows if recipe.train.labels == "all" else rows.head(0)
+
+
+def evidence_rows(samples: pd.DataFrame, most: int = _MOST_SAMPLES) -> pd.DataFrame:
+    """Return every sample of the labelled field frames, or of very many, those of a fair share of whole bursts."""
+    is_classified = (samples["domain"] == "field") & samples["detector_answer"].isin(["", BLANK])
+    rows = samples[is_classified & has_one_label(samples["image_label"])]
+    if len(rows) <= most:
+        return rows
+    return rows[burst_names(rows).map(fingerprint).rank(method="min") <= most]

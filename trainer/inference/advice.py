@@ -1,0 +1,103 @@
+"""What `predict` tells its user: what the model lacks, and what came of the job."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from data_prep.common.progress import log
+from data_prep.common.throughput import Throughput
+from data_prep.detection.detections import Detected
+from data_prep.schema.labels import BLANK
+from trainer.inference.observation import Observation
+from trainer.inference.predictor import Predictor
+
+
+@dataclass
+class Tally:
+    """A running count of a job's rows."""
+
+    rows: int = 0
+    reviewed: int = 0
+    unread: int = 0
+    views: int = 0
+    unchecked_blanks: int = 0
+    reasons: Counter[str] = field(default_factory=Counter)
+
+    def add(self, observation: Observation) -> None:
+        self.rows += 1
+        self.reviewed += observation.is_reviewed
+        self.unread += bool(observation.error)
+        self.views += 0 if observation.copy_of else len(observation.logits)
+        is_accepted = not (observation.is_reviewed or observation.needs_review)
+        self.unchecked_blanks += is_accepted and observation.detected.answer == BLANK
+        self.reasons.update([observation.review_reason] if observation.needs_review else [])
+
+
+def warn_of_whole_frames(observations: Sequence[Observation], model: Predictor) -> None:
+    """Say so if a model of crops is about to be shown files in which no detector has looked."""
+    whole = sum(observation.detected == Detected() and not observation.error for observation in observations)
+    if model.trained_on_crops and whole:
+        log.warning(
+            "This model was trained on crops. Whole frames cost it much of its accuracy, so %d go to review. "
+            "Give MegaDetector's JSON with --detections, or have `fieldtune predict` run it with --detector.",
+            whole,
+        )
+
+
+def warn_of_what_is_lacking(model: Predictor) -> None:
+    """Say before the work begins why many frames will go to review."""
+    look = model.rules.second_look
+    if not model.rules.options:
+        log.warning(
+            "This model has no thresholds, so every animal's `decision` is review; `prediction` is its best guess. "
+            "The Score queue of `fieldtune review RUN` gathers the labels for them. With such labels, "
+            "`fieldtune evaluate RUN --set decide.precision=0.95` fits them. A run with `train.labels: clean` ignores "
+            "such labels, so train it again with `all`."
+        )
+    elif look and look.threshold is None and not look.trusts_detector:
+        log.warning(
+            "Bursts in which the detector finds nothing go to review. In this model's labels, too many of them held an "
+            "animal, or too few were blank, to set a threshold. Label more such bursts, blank ones above all, and "
+            "train again. Or accept the detector's word with `fieldtune evaluate RUN --set decide.blanks=detector`."
+        )
+
+
+def warn_of_what_is_unchecked(tally: Tally, model: Predictor) -> None:
+    """Say how many files could not be read, and how many blanks rest on the detector alone."""
+    if tally.unread:
+        log.warning("%d of %d images could not be read; the `error` column says why.", tally.unread, tally.rows)
+    look = model.rules.second_look
+    if not tally.unchecked_blanks or (look and not look.trusts_detector):
+        return
+    cause = (
+        "The run has `decide.blanks: detector`. With `calibrated`, they are checked."
+        if look
+        else "This model takes no second look. For one, train with `train.labels: all` and a detector, on labels "
+        "that include its empty frames."
+    )
+    log.warning(
+        "%d of %d images are `blank` on the detector's word alone, so any animal that it missed is among them. %s",
+        tally.unchecked_blanks,
+        tally.rows,
+        cause,
+    )
+
+
+def summary(tally: Tally, targets: Sequence[Path], progress_file: Path | None, throughput: Throughput) -> str:
+    """Return what `predict` prints when it ends."""
+    to_review, reused = tally.reasons.total(), tally.views - throughput.images
+    lines = [
+        f"Wrote {tally.rows} rows to {', '.join(map(str, targets))}",
+        f"Decided: {tally.rows - to_review}. To review: {to_review}.",
+        *(f"  {count}: {reason}" for reason, count in tally.reasons.most_common()),
+    ]
+    if tally.reviewed:
+        lines.append(f"{tally.reviewed} of the decisions are answers from review.")
+    if reused:
+        lines.append(f"{reused} of {tally.views} classifications were taken from {progress_file}.")
+    if throughput.images:
+        lines.append(f"Speed: {throughput}.")
+    if throughput.is_held_back:
+        lines.append("Reading is the limit. Copy the images to a faster disk, or use a machine with more cores.")
+    return "\n".join(lines)

@@ -1,0 +1,67 @@
+"""An open run: its answers, and the words in which every command reads them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from data_prep.catalogue.answer import Answer
+from data_prep.catalogue.answers import Answers
+from data_prep.catalogue.database import Catalogue
+from data_prep.common.errors import UserError
+from data_prep.corpus.classes import LabelRules, classes_of
+from data_prep.schema.labels import UNKNOWN
+from data_prep.schema.records import frame_labels
+from trainer.config.recipe import Recipe
+from trainer.inference.observation import Reviewed
+from trainer.models.description import DESCRIPTION, read_description
+from trainer.runs.run_folder import RunFolder
+
+
+@dataclass
+class Memory:
+    """What one run knows."""
+
+    run: RunFolder
+    recipe: Recipe
+    answers: Answers
+    classes: list[str]
+    """Those of its model, and those of its list of species."""
+    _classes_of: dict[tuple[str, ...], tuple[str, ...]] = field(default_factory=dict)
+
+    @property
+    def catalogue(self) -> Catalogue:
+        return self.answers.catalogue
+
+    @property
+    def people(self) -> tuple[str, ...]:
+        """The recipe's own words for a person."""
+        return tuple(self.recipe.data.labels.people)
+
+    def classes_in(self, answer: Answer) -> tuple[str, ...]:
+        """Return an answer's labels under the recipe's rules. One that it drops from training is still counted."""
+        labels = answer.labels
+        if labels not in self._classes_of:
+            classes = classes_of(labels, self.classes, LabelRules(**self.recipe.data.labels.model_dump()))
+            named = frame_labels(classes[label] or label for label in labels if label != UNKNOWN)
+            self._classes_of[labels] = named or labels
+        return self._classes_of[labels]
+
+    def reviewed(self, picture: str, as_of: int | None = None) -> Reviewed | None:
+        """Return a picture's last answer, or its last up to the one with that number."""
+        answer = self.answers.last(picture, as_of)
+        if answer is None:
+            return None
+        labels = self.classes_in(answer)
+        return Reviewed(labels, answer.number, answer.reviewer, answer.denies_a_person, answer.inferred_from)
+
+
+@contextmanager
+def open_memory(run: RunFolder, is_a_copy: bool = False) -> Iterator[Memory]:
+    """Open a run's catalogue. Nothing that is told to a copy is kept."""
+    stored = run.stored()
+    if stored is None:
+        raise UserError(f"{run.location} is not a run. Give the folder that `fieldtune run` wrote.")
+    recipe, made = stored
+    learned = read_description(run.model)["classes"] if (run.model / DESCRIPTION).exists() else ()
+    with run.open_answers(recipe.data.labels.people, is_a_copy) as answers:
+        yield Memory(run, recipe, answers, sorted({*learned, *(made.species or ())}))
