@@ -29,7 +29,7 @@ PHASES = {
     "validation": ("trainer.training.callbacks:Curves._validate", 1),
     "model selection": ("trainer.models.tuning:Tuning.blend", 3),
     "saving the model": ("trainer.stages.training:save_model", 2),
-    "evaluation": ("trainer.stages.testing:load_model", 2),
+    "evaluation": ("trainer.models.saved:load_model", 2),
     "the report": ("trainer.reporting.publishing:write_report", 1),
 }
 """In order, each with a function that it calls, and how many calls it is sure to make."""

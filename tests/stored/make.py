@@ -6,6 +6,7 @@ Add one whenever a format is added, or its format_version rises. Never make an o
 users have. This script uses only the public API, so that it also runs in the checkout of a release.
 """
 
+import hashlib
 import os
 import shutil
 import signal
@@ -56,6 +57,18 @@ def make_project(home, backbone):
         shutil.rmtree(large)
 
 
+def without_the_path(file, path):
+    """A run has a digest of its report, which must follow, or the report would be taken for edited."""
+    before, stages = file_digest(file), file.with_name("stages.json")
+    file.write_text(file.read_text().replace(path, "/nowhere"))
+    if stages.exists():
+        stages.write_text(stages.read_text().replace(before, file_digest(file)))
+
+
+def file_digest(file):
+    return hashlib.sha256(file.read_bytes()).hexdigest()[:20]
+
+
 def make(target):
     with tempfile.TemporaryDirectory() as scratch:
         kept = Path(scratch)
@@ -85,7 +98,7 @@ def make(target):
             shutil.rmtree(rebuilt) if rebuilt.is_dir() else rebuilt.unlink()
         for file in kept.rglob("*"):
             if file.suffix in (".yaml", ".html", ".json"):
-                file.write_text(file.read_text().replace(scratch, "/nowhere"))
+                without_the_path(file, scratch)
         shutil.rmtree(kept / "bundle/addaxai")  # TorchScript holds the paths of the machine that traced it
         shutil.make_archive(str(target.with_suffix("")), "zip", kept)
 

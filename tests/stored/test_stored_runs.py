@@ -1,6 +1,7 @@
 """What a release stored must open in every later one. make.py makes the zips; run-3.zip is from release ff19b7f."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -125,3 +126,33 @@ def test_its_folds_are_still_finished_and_read_the_first_ones_tars(with_sources,
     assert "Nothing to do" in command("run", with_sources / "folded")[1]
     shards = Shards(with_sources / "folded/folds/3/data")
     assert len([open_image(crop.jpeg) for crop in shards.crops(shards.index)]) == len(shards.index) > 36
+
+
+@pytest.mark.parametrize("with_sources", ZIPS[4:], indirect=True, ids=lambda path: path.stem)
+def test_a_reviewed_season_opens_whole(with_sources, command):
+    home = with_sources / "project"
+    for file, time in json.loads((with_sources / "times.json").read_text()).items():
+        os.utime(with_sources / file, ns=(time, time))
+    log, then = pd.read_csv(home / "run/corrections.csv"), pd.read_csv(home / "answers.csv")
+    model, season = contents(home / "run/model"), [home / "season", "--answers", home / "answers.csv"]
+
+    assert command("review", home / "run", "--list", 99, "--queue", "answered", "--out", home / "own.csv")[0] == 0
+    assert len(pd.read_csv(home / "own.csv")) == log.query("queue != 'audit'")["burst"].nunique()
+    assert (
+        command("review", home / "run", *season, "--list", 99, "--queue", "answered", "--out", home / "e.csv")[0] == 0
+    )
+    assert len(pd.read_csv(home / "e.csv")) == 2 and pd.read_csv(home / "answers.csv")[then.columns].equals(then)
+    assert pd.read_csv(home / "run/corrections.csv")[log.columns].equals(log)
+    assert command("run", home / "run")[0] == 0
+    assert contents(home / "run/model").keys() == model.keys() and not (home / "run/previous").exists()
+
+    boxes = ["--detections", home / "season.json"]
+    assert "12 of 12 classifications" in command("predict", home / "run", season[0], *boxes, "--out", season[2])[1]
+    now = pd.read_csv(home / "answers.csv")
+    assert now[["file", "reviewed"]].equals(then[["file", "reviewed"]]) and set(now.query("reviewed")["decision"]) == {
+        "otter"
+    }
+    copies = len(list(home.glob("sorted/**/*.JPG")))
+    fieldtune.sort(home / "answers.csv", home / "season", out=home / "sorted")
+    assert len(list(home.glob("sorted/**/*.JPG"))) == copies
+    assert fieldtune.summarise(home / "answers.csv", out=home / "tables")["events"]["otter"] == 2

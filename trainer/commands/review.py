@@ -9,19 +9,16 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import pandas as pd
-
-from data_prep.catalogue.answer import SCORE
+from data_prep.catalogue.answer import DOUBTFUL, SCORE
 from data_prep.common.errors import UserError
 from data_prep.io.folders import Location
-from data_prep.io.tables import flags, read_table
+from data_prep.io.tables import read_table
 from data_prep.schema.labels import tidy
 from trainer.config.recipe_files import locate
 from trainer.project.memory import Memory, open_memory
 from trainer.project.purging import purge, purging_on_demand
 from trainer.project.table import brought_up_to_date, save_table
 from trainer.runs.run_folder import Provenance, RunFolder
-from trainer.survey.frames import burst_keys
 
 if TYPE_CHECKING:
     from trainer.review.session import Session
@@ -86,7 +83,7 @@ def review(where: Location, request: Request) -> str:
             current = brought_up_to_date(table, request.answers, memory)
             if not current.equals(table):
                 save_table(current, request.answers)
-            lines.append(f"{request.answers} is up to date. {_what_is_doubtful(current)}")
+            lines.append(f"{request.answers} is up to date. {_what_is_doubtful(session)}")
         return "\n".join([*lines, *_next_steps(session, str(where), request)])
 
 
@@ -125,12 +122,11 @@ def _work(session: "Session", request: Request) -> list[str]:
     return lines
 
 
-def _what_is_doubtful(table: pd.DataFrame) -> str:
-    doubtful = table[flags(table["needs_review"]) & (table["error"] == "")]
-    bursts = burst_keys(doubtful)
-    with_people = bursts[flags(doubtful["person_in_burst"])].nunique()
-    left = f"{bursts.nunique()} doubtful bursts are left"
-    return f"{left}, of which {with_people} show people (--queue people)." if with_people else f"{left}."
+def _what_is_doubtful(session: "Session") -> str:
+    left, with_people = session.progress(DOUBTFUL).left, session.book.with_people
+    hidden = sum(asked.number in with_people for asked in session.waiting(DOUBTFUL, with_people=True))
+    of_people = f", of which {hidden} show people (--queue people)" if hidden else ""
+    return f"{left} doubtful bursts are left{of_people}."
 
 
 def _next_steps(session: "Session", run: str, request: Request) -> list[str]:

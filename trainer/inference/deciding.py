@@ -94,7 +94,7 @@ def _judge(burst: Sequence[Observation], model: Decider) -> None:
         rows = slice(stop, stop := stop + len(observation.logits))
         own = Pooled._make(column[rows] for column in pooled)
         observation.probabilities = probabilities[rows]
-        species = {model.classes[number] for number in map(int, own.species) if number != NO_GROUP}
+        species = {model.classes[number] for number in own.species.tolist() if number != NO_GROUP}
         observation.verdict = Verdict(
             *_checked(observation, decisions[rows], own, model),
             *_prediction(
@@ -126,7 +126,7 @@ def _prediction(logits: Scores, confidences: Scores, model: Decider) -> tuple[st
     if len(probabilities) > 1:
         weights = weights_of(probabilities, confidences, blank_among(model.classes))
         probabilities = np.average(probabilities, 0, weights)[None]
-    return model.classes[probabilities.argmax()], float(probabilities.max())
+    return model.classes[int(probabilities.argmax())], float(probabilities.max())
 
 
 def _without_the_classifier(observation: Observation) -> Verdict:

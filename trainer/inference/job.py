@@ -36,7 +36,7 @@ from trainer.inference.stream import classified, versions_of
 
 ReadDetections = Callable[[Path, float | None], Mapping[str, Detected]]
 Progress = Callable[[str, Sequence[str]], Iterable[str]]
-_RECORDED_AT_ONCE = 2000
+_RECORDED_AT_ONCE = 400
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,7 @@ def _groups(
         return [voters]
     nearest = logits[voters][:, candidates].argmax(axis=1)
     groups = [voters[nearest == number] for number in np.unique(nearest)]
-    return sorted(groups, key=lambda group: -weights[group].sum())
+    return sorted(groups, key=lambda group: (-weights[group].sum().round(6), group[0]))
 
 
 def _mean(logits: Scores, weights: Scores, frames: NDArray[np.integer]) -> Scores:

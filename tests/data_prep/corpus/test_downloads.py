@@ -40,6 +40,8 @@ class Handler(BaseHTTPRequestHandler):
             return
         status, headers = step if isinstance(step, tuple) else (step if isinstance(step, int) else 200, {})
         body = b"<html>Please log in" if step == "page" else IMAGE
+        if server.has_many_pictures:
+            body = jpeg(blotches(list(name.encode())))
         if name == "species/match":
             body = json.dumps(server.names.get(parse_qs(address.query)["name"][0], {"matchType": "NONE"})).encode()
         if name == "v2/species/match":
@@ -58,6 +60,7 @@ class Handler(BaseHTTPRequestHandler):
 def server(monkeypatch):
     monkeypatch.setattr(web, "FIRST_BACKOFF_SECONDS", 0.01)
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as running:
+        running.has_many_pictures = False
         running.url = f"http://127.0.0.1:{running.server_port}"
         running.lock, running.asked, running.scripts, running.names = threading.Lock(), defaultdict(list), {}, {}
         running.usual, running.delay, running.open, running.most_open = 200, 0, 0, 0
@@ -140,7 +143,7 @@ def test_caps_come_before_downloads_and_the_totals_add_up(server, tmp_path):
     rows = [
         (f"../{site} #/{n}.jpg", site, label, "CC-BY", "A trust") for site in "abcd" for n, label in enumerate("pppq")
     ]
-    server.scripts["a #/3.jpg"] = [403]
+    server.scripts["a #/3.jpg"], server.has_many_pictures = [403], True
     recipe = recipe_with(tmp_path, rows, f"images: '{server.url}/all?key=secret'", "caps: {per_class: 4}")
     assert fieldtune.inspect(recipe)["images_to_download"] == 8 and not server.asked
     shards = Shards(fieldtune.prepare(recipe, out=tmp_path / "run"))
@@ -156,7 +159,7 @@ def test_caps_come_before_downloads_and_the_totals_add_up(server, tmp_path):
 def test_gbif_completes_exact_names_and_is_asked_once(server, tmp_path):
     fox = {"kingdom": "Animalia", "family": "Canidae", "genus": "Vulpes", "species": "Vulpes vulpes"}
     server.names = {"Vulpes vulpes": fox | {"matchType": "EXACT"}, "Vole": fox | {"matchType": "FUZZY"}}
-    labels = ("vulpes_vulpes", "vole", "empty")
+    labels, server.has_many_pictures = ("vulpes_vulpes", "vole", "empty"), True
     rows = [(f"{server.url}/{site}{label}", site, label, "", "") for site in "abc" for label in labels]
     recipe = recipe_with(tmp_path, rows, data=f"gbif: {server.url}")
     for _ in range(2):

@@ -121,7 +121,7 @@ def test_times_come_from_exif_and_bursts_from_times(tmp_path):
         exif = Image.Exif()
         exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal] = f"2024:05:03 {clock}"
         for site in "xy":
-            put(tmp_path / f"{site}{number}.jpg", jpeg(blotches(number), exif=exif))
+            put(tmp_path / f"{site}{number}.jpg", jpeg(blotches([number, ord(site)]), exif=exif))
     labels = source(tmp_path / "a.json", *["fox"] * 4, sites="xy")
     records = loaded(tmp_path, labels).records
     assert records[1].time == "2024-05-03 04:00:50"
@@ -162,11 +162,8 @@ def test_a_frame_filed_under_two_species_is_one_image(tmp_path):
         put(tmp_path / "A" / file, blotches(seed))
     corpus = loaded(tmp_path, Source(tmp_path, site_pattern="{site}/{label}/*"))
     assert [record.labels for record in corpus.records] == [("Deer", "Fox"), ("Hare",)]
-    assert [item.reason.partition(":")[0] for item in corpus.skipped] == [
-        "shows a person",
-        "copy of another image",
-        "shows a person",
-    ]
+    reasons = [item.reason.partition(":")[0] for item in corpus.skipped]
+    assert reasons == ["shows a person", "copy of another image", "copy of another image"]
     with pytest.raises(UserError, match="both its sites and its labels"):
         loaded(tmp_path, Source(tmp_path, site_pattern="{site}/*"))
 

@@ -54,7 +54,8 @@ def test_files_that_are_nested_too_deeply_are_refused(tmp_path):
 def test_names_in_a_zip_choose_no_place_to_write(tmp_path):
     files = ["../../out.jpg", "/tmp/../out.jpg", "=cmd().jpg", "a.jpg", "b.jpg", "c.jpg"]
     rows = [(file, f"../{number}", "../fox") for number, file in enumerate(files)]
-    members = {"labels.csv": table("file,site,label", *rows)} | dict.fromkeys(files[:2] + files[3:], jpeg(blotches(0)))
+    members = {file: jpeg(blotches(seed)) for seed, file in enumerate(files[:2] + files[3:])}
+    members["labels.csv"] = table("file,site,label", *rows)
     (tmp_path / "in/here").mkdir(parents=True)
     archive = zipped(tmp_path / "in/here/export.zip", members)
     fieldtune.init(archive / "labels.csv", out=tmp_path / "recipe.yaml")

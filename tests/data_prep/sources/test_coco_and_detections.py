@@ -5,6 +5,7 @@ import pytest
 
 import fieldtune
 from data_prep.common.errors import UserError
+from data_prep.detection.detections import Doubt
 from data_prep.io.pairing import pair_paths
 from data_prep.schema.records import Box, Record, ranked
 from data_prep.sources.boxes import read_detections, with_detections
@@ -107,7 +108,7 @@ def test_detections_join_by_image_never_by_position(tmp_path):
     records = [Record(f"{name}.jpg", tmp_path) for name in ("none", "absent", "failed", "person", "two")]
     none, absent, failed, person, two = with_detections(records, put(tmp_path / "md.json", content))
     assert (none.detector_answer, none.detector_confidence) == ("blank", 0.95)
-    assert (absent, failed) == (records[1], records[2])
+    assert (absent, failed) == (records[1]._replace(doubt=Doubt.NOT_LISTED), records[2]._replace(doubt=Doubt.FAILED))
     assert (person.detector_answer, person.shows_person, person.boxes) == ("person", True, ())
     assert [box.rect[0] for box in ranked(two.boxes)] == [0.6, 0.1]
 

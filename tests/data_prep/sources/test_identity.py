@@ -4,7 +4,7 @@ import pytest
 
 import fieldtune
 from data_prep.io.pairing import pair_paths
-from data_prep.schema.bursts import burst_starts
+from data_prep.schema.bursts import Shot, burst_leaders
 from data_prep.sources.source import Source
 from tests.builders import blotches, loaded, put, table, taken_at
 
@@ -68,6 +68,10 @@ def test_deployments_at_one_spot_are_one_site(tmp_path):
 
 
 def test_a_time_lapse_is_not_one_burst_and_a_long_visit_is():
-    assert all(burst_starts(range(0, 600, 30), 60))
-    assert sum(burst_starts([step * 30 + frame for step in range(8) for frame in range(3)], 60)) == 8
-    assert sum(burst_starts([0, 1, 2, 14, 15, 16, 41, 42, 43, 51, 52, 53, 95], 60)) == 1
+    def bursts(seconds):
+        shots = [Shot("oak", f"2024-05-01 10:{second // 60:02d}:{second % 60:02d}") for second in seconds]
+        return len(set(burst_leaders(shots)))
+
+    assert bursts(range(0, 600, 30)) == 20
+    assert bursts([step * 30 + frame for step in range(8) for frame in range(3)]) == 8
+    assert bursts([0, 1, 2, 14, 15, 16, 41, 42, 43, 51, 52, 53, 95]) == 1

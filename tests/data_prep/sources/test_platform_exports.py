@@ -119,7 +119,7 @@ def test_a_wildlife_insights_image_project_labels_each_image(tmp_path):
     put(tmp_path / "images.csv", table(f"deployment_id,location,filename,bounding_boxes,{IDENTIFICATION}", *rows))
     put(tmp_path / "deployments.csv", table("deployment_id,placename", ("d1", "ridge")))
     for name in "ABCDE":
-        put(tmp_path / "images/d1" / f"{name}.JPG", blotches(0))
+        put(tmp_path / "images/d1" / f"{name}.JPG", blotches(ord(name)))
     corpus = loaded(tmp_path, Source(tmp_path))
     a, b, c, e = corpus.records
     assert (a.site, a.labels, [box.rect for box in a.boxes]) == (

@@ -183,7 +183,7 @@ def test_camtrapr_paths_come_from_another_machine(tmp_path, first_column, images
         tmp_path / "t.csv", f'{first_column}"Station";"Species";"DateTimeOriginal";"Directory";"FileName"\n{text}'
     )
     for site in "AB":
-        put(tmp_path / "survey" / site / "1.JPG", blotches(0))
+        put(tmp_path / "survey" / site / "1.JPG", blotches(ord(site)))
     a, b = loaded(tmp_path, Source(path, images=images and tmp_path / images)).records
     assert (a.file, a.labels, b.file, b.time) == ("A/1.JPG", ("MNE", "PBE"), "B/1.JPG", "2009-05-01 03:00:00")
 
@@ -193,8 +193,8 @@ def test_wilds_keeps_its_official_splits(tmp_path):
     rows = [(split, f"{number}.jpg", number % 2, site) for number, (split, site) in enumerate(places)]
     put(tmp_path / "metadata.csv", table("split,filename,y,location_remapped", *rows))
     put(tmp_path / "categories.csv", table("y,category_id,name", (0, 0, "empty"), (1, 6, "puma"), (99999, 7, "dodo")))
-    for row in rows:
-        put(tmp_path / "train" / row[1], blotches(0))
+    for seed, row in enumerate(rows):
+        put(tmp_path / "train" / row[1], blotches(seed))
     corpus = loaded(tmp_path, Source(tmp_path / "metadata.csv"))
     assert split_records(corpus.records, SplitPlan()).of_site == dict.fromkeys("012345", "train") | {
         "6": "val",

@@ -133,8 +133,8 @@ def test_probe_ranks_backbones_caches_their_features_and_ignores_test_sites(
         assert (category["rank"][ranking["winner"]] > 1) == bool(category["winner_loses_to"])
 
     monkeypatch.setattr("trainer.runtime.machine.Machine.output_of", lambda *_: pytest.fail("the features were cached"))
-    for path in own_recipe.parent.glob("images/cám 0.1/*"):
-        put(path, blotches(0))
+    for seed, path in enumerate(own_recipe.parent.glob("images/cám 0.1/*")):
+        put(path, blotches(seed))
     shutil.rmtree(tmp_path / "run/data")
     assert command(*arguments, "--out", tmp_path / "run")[0] == 0
     assert json.loads((tmp_path / "run/probe.json").read_text())["backbones"][tiny_vit]["accuracy"] == vit

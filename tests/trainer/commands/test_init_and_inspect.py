@@ -26,8 +26,8 @@ def test_init_writes_a_recipe_that_runs_and_overwrites_nothing(corpus, tiny_vit,
 def test_init_keeps_awkward_text_and_says_when_the_split_is_random(tmp_path, command):
     folder = tmp_path / "a: b #1"
     rows = [(f"{number}.jpg", f"x\n{number % 2}: [") for number in range(12)]
-    for file, _ in rows:
-        put(folder / file, blotches(0))
+    for seed, (file, _) in enumerate(rows):
+        put(folder / file, blotches(seed))
     labels = put(folder / "my: labels.csv", table("file,path: #art", *rows))
     out = tmp_path / "recipes/mine.yaml"
     status, _, warning = command("init", labels, "--set", "columns.label='path: #art'", "--out", out)

@@ -35,8 +35,8 @@ def test_predict_in_a_new_process_reproduces_the_test_table(finished_run, corpus
 
 
 def test_every_image_gets_a_row(finished_run, tmp_path):
-    for name in ("empty", "failed", "=unlisted", "walker"):
-        put(tmp_path / f"images/{name}.jpg", blotches(0))
+    for seed, name in enumerate(("empty", "failed", "=unlisted", "walker")):
+        put(tmp_path / f"images/{name}.jpg", blotches(seed))
     put(tmp_path / "images/broken.jpg", b"no")
     person = {"category": "2", "conf": 0.8, "bbox": [0, 0, 1, 1]}
     images = [
@@ -49,7 +49,7 @@ def test_every_image_gets_a_row(finished_run, tmp_path):
     table = fieldtune.predict(finished_run, tmp_path / "images", detections=detections, out=tmp_path / "p.csv")
     answers = dict(zip(table["file"], table["prediction"], strict=True))
     assert (answers["empty.jpg"], answers["walker.jpg"], answers["broken.jpg"]) == ("blank", "person", "")
-    assert answers["failed.jpg"] == answers["=unlisted.jpg"] in ("fox", "frog", "jay")
+    assert {answers["failed.jpg"], answers["=unlisted.jpg"]} <= {"fox", "frog", "jay"}
     assert table.query("error != ''")[["file", "error"]].to_numpy().tolist() == [["broken.jpg", "not an image"]]
     assert "\n'=unlisted.jpg," in (tmp_path / "p.csv").read_text()
 

@@ -28,15 +28,29 @@ def test_files_go_by_species_and_site_and_follow_a_corrected_answer(tmp_path, li
     assert (tmp_path / "out/fox/B/1.JPG").is_symlink() == link
 
 
-def test_a_file_that_was_edited_is_neither_replaced_nor_removed(tmp_path):
+def test_a_file_that_was_edited_is_never_replaced_and_follows_its_label(tmp_path):
     sort(tmp_path, ("B/1.JPG", "fox"))
     edited = put(tmp_path / "out/fox/B/1.JPG", "with tags")
     sort(tmp_path, ("B/1.JPG", "fox"))
-    assert sort(tmp_path, ("B/1.JPG", "hare")) == ["fox/B/1.JPG", "hare/B/1.JPG"] and edited.read_text() == "with tags"
+    assert sort(tmp_path, ("B/1.JPG", "hare")) == ["hare/B/1.JPG"] and not edited.exists()
+    assert (tmp_path / "out/hare/B/1.JPG").read_text() == "with tags"
+
+
+def test_a_file_that_sort_did_not_put_there_keeps_its_place(tmp_path):
+    mine = put(tmp_path / "out/fox/B/1.JPG", "mine")
+    assert sort(tmp_path, ("B/1.JPG", "fox")) == ["fox/B/1 (2).JPG", "fox/B/1.JPG"]
+    assert sort(tmp_path, ("B/1.JPG", "hare")) == ["fox/B/1.JPG", "hare/B/1.JPG"] and mine.read_text() == "mine"
+
+
+def test_a_copy_of_a_read_only_original_has_its_time_but_not_its_mode(tmp_path):
+    (original := tmp_path / "cards/B/1.JPG").chmod(0o444)
+    sort(tmp_path, ("B/1.JPG", "fox"))
+    copy = (tmp_path / "out/fox/B/1.JPG").stat()
+    assert copy.st_mode & 0o200 and copy.st_mtime_ns == original.stat().st_mtime_ns
 
 
 def test_paths_that_leave_the_folder_and_a_folder_among_the_originals_are_refused(tmp_path):
-    with pytest.raises(fieldtune.UserError, match=r"line 2: \.\./a\.csv is not a path under"):
+    with pytest.raises(fieldtune.UserError, match="No file of"):
         sort(tmp_path, ("../a.csv", "fox"))
     with pytest.raises(fieldtune.UserError, match="inside the other"):
         sort(tmp_path, ("B/1.JPG", "fox"), out=tmp_path / "cards/sorted")

@@ -1,17 +1,24 @@
 import json
+from pathlib import Path
 
 import pandas as pd
 from PIL import Image
-from trainer.evaluation.bursts import burst_of_each
 
 import fieldtune
+from data_prep.corpus.bursts import with_bursts
+from data_prep.schema.records import Record
 from tests.builders import megadetector, put, taken_at
 
 
-def bursts(*rows, labels="fox"):
-    table = pd.DataFrame(rows, columns=["file", "site", "sequence", "time"]).assign(source="field-1", domain="field")
-    numbers = burst_of_each(table.assign(image_label=labels))
-    return [sorted(set(table["file"][numbers == number])) for number in dict.fromkeys(numbers) if number >= 0]
+def bursts(*rows, labels=()):
+    records = [
+        Record(file, Path(), source="field-1", site=site or None, sequence=sequence or None, time=time or None)
+        for file, site, sequence, time in dict.fromkeys(rows)
+    ]
+    members = {}
+    for record in with_bursts(records, frozenset(labels)):
+        members.setdefault(record.burst or record.file, []).append(record.file)
+    return list(map(sorted, members.values()))
 
 
 def test_a_sites_frames_within_a_minute_are_one_burst_whatever_triggered_them():
@@ -32,13 +39,13 @@ def test_frames_without_a_clock_or_a_site_go_by_their_sequence():
         ("same day", "oak", "", "2024-05-01"),
         ("c", "", "7", "2024-05-01 10:00:00"),
         ("d", "", "8", "2024-05-01 10:00:00"),
-    ) == [["a", "b"], ["c"], ["d"]]
+    ) == [["a", "b"], ["same day"], ["c"], ["d"]]
 
 
 def test_a_sites_two_cameras_are_apart_but_species_folders_do_not_divide_a_burst():
     rows = [(file, "oak", "", "2024-05-01 10:00:00") for file in ("a/1", "a/2", "b/1", "b/2")]
-    assert bursts(*rows, labels=["fox", "jay", "fox", "jay"]) == [["a/1", "a/2"], ["b/1", "b/2"]]
-    assert bursts(*rows, labels=["fox", "fox", "jay", "jay"]) == [["a/1", "a/2", "b/1", "b/2"]]
+    assert bursts(*rows) == [["a/1", "a/2"], ["b/1", "b/2"]]
+    assert bursts(*rows, labels=["a", "b"]) == [["a/1", "a/2", "b/1", "b/2"]]
 
 
 def test_a_stuck_clock_does_not_make_one_burst_of_a_season():

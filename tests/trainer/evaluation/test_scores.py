@@ -61,7 +61,9 @@ def test_scores_agree_with_scikit_learn():
             "blanks_as_animals": (field["prediction"][blanks] != "blank").mean(),
             "animals_as_blanks": (field["prediction"][~blanks] == "blank").mean(),
             # Without times or sequences, each frame is an event.
-            "events": recall(shared),
+            "events": metrics.recall_score(
+                field["label"], field["prediction"], labels=[*ANIMALS, "lynx"], average="macro"
+            ),
             "events_top1": (field["prediction"] == field["label"])[~blanks].mean(),
             "events_as_blanks": (field["prediction"][~blanks] == "blank").mean(),
         }

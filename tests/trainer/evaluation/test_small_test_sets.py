@@ -73,11 +73,11 @@ def test_bursts_follow_times_and_sequences_within_a_site():
     assert list(pd.factorize(bursts_in(table))[0]) == [0, 0, 1, 2, 3, 3, 4]
 
 
-def test_an_event_is_answered_once_and_its_empty_frames_cost_nothing(score):
+def test_an_event_is_right_if_it_gives_one_event_and_no_false_one(score):
     results = score(
         frames(
             ("a", "fox", "10:00:01", "fox blank blank"),
-            ("a", "fox", "10:30:01", "fox deer"),
+            ("a", "fox", "10:30:01", "fox fox"),
             ("a", "fox", "11:00:02", "deer deer fox"),
             ("b", "fox", "10:00:01", "blank blank"),
             ("b", "blank", "12:00:01", "blank"),
@@ -85,8 +85,8 @@ def test_an_event_is_answered_once_and_its_empty_frames_cost_nothing(score):
     )
     assert results["counts"]["field_events"] == 3
     assert [results["tuned"][key]["value"] for key in ("events", "events_as_blanks")] == pytest.approx([1 / 3, 1 / 3])
-    assert results["per_class"]["fox"]["tuned"]["field"]["value"] == pytest.approx(3 / 10)
-    assert results["trust"]["fox"]["recall"]["value"] == pytest.approx(3 / 8)
+    assert results["per_class"]["fox"]["tuned"]["field"]["value"] == pytest.approx(4 / 10)
+    assert results["trust"]["fox"]["recall"]["value"] == pytest.approx(4 / 8)
 
 
 def test_species_and_blanks_have_their_own_precision():
@@ -96,9 +96,9 @@ def test_species_and_blanks_have_their_own_precision():
         ("b", "blank", "3", "blank blank blank"),
         ("b", "deer", "4", "fox"),
     )
-    table = table.assign(decision=table["prediction"], right=table["prediction"] == table["label"])
+    table = table.assign(decision=table["prediction"], all_decisions=table["prediction"], review_reason="")
     found = automation(
-        table.assign(decision_level="label", needs_review=False, calibrated_confidence=0.9), Rules(precision=0.95)
+        table.assign(decision_level="label", needs_review=False, calibrated_confidence=0.9), Rules(precision=0.95), {}
     )
     values = [found[key]["value"] for key in ("species_precision", "blank_precision", "precision")]
     assert values == pytest.approx([1 / 2, 3 / 4, 4 / 6]) and found["empty_in_bursts"] == 2

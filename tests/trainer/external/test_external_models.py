@@ -190,7 +190,7 @@ def test_the_study_recipe_puts_every_model_in_one_report(corpus, tiny_clip, vlm,
         row = externals[f"Tiny VLM ({question})"]
         assert (row["clean"]["value"], row["gap"]["value"], row["gap"]["holds"]) == (1, 1, True)
     assert row["answers"]["field"] == {"unverified": results["counts"]["field_images"]}
-    assert results["where"]["Tiny VLM (open)"]["ranks"]["genus"]["field"]["value"] == 0.5
+    assert results["where"]["Tiny VLM (open)"]["ranks"]["genus"]["field"]["value"] == pytest.approx(1 / 3)
     assert results["census"]["Tiny VLM (open)"]["added"] == ["Vulpes nocturnus"]
     page = (tmp_path / "corpus/checkpoints/study/report.html").read_text()
     assert "Open answers" in page and "Tiny VLM (closed)" in page and "dummy" not in page

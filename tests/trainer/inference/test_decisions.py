@@ -8,19 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fieldtune
+from data_prep.imaging import legibility
 from data_prep.schema.taxonomy import make_taxon
 from tests.builders import put
-from trainer.evaluation.automation import automation, decisions_table
-from trainer.evaluation.thresholds import Evidence, fit_rules, fit_temperature, fit_threshold
-from trainer.inference.decisions import (
-    Option,
-    Rules,
-    averaged_over_bursts,
-    burst_numbers,
-    pooled_over_boxes,
-    pooled_over_bursts,
-    softmax,
-)
+from trainer.evaluation.automation import automation
+from trainer.evaluation.evidence import Evidence
+from trainer.evaluation.tables import predictions_table
+from trainer.evaluation.thresholds import fit_rules, fit_temperature, fit_threshold
+from trainer.inference.deciding import Decider
+from trainer.inference.decisions import Option, Rules, softmax
 from trainer.inference.species import absent_classes, read_species
 
 CLASSES = ["coyote", "dog", "fox", "lynx", "deer", "blank"]
@@ -42,7 +38,7 @@ def survey(images, seed, overconfidence=3.0):
     true = rng.normal(0, 4, (images, len(CLASSES)))
     true[:, 1] = true[:, 0] + rng.normal(0, 2, images)
     labels = (softmax(true).cumsum(axis=1) < rng.random((images, 1))).sum(axis=1)
-    return Evidence(true * overconfidence, labels, np.full(images, -1), np.zeros(images, bool), np.full(images, -1))
+    return Evidence.of_single_frames(true * overconfidence, labels, np.full(images, -1), np.zeros(images, bool))
 
 
 def even_rules(threshold=0.9):
@@ -122,22 +118,6 @@ def test_a_list_of_species_may_use_any_of_their_names(tmp_path):
         absent_classes(["zebra", ""], CLASSES, {})
 
 
-def test_a_burst_is_averaged_but_not_its_blanks_its_crowds_or_two_sure_species():
-    logits = np.array([[4, 0, 0], [0, 1, 0], [0, 0, 5], [0, 2, 0], [0, 3, 0], [9, 0, 0], [0, 9, 0], [0, 1, 0]], float)
-    bursts = burst_numbers(np.array([0, 0, 0, 0, 0, 1, 1, -1]), np.array([1, 1, 1, 2, 0, 1, 1, 1]))
-    averaged = averaged_over_bursts(logits, bursts, 1.0, blank=2)
-    assert averaged[:2].tolist() == [[2, 0.5, 0]] * 2
-    assert averaged[2:].tolist() == logits[2:].tolist()
-
-
-def test_a_frames_boxes_are_pooled_by_confidence_and_false_boxes_do_not_outvote_an_animal():
-    herd = [[0.6, 0.4, 0], [0.1, 0.9, 0], [0.1, 0.9, 0]]
-    fox_and_rocks = [[0.02, 0.0, 0.98], [0.9, 0.1, 0], [0.0, 0.02, 0.98]]
-    frames, confidences = np.array([0, 0, 0, 1, 1, 1, 2]), np.array([0.8, 0.4, 0.4, 0.9, 0.5, 0.5, 0.9])
-    pooled = pooled_over_boxes(np.array([*herd, *fox_and_rocks, [0, 0, 1]]), frames, confidences, blank=2)
-    assert pooled[0] == pytest.approx([0.35, 0.65, 0]) and list(pooled.argmax(axis=1)) == [1, 1, 1, 0, 0, 0, 2]
-
-
 def test_the_figures_count_rolled_up_answers_the_detectors_and_every_box():
     rows = [  # file, box, label, the detector's answer, probabilities
         ("a", 0, "fox", "", [0, 0, 1, 0, 0, 0]),
@@ -145,15 +125,18 @@ def test_the_figures_count_rolled_up_answers_the_detectors_and_every_box():
         ("c", 0, "fox", "", [0.5, 0.5, 0, 0, 0, 0]),
         ("d", 0, "fox", "blank", [0, 0, 1, 0, 0, 0]),
         ("e", 0, "deer", "", [0, 0, 0, 0, 1, 0]),
-        ("e", 1, "deer", "", [0.5, 0, 0, 0, 0.5, 0]),
+        ("e", 1, "deer", "", [0, 0, 0.95, 0, 0.05, 0]),
     ]
     samples = pd.DataFrame(rows, columns=["file", "box_number", "image_label", "detector_answer", "p"])
-    samples = samples.assign(source="s", domain="field", site=samples["file"], sequence="", boxed=True)
+    unknown = dict.fromkeys(["sequence", "observation", "time", "burst", "doubt", "box_origin"], "")
+    unknown |= dict.fromkeys(["night", *legibility.COLUMNS], 0)
+    samples = samples.assign(source="s", domain="field", site=samples["file"], boxed=True, **unknown)
+    samples["box_in_frame"] = [None if answer else (0.1, 0.1, 0.5, 0.5) for answer in samples["detector_answer"]]
     logits = np.log(np.array(list(samples["p"])) + 1e-9)
-    table = decisions_table(samples.assign(detector_confidence=0.9, time=""), logits, CLASSES, even_rules(), TAXA)
-    assert list(table["decision"]) == ["fox", "Canidae", "Canis", "blank", "deer"]
-    figures = automation(table, even_rules())
-    assert [figures[key]["value"] for key in ("automated", "precision", "rolled_up")] == pytest.approx([0.8, 0.5, 0.4])
+    table = predictions_table(samples.assign(detector_confidence=0.9), logits, Decider(CLASSES, even_rules()))
+    assert list(table["all_decisions"]) == ["fox", "Canidae", "Canis", "blank", "deer|review"]
+    figures = automation(table, even_rules(), TAXA)
+    assert [figures[key]["value"] for key in ("automated", "precision", "rolled_up")] == pytest.approx([0.4, 0.5, 0.4])
 
 
 def test_test_labels_move_no_threshold(finished_run, tmp_path):
@@ -186,25 +169,3 @@ def test_a_new_precision_or_list_retrains_nothing_and_predict_agrees_with_the_re
 def test_without_field_labels_nothing_is_decided(recipe, corpus, tmp_path, caplog):
     assert fieldtune.run(recipe, overrides={"train.labels": "clean"}, out=tmp_path)["decisions"] is None
     assert fieldtune.predict(tmp_path, corpus / "photos")["needs_review"].all() and "no thresholds" in caplog.text
-
-
-def test_a_bursts_boxed_frames_name_its_doubtful_and_boxless_ones():
-    fox, deer, blank = np.eye(3)
-    doubtful, whole = 0.55 * deer + 0.45 * fox, 0.99 * deer + 0.01 * fox
-    frames = np.array([fox, doubtful, whole, blank, doubtful])
-    pooled = pooled_over_bursts(frames, np.array([0, 0, 0, 0, -1]), np.array([1, 1, 0, 1, 1], dtype=bool), blank=2)
-    assert pooled.argmax(axis=1).tolist() == [0, 0, 0, 2, 1]
-    np.testing.assert_allclose(pooled[2], (fox + doubtful) / 2)
-
-
-def test_a_burst_never_renames_a_sure_frame_and_is_not_pooled_when_two_species_are_sure():
-    fox, deer = np.eye(2)
-    likely_deer, bursts, boxed = 0.8 * deer + 0.2 * fox, np.zeros(5, dtype=int), np.ones(5, dtype=bool)
-    assert pooled_over_bursts(np.array([fox, *[likely_deer] * 4]), bursts, boxed, None)[0].tolist() == [1, 0]
-    mixed = np.array([fox, fox, fox, deer, likely_deer])
-    assert np.array_equal(pooled_over_bursts(mixed, bursts, boxed, None), mixed)
-
-
-def test_two_frames_that_disagree_about_the_animal_are_not_pooled_into_a_blank():
-    frames = np.array([[0.5, 0.05, 0.45], [0.05, 0.5, 0.45]])
-    assert np.array_equal(pooled_over_bursts(frames, np.zeros(2, dtype=int), np.ones(2, dtype=bool), 2), frames)

@@ -6,6 +6,7 @@ import shutil
 import sys
 import weakref
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -14,25 +15,21 @@ import pytest
 from PIL import Image
 
 import fieldtune
-from data_prep.common.throughput import Throughput
-from data_prep.detection.detections import Detected
 from data_prep.imaging.images import Preprocessing
 from data_prep.io.disk_cache import open_cache
 from data_prep.schema.taxonomy import make_taxon
 from data_prep.sources.boxes import read_detections
 from data_prep.sources.readers import read_labels
 from data_prep.sources.source import Source
-from tests.builders import megadetector, put, table, taken_at
-from trainer.inference.deciding import decided
+from tests.builders import blotches, megadetector, put, table, taken_at
 from trainer.inference.decisions import Option, Rules
 from trainer.inference.job import Job, run_job
-from trainer.inference.observation import Observation
 from trainer.inference.predictor import Predictor
-from trainer.inference.stream import classified
 
 LEFT, RIGHT = [0.1, 0.3, 0.2, 0.3], [0.7, 0.3, 0.2, 0.3]
 FOX, DOG, JAY, CANID, GREY = (250, 0, 0), (0, 250, 0), (0, 0, 250), (250, 250, 0), (90, 100, 100)
 CLASSES = ["fox", "dog", "=jay"]
+SEEDS = count()
 
 
 class ByColour:
@@ -55,6 +52,7 @@ class ByColour:
 def frame(left, right=None):
     image = Image.new("RGB", (80, 60), left)
     image.paste(right or left, (40, 0, 80, 60))
+    image.paste(blotches(next(SEEDS), (80, 4)))  # two frames that were alike in every pixel would be one picture
     return image
 
 
@@ -83,12 +81,12 @@ def season(tmp_path):
 
 
 def test_the_csv_has_each_frames_own_guess_and_its_bursts_decision(season):
-    assert "To review: 2" in predict(season)
-    rows = pd.read_csv(season.outs[0], keep_default_na=False)
+    assert "To review: 4" in predict(season)
+    rows = pd.read_csv(season.outs[0], keep_default_na=False).sort_values("file", ignore_index=True)
     assert list(rows["decision"]) == ["fox", "review", "fox", "review", "'=jay", "Canidae", "blank", "vehicle"]
-    assert list(rows["needs_review"]) == [False, True, False, True, False, False, False, False]
+    assert list(rows["needs_review"]) == [False, True, False, True, True, True, False, False]
     assert rows["prediction"][2] != "fox" and rows["error"][1] == "not an image"
-    assert (rows["all_decisions"][4], rows["boxes"][4], rows["burst"].nunique()) == ("'=jay|fox", 2, 6)
+    assert (rows["all_decisions"][4], rows["boxes"][4], rows["burst"].nunique()) == ("'=jay|review", 2, 6)
     predict(Job(season.images, season.outs, season.detections, burst_seconds=0))
     assert pd.read_csv(season.outs[0])["decision"][2] == "review"
 
@@ -98,8 +96,8 @@ def test_the_json_has_every_box_with_its_decision_first(season):
     content = json.loads(season.outs[1].read_text())
     names, images = content["classification_categories"], content["images"]
     said = [[names[d["classifications"][0][0]] for d in i["detections"] or [] if d["category"] == "1"] for i in images]
-    assert said == [["fox"], [], ["fox"], ["review"], ["=jay", "fox"], ["Canidae"], [], []]
-    assert images[1]["failure"] and [found["bbox"] for found in images[4]["detections"]] == [RIGHT, RIGHT, LEFT]
+    assert said == [["fox"], ["fox"], [], ["review"], ["=jay", "review"], ["Canidae"], [], []]
+    assert images[2]["failure"] and [found["bbox"] for found in images[4]["detections"]] == [RIGHT, RIGHT, LEFT]
     for found in (found for image in images for found in image["detections"] or []):
         confidences = [confidence for _, confidence in found.get("classifications", [])]
         assert confidences == sorted(confidences, reverse=True)
@@ -110,9 +108,9 @@ def test_the_json_has_every_box_with_its_decision_first(season):
 def test_camtrap_dp_has_an_observation_for_each_box(season, caplog):
     predict(season)
     observations, media = (pd.read_csv(season.camtrap_dp / f"{name}.csv") for name in ("observations", "media"))
-    kinds = ["animal", "unclassified", "animal", "unknown", "animal", "animal", "human", "animal", "blank", "vehicle"]
+    kinds = ["animal", "animal", "unclassified", "unknown", "animal", "unknown", "human", "animal", "blank", "vehicle"]
     assert list(observations["observationType"]) == kinds and observations["observationID"].is_unique
-    assert list(observations["scientificName"].dropna()) == ["Vulpes vulpes"] * 3 + ["Canidae"]
+    assert list(observations["scientificName"].dropna()) == ["Vulpes vulpes"] * 2 + ["Canidae"]
     assert list(media["deploymentID"].unique()) == ["site é", "west"] and "2 images hold no time" in caplog.text
     assert media["timestamp"][0] == observations["eventStart"][0] == "2024-05-31T20:00:00-05:30"
     put(season.camtrap_dp / "deployments.csv", table("deploymentID,locationID", ["site é", "A"], ["west", "B"]))
@@ -210,21 +208,19 @@ def test_a_second_job_on_one_output_is_refused(season):
 
 
 @pytest.mark.parametrize("is_on_cpu", [True, False])
-def test_only_a_bounded_number_of_images_is_held(tmp_path, is_on_cpu):
-    content = taken_at(frame(FOX), "2024:05:31 20:00:00")
-    model, alive, most = replace(ByColour()(), is_on_cpu=is_on_cpu), [], 0
+def test_only_a_bounded_number_of_views_and_logits_is_held(tmp_path, is_on_cpu):
+    for number in range(1000):
+        put(tmp_path / f"{number}.jpg", taken_at(frame(FOX), "2024:05:31 20:00:00"))
+    colours, written, ahead = ByColour(), [], []
 
-    def watched(stream):
-        for observation in stream:
-            alive.append(weakref.ref(observation))
-            yield observation
+    def write(observation):
+        written.append(weakref.ref(observation))
+        ahead.append(colours.seen - len(written))
+        held.append(sum(ref() is not None for ref in written[::50]))
 
-    files = iter([put(tmp_path / f"{number}.jpg", content).name for number in range(1000)])
-    found = (Observation(file, Detected()) for file in files)
-    with open_cache(None) as cache:
-        for done, _ in enumerate(decided(watched(classified(found, tmp_path, model, cache, Throughput())), model, 60)):
-            most = max(most, 1000 - files.__length_hint__() - done, sum(ref() is not None for ref in alive))
-    assert done == 999 and most < 500
+    held, model = [], replace(colours(), is_on_cpu=is_on_cpu)
+    run_job(Job(tmp_path), lambda: model, read_detections, lambda _, files: files, also=write)
+    assert len(written) == 1000 and max(ahead) < 500 and max(held) < 10
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,9 @@ from data_prep.shards.reading import Shards
 from data_prep.sources.boxes import read_detections
 from tests.builders import CLASSES, clean_photo, megadetector, put, table, taken_at
 from tests.trainer.inference.test_prediction_job import FOX, GREY, JAY, LEFT, RIGHT, ByColour, frame
-from trainer.inference.job import Answers, Job, run_job
+from trainer.inference.job import Job, run_job
+from trainer.inference.observation import Reviewed
+from trainer.inference.project import Project
 
 
 def write_clip(path, images, taken=None):
@@ -35,8 +37,8 @@ class RedOnTheLeft:
         return [[{"category": "1", "conf": 0.9, "bbox": LEFT}] * (own.getpixel((10, 30))[0] > 200) for own in frames]
 
 
-def predict(job, detector=None, answers=None):
-    run_job(job, ByColour(), read_detections, lambda _, files: files, detector, answers=answers)
+def predict(job, detector=None, project=None):
+    run_job(job, ByColour(), read_detections, lambda _, files: files, detector, project=project)
     return pd.read_csv(job.outs[0], keep_default_na=False).set_index("file")
 
 
@@ -113,5 +115,20 @@ def test_a_recurring_box_is_flagged_and_is_dropped_only_once_it_has_been_seen(tm
     assert (
         list(rows["repeated_box"]) == ["A 1"] * 8 + [""] * 8 and list(rows["needs_review"]) == [True] * 8 + [False] * 8
     )
-    rows = predict(job, answers=Answers(["blank"], lambda file: ["blank"] * ("A/1" <= file < "A/8")))
+
+    class Answered(Project):
+        def meet(self, season, detections):
+            for observation in season.observations[:7]:
+                observation.answer = Reviewed(("blank",))
+
+    rows = predict(job, project=Answered())
     assert list(rows["all_decisions"][:8]) == ["blank"] * 7 + ["'=jay"]
+
+
+def test_clips_whose_times_a_copy_gave_them_are_no_burst(tmp_path):
+    for number in range(3):
+        os.utime(write_clip(tmp_path / f"cards/A/{number}.avi", [frame(FOX)] * 4), (0, 1.7e9 + 10 * number))
+        write_clip(tmp_path / f"cards/B/{number}.mp4", [frame(FOX)] * 20, f"2024-05-31T20:00:0{2 * number}")
+        write_clip(tmp_path / f"cards/C/{number}.mp4", [frame(FOX)] * 20, f"2024-05-31T20:00:{20 * number:02d}")
+    rows = predict(Job(tmp_path / "cards", [tmp_path / "a.csv"]), RedOnTheLeft())
+    assert rows.groupby("site")["burst"].nunique().to_dict() == {"A": 3, "B": 3, "C": 1}

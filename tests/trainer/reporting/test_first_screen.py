@@ -27,7 +27,7 @@ def test_init_picks_folds_and_wandb_is_mentioned_once_to_those_who_ask(project, 
     status, said, log = command("run", project / "mine.yaml", "--out", tmp_path)
     results = json.loads((tmp_path / "results.json").read_text())
     assert status == 0 and len(results["folds"]) == 5 and results["counts"]["field_sites"] == 8
-    assert "averaged over 3 species (likely" in said and said.splitlines()[-1].startswith("Next:   fieldtune ")
+    assert "% of frames (likely" in said and said.splitlines()[-1].startswith("Next:   fieldtune ")
     assert "W&B" not in said + log
     assert command("run", tmp_path, "--set=wandb.project=mine")[2].count("wandb sync") == 1
 
@@ -49,7 +49,8 @@ def test_without_gap_classes_the_headline_and_compare_use_every_class(project, t
     results = json.loads((project / "split/results.json").read_text())
     page, accuracy = (project / "split/report.html").read_text(), results["tuned"]["field_all"]
     assert not results["gap_classes"] and "not measured" not in page
-    assert f"{100 * accuracy['value']:.0f}%</b> of frames, averaged over the 3 classes in the test" in page
+    assert f"{100 * results['tuned']['top1']['value']:.0f}%</b> of frames (" in page
+    assert f"With each of the 3 classes counted equally, it is {100 * accuracy['value']:.0f}%" in page
     assert f"was {100 * accuracy['value']:.1f}% (95% CI" in page.partition("<blockquote>")[2]
     keys = {"data.split.folds": None, "wandb.mode": "disabled", "model.margin": 1.5}
     fieldtune.run(project / "mine.yaml", overrides=keys, out=tmp_path / "wide")

@@ -85,7 +85,7 @@ def test_answers_teach_and_only_the_random_sample_is_scored(run, first_model):
     scored = pd.read_csv(run / "predictions/tuned.csv")
     assert set(scored["file"]).isdisjoint(picked) and (scored["label"] == scored["file"].map(truth)).all()
     assert results["counts"]["field_images"] == 2 * sample["site"].str.lstrip("'").isin(sites_of(run, "test")).sum()
-    assert results["tuned"]["field_all"]["value"] > 0.7 and (run / "model/validation.npz").exists()
+    assert results["tuned"]["top1"]["value"] > 0.7 and (run / "model/validation.npz").exists()
 
 
 def test_answers_follow_their_frames_to_another_folder_and_into_every_output(run, first_model, tmp_path):
@@ -160,11 +160,11 @@ def test_predict_takes_the_runs_detector(run, first_model, monkeypatch):
 
 
 def test_a_recurring_box_is_asked_about_once_and_a_clip_can_be_answered(run, tmp_path):
-    rock = clean_photo("fox", np.random.default_rng(0))
+    rng = np.random.default_rng(0)
     found = {f"A/{day}.JPG": [("1", 0.9, [0.2, 0.2, 0.4, 0.4])] for day in range(1, 8)}
     for file in found:
-        put(tmp_path / "season" / file, taken_at(rock, f"2024:05:0{file[2]} 10:00:00"))
-    write_clip(tmp_path / "season/B/1.avi", [rock] * 6)
+        put(tmp_path / "season" / file, taken_at(clean_photo("fox", rng), f"2024:05:0{file[2]} 10:00:00"))
+    write_clip(tmp_path / "season/B/1.avi", [clean_photo("fox", rng)] * 6)
     season = {"images": tmp_path / "season", "answers": tmp_path / "answers.csv"}
     fieldtune.predict(
         run, season["images"], detections=put(tmp_path / "md.json", megadetector(found)), out=season["answers"]

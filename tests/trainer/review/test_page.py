@@ -4,14 +4,16 @@ import re
 import subprocess
 import sys
 import threading
+from contextlib import ExitStack
 
+import pandas as pd
 import pytest
 import requests
-from data_prep.corpus.corrections import Corrections
 
 import fieldtune
 from tests.builders import megadetector, put
 from tests.trainer.review.conftest import BOX, write_cards
+from trainer.project.memory import open_memory
 from trainer.review.opening import open_own, open_season
 from trainer.review.server import make_app, open_server
 from trainer.runs.run_folder import RunFolder
@@ -20,8 +22,14 @@ HOME = "http://127.0.0.1:8000"
 
 
 @pytest.fixture
-def session(run):
-    opened = open_own(RunFolder(run), *RunFolder(run).stored())
+def remember(run):
+    with ExitStack() as stack:
+        yield lambda: stack.enter_context(open_memory(RunFolder(run)))
+
+
+@pytest.fixture
+def session(run, remember):
+    opened = open_own(remember(), RunFolder(run).stored()[1], "first")
     opened.learn()
     return opened
 
@@ -38,7 +46,8 @@ def said(card, *names, seen="", queue="teach"):
 
 
 def labels_in(run):
-    return sorted(answer.label for answer in Corrections(run / "corrections.csv"))
+    with RunFolder(run).open_answers(()) as answers:
+        return sorted(answer.label for answer in answers)
 
 
 def test_only_the_printed_address_from_this_machine_is_served(session):
@@ -52,13 +61,13 @@ def test_only_the_printed_address_from_this_machine_is_served(session):
         assert ask(f"/secret/{path}").status_code == 404
 
 
-def test_a_second_tab_cannot_overwrite_an_answer_that_it_has_not_seen(session, run):
-    one, other = client_of(session), client_of(open_own(RunFolder(run), *RunFolder(run).stored()))
+def test_a_second_tab_cannot_overwrite_an_answer_that_it_has_not_seen(session, run, remember):
+    one, other = client_of(session), client_of(open_own(remember(), RunFolder(run).stored()[1], "second"))
     card = one("/secret/api/page").json["cards"][0]
     assert one("/secret/api/answers", json=said(card, "FOX")).json["labels"] == {str(card["number"]): "fox"}
     assert other("/secret/api/answers", json=said(card, "jay")).status_code == 409
     assert labels_in(run) == ["fox"] * 2
-    assert other("/secret/api/answers", json=said(card, "jay", seen="fox")).status_code == 200
+    assert other("/secret/api/answers", json=said(card, "jay", seen="fox")).json["replaced"] == ["first"]
     assert labels_in(run) == ["jay"] * 2
 
 
@@ -71,15 +80,13 @@ def test_the_random_sample_has_no_suggestions_and_cannot_be_skipped(session):
     assert after["queues"][1]["needed"] == page["queues"][1]["needed"] - 1 and not after["unlearned"]
 
 
-def test_people_are_hidden_until_asked_for(run, tmp_path):
+def test_people_are_hidden_until_asked_for(run, tmp_path, remember):
     write_cards(tmp_path / "season", ["new"], bursts=1)
     found = {f"new/DCIM/100RECNX/IMG_00{n}.JPG": [("1", 0.9, BOX), ("2", 0.9, BOX)][: n + 1] for n in range(2)}
     fieldtune.predict(
         run, tmp_path / "season", detections=put(tmp_path / "md.json", megadetector(found)), out=tmp_path / "a.csv"
     )
-    ask = client_of(
-        open_season(RunFolder(run), RunFolder(run).stored()[1], tmp_path / "season", tmp_path / "a.csv", None)
-    )
+    ask = client_of(open_season(remember(), tmp_path / "season", tmp_path / "a.csv", "first", None))
     assert not ask("/secret/api/page").json["cards"] and ask("/secret/pictures/0").status_code == 404
     assert ask("/secret/api/page?people").json["cards"] and ask("/secret/pictures/0?people").status_code == 200
 
@@ -95,9 +102,7 @@ def test_an_answer_survives_a_kill_and_a_half_written_row(run):
             server.kill()
     with (run / "corrections.csv").open("a") as file:
         file.write('"bog camera/IMG')
-    corrections = Corrections(run / "corrections.csv")
-    corrections.add([next(iter(corrections))._replace(label="jay")])
-    assert labels_in(run) == ["fox", "jay"]
+    assert labels_in(run) == ["fox", "fox"] and list(pd.read_csv(run / "corrections.csv")["label"]) == ["fox", "fox"]
 
 
 @pytest.fixture
@@ -140,3 +145,25 @@ def test_labelling_with_the_keys(browser, run):
     assert "4 new answers" in browser.find_element("id", "learn").text
     press("l", saved=0)
     assert "new answer" not in browser.find_element("id", "learn").text
+
+
+def test_one_file_is_labelled_apart_and_a_mark_is_taken_back(browser, run):
+    from selenium.webdriver import ActionChains, Keys
+    from selenium.webdriver.support.ui import WebDriverWait
+
+    def after(*keys, until):
+        ActionChains(browser).send_keys(*keys).perform()
+        WebDriverWait(browser, 60).until(lambda _: until())
+
+    def cards():
+        return len(browser.find_elements("css selector", ".card"))
+
+    after(until=lambda: cards() == 24)
+    after("v", Keys.RIGHT, "s", until=lambda: cards() == 25)
+    after("p", until=lambda: labels_in(run) == ["person"] and browser.find_element("id", "people").is_displayed())
+    browser.find_element("id", "people").click()
+    WebDriverWait(browser, 60, ignored_exceptions=[Exception]).until(
+        lambda _: browser.find_element("xpath", "//nav/button[starts-with(., 'People')]").click() is None
+    )
+    after(until=lambda: cards() == 2)
+    after(Keys.RIGHT, "x", until=lambda: labels_in(run) == ["no person"])

@@ -32,7 +32,7 @@ def work(monkeypatch):
         original = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *given: counts.update({kind: size(*given)}) or original(*given))
 
-    count(digests, "read_bytes", "hashed")
+    count(digests, "identify", "hashed")
     count(samples, "stills", "cut")
     count(Machine, "output_of", "forward", lambda _, __, batch: len(batch))
     count(prober, "probe_head", "probes")

@@ -17,7 +17,7 @@ from trainer.runtime.machine import Machine
 STAGE_OUTPUTS = {
     "prepare": "data/index.parquet",
     "train": "model/model.safetensors",
-    "predict": "predictions/tuned.csv",
+    "predict": "predictions/tuned.parquet",
     "report": "results.json",
 }
 

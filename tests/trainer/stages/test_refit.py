@@ -15,7 +15,7 @@ from benchmarks.soak import differences
 from data_prep.shards.reading import Shards
 from tests.builders import put
 from trainer.data.forward import ForwardPass
-from trainer.evaluation.thresholds import Evidence, calibration_samples
+from trainer.evaluation.evidence import Evidence, calibration_samples
 from trainer.models.saved import load_model
 from trainer.reporting.tracking import Tracker
 from trainer.runs.run_folder import RunFolder

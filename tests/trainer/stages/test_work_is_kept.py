@@ -109,25 +109,20 @@ def test_an_earlier_model_whose_shards_remain_is_scored_on_them(run, tmp_path):
     assert fieldtune.export(run.out / "previous/1", out=tmp_path / "bundle")["models"]["fp32"]["agreement"] == 1
 
 
-def test_a_missing_card_stops_the_run_before_the_shards_are_rewritten(run, tmp_path):
+def test_a_missing_card_loses_its_crops_only_when_asked_and_only_that_once(run, tmp_path):
+    def sites():
+        return set(Shards(run.out / "data").index["site"])
+
     run()
     shutil.move(run.corpus / "images/cám 3.1", tmp_path / "archive")
-    with pytest.raises(fieldtune.UserError, match=r"24 of the images .* all those of 003.*data\.missing=skip"):
-        run()
-    assert "003" in set(Shards(run.out / "data").index["site"]) and not (run.out / "previous").exists()
+    with pytest.raises(fieldtune.UserError, match=r"24 of the images .* all those of 003.*data\.missing=keep"):
+        run(data__missing="stop")
+    run()
+    assert "003" in sites() and not (run.out / "previous").exists()
     run(data__missing="skip")
-    assert "003" not in set(Shards(run.out / "data").index["site"])
-
-
-@pytest.mark.parametrize(("split", "workers"), [("test", 0), ("train", 1)])
-def test_a_damaged_shard_is_named(own_recipe, tmp_path, command, split, workers):
-    shards = Shards(fieldtune.prepare(own_recipe, out=tmp_path / "run"))
-    row = shards.samples(split).query("boxed").iloc[0]
-    with (shards.folder / row["shard"]).open("r+b") as file:
-        file.seek(row["offset"] + row["length"] - 20)
-        file.write(bytes(8))
-    status, _, errors = command("run", tmp_path / "run", "--set=model.tune=probe", f"--set=machine.workers={workers}")
-    assert status == 2 and f"{row['shard']} is damaged" in errors and "Traceback" not in errors
+    shutil.move(run.corpus / "images/cám 4.1", tmp_path / "archive")
+    fieldtune.run(run.out)
+    assert sites() & {"003", "004"} == {"004"}
 
 
 def test_a_damaged_table_is_made_again_and_files_have_the_umasks_mode(run):
@@ -142,7 +137,8 @@ def test_a_damaged_table_is_made_again_and_files_have_the_umasks_mode(run):
     assert run() == first
 
 
-def test_a_frame_on_both_sides_of_the_split_is_a_caveat(run):
+def test_a_frame_that_is_filed_at_every_site_is_in_one_split(run):
     for folder in run.corpus.glob("images/*"):
         shutil.copyfile(run.corpus / "photos/fox/0.jpg", folder / "IMG_0023.JPG")
-    assert any("in more than one split" in note for note in run()["caveats"])
+    assert any("11 file(s) are copies" in note for note in run()["caveats"])
+    assert Shards(run.out / "data").index.query("not background")["file"].str.endswith("0023.JPG").sum() == 1

@@ -19,6 +19,7 @@ from tests.builders import clean_photo, put
 from trainer.config.recipe import MachineSection
 from trainer.config.recipe_files import load_recipe
 from trainer.data.datasets import PixelDataset
+from trainer.inference.decisions import Rules
 from trainer.models.classifier import Classifier, Encoder, Head
 from trainer.models.open_clip_backbone import OpenClipBackbone
 from trainer.models.tuning import Tuning
@@ -250,7 +251,7 @@ def test_one_real_step_of_the_bioclip_recipe_on_a_random_vit_l14(finished_run, t
     rows = shards.samples("train")
     dataset = PixelDataset(shards, rows, preprocessing, recipe.train)
     checkpoints = (tmp_path / "last.ckpt", tmp_path / "older.ckpt")
-    validation = ValidationSet(PixelDataset(shards, rows[:1], preprocessing, recipe.train), rows[:1])
+    validation = ValidationSet(PixelDataset(shards, rows[:1], preprocessing, recipe.train), rows[:1], Rules())
     saving = Recording(Saving(lambda checkpoint: save_checkpoint(checkpoint, *checkpoints)))
     (point,) = fit(model, TrainingPlan.of(dataset, rows, recipe.train, validation), CPU, ProcessGroup(), None, saving)
     assert math.isfinite(point["train/loss"])
