@@ -8,6 +8,7 @@ from trainer.evaluation.automation import automation
 from trainer.evaluation.events import bursts_in
 from trainer.inference.decisions import Rules
 from trainer.reporting.comparison_text import verdict
+from trainer.reporting.headline import how_often_right
 from trainer.reporting.text import with_bounds
 
 
@@ -117,3 +118,13 @@ def test_species_and_blanks_have_their_own_precision():
 )
 def test_a_comparison_has_a_verdict(lead, said):
     assert said in verdict("b", "a", {"difference": {"field": lead}})
+
+
+def test_the_headline_and_a_regions_figure_cover_the_species_that_are_too_rare_for_the_gap(score):
+    deer = [(f"{region}{site}", "deer", "1", "deer " * 4) for region in "ns" for site in range(3)]
+    table = frames(*deer, ("n0", "lynx", "2", "deer " * 6), ("s0", "lynx", "2", "lynx " * 2))
+    results = score(table.assign(source=table["site"].str[0]))
+    assert results["gap_classes"] == ["deer"] and results["tuned"]["field"]["value"] == 1
+    assert how_often_right(results | {"baseline_kind": "zero-shot"}).figure == "81%"
+    north = results["where"]["tuned"]["groups"]["collection"]["n"]
+    assert (north["field"]["value"], north["top1"]["value"]) == pytest.approx((1 / 2, 12 / 18))

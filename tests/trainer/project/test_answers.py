@@ -8,7 +8,7 @@ import pytest
 
 import fieldtune
 from data_prep.corpus.splits import read_split
-from tests.builders import put, table
+from tests.builders import blotches, put, table
 from tests.trainer.project.conftest import add_a_note, picture
 
 FIRST, SECOND = "pine/DCIM/100RECNX/IMG_0001.JPG", "pine/DCIM/100RECNX/IMG_0002.JPG"
@@ -136,3 +136,24 @@ def test_a_renamed_or_copied_folder_moves_no_frame_to_another_split(project):
     fieldtune.run(project.run)
     assert project.crops()["split"].sort_index().equals(before.sort_index())
     assert set(project.crops()["site"]) == split.keys() - {site_in["test"]} | {"north"}
+
+
+def test_predict_takes_sites_from_the_runs_pattern_and_counts_a_copied_card_once(project):
+    (project.home / "all").mkdir()
+    project.cards.rename(project.home / "all/2024")
+    keys = {"path": project.home / "all", "site_pattern": "*/{site}/*"}
+    fieldtune.run(project.run, overrides={f"data.field.0.{key}": value for key, value in keys.items()})
+    shutil.copytree(project.season / "pine", project.season / "pine again")
+    (project.season / "ash").rename(project.season / "Ash")
+    project.season = shutil.move(project.season, put(project.home / "next/.keep", "").parent / "2025").parent
+    rows = project.predict(detections=project.home / "season.json")
+    assert set(rows["site"]) == {"ash", "pine", "yew"} and (rows["copy_of"] != "").sum() == 8
+    assert sum(project.summarise()["events"].values()) == 12
+
+
+def test_boxes_that_were_found_for_another_picture_of_that_name_are_not_used(project):
+    project.predict()
+    shutil.copyfile(project.cards / "oak/DCIM/100RECNX/IMG_0001.JPG", project.season / FIRST)
+    put(project.season / SECOND, blotches(0))
+    rows = project.predict()
+    assert rows.loc[SECOND, "review_reason"] == "its detections may be another image's" and rows.loc[FIRST, "boxed"]

@@ -2,11 +2,15 @@
 
 import html
 import re
+import uuid
 from datetime import datetime
+from pathlib import Path
 
 import pytest
 
 import fieldtune
+from benchmarks.s3_server import BUCKET
+from data_prep.io.buckets import Bucket
 from data_prep.shards.reading import Shards
 from tests.trainer.project.conftest import picture
 
@@ -87,3 +91,11 @@ def test_a_person_that_predict_finds_leaves_the_shards(project):
     assert len(project.crops()) == before - 2 and file not in set(project.crops()["file"])
     fieldtune.run(project.run)
     assert len(project.crops()) == before - 2
+
+
+def test_a_run_in_a_bucket_still_knows_its_people_and_its_answers(project, server):
+    url = f"s3://{BUCKET}/{uuid.uuid4().hex}"
+    for path in filter(Path.is_file, project.run.rglob("*")):
+        Bucket(url).put(path, path.relative_to(project.run).as_posix())
+    there, here = (fieldtune.predict(run, project.cards) for run in (url, project.run))
+    assert there.equals(here) and there["person_in_burst"].sum() == 2 and there["reviewed"].any()

@@ -124,4 +124,7 @@ def test_the_reports_figures_are_those_of_predict_and_summarise(project):
     census = results["census"]["tuned"]
     for key, summary in (("predicted", predicted), ("true", true)):
         assert {name: row["detections"][key] for name, row in census["species"].items()} == summary["events"]
+    for name, row in results["trust"].items():
+        to_review = rows.loc[rows["prediction"] == name, "needs_review"].mean()
+        assert row["checking"]["to_review"] == pytest.approx(to_review)
     assert census["events_to_review"] == predicted["events_to_review"] > 0 and predicted["events"] != true["events"]
