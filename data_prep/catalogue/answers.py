@@ -111,12 +111,16 @@ class Answers:
         if self.catalogue.is_a_copy:
             return
         if logged and (logged.has_more or len(taken) < len(unknown)):
-            log.warning("%s holds more than the run's answers, and is kept as %s.", path, keep_a_copy(path))
+            log.warning(
+                "%s is only a log, and was edited. It is kept as %s. To change an answer, use `fieldtune review`.",
+                path,
+                keep_a_copy(path),
+            )
         write_text(path, self._text())
 
     def _is_superseded(self, answer: Answer) -> bool:
         last = self.last(answer.picture)
-        return last is not None and last.answered_at > answer.answered_at
+        return last is not None and last.answered_at >= answer.answered_at
 
     def _text(self) -> str:
         return corrections.header() + corrections.as_lines(self.every()) if self._history else ""

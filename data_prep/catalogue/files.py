@@ -1,6 +1,7 @@
 """What the catalogue knows of each file, in each place where it was met."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -49,6 +50,15 @@ class Entry(NamedTuple):
     def detected(self) -> Detected:
         doubt = Doubt(self.doubt) if self.doubt else None
         return Detected(boxes_in_text(self.boxes), self.detector_answer or None, self.detector_confidence, doubt=doubt)
+
+
+class Boxed(NamedTuple):
+    """A file, and the boxes that a detections file gives its name."""
+
+    file: str
+    picture: str
+    time: str
+    boxes: str
 
 
 def record_files(catalogue: Catalogue, entries: Iterable[Entry]) -> None:
@@ -114,11 +124,21 @@ def boxes_known(catalogue: Catalogue, pictures: Iterable[str]) -> dict[str, Dete
     return {entry.picture: entry.detected for entry in entries if not entry.doubt}
 
 
-def with_outdated_boxes(catalogue: Catalogue, detections: str, files: Sequence[tuple[str, str]]) -> set[str]:
-    """Return the files that this detections file lists for another picture. `files` pairs names with pictures."""
-    query = "SELECT file, picture FROM files WHERE detections = ? AND doubt = ''"
-    then = dict(catalogue.rows(query, detections))
-    return {file for file, picture in files if then.get(file, picture) != picture}
+def with_outdated_boxes(catalogue: Catalogue, detections: str, files: Sequence[Boxed]) -> set[str]:
+    """Return the files whose entries in a detections file were made for an earlier shot of the same name.
+
+    That is so if it is the very file that listed that shot, or if it gives that shot's boxes to this file alone.
+    """
+    uses, now = Counter(file.boxes for file in files), {file.file: file for file in files}
+    query = "SELECT file, picture, time, boxes, detections FROM files WHERE detections != '' AND doubt = ''"
+    outdated, confirmed = set[str](), set[str]()
+    for *about, version in catalogue.rows(query):
+        then = Boxed(*about)
+        file = now.get(then.file)
+        if file and (version == detections or (file.boxes == then.boxes != "" and uses[file.boxes] == 1)):
+            is_the_same_shot = file.picture == then.picture or file.time == then.time != ""  # perhaps saved again
+            (confirmed if is_the_same_shot else outdated).add(file.file)
+    return outdated - confirmed
 
 
 def _entries(catalogue: Catalogue, condition: str, *parameters: str) -> list[Entry]:

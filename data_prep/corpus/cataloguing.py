@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from data_prep.catalogue.database import Catalogue
-from data_prep.catalogue.files import Entry, boxes_known, record_own_files, with_outdated_boxes
+from data_prep.catalogue.files import Boxed, Entry, boxes_known, record_own_files, with_outdated_boxes
 from data_prep.catalogue.sites import first_names, meet_sites, site_spellings
 from data_prep.common.caveats import caveat
 from data_prep.common.errors import name_some
@@ -36,7 +36,8 @@ def with_known_boxes(records: Sequence[Record], catalogue: Catalogue, detections
         for record in records
     ]
     for source, digest in detections.items():
-        files = [(record.file, record.picture) for record in result if record.source == source and record.picture]
+        own = (record for record in result if record.source == source and record.picture)
+        files = [Boxed(one.file, one.picture, one.time or "", boxes_as_text(ranked(one.boxes))) for one in own]
         outdated = with_outdated_boxes(catalogue, digest, files)
         if outdated:
             caveat(
@@ -71,9 +72,11 @@ def under_present_names(records: Sequence[Record], catalogue: Catalogue) -> list
     """Give the frames that the run has kept of a renamed site that site's present name."""
     present = {record.site for record in records if _is_own(record)}
     firsts = first_names(catalogue)
-    now = {firsts[site]: site for site in firsts if site in present}
     former = {record.site for record in records if record.site} - present
-    return _at_sites(records, {site: now[firsts.get(site, site)] for site in former if firsts.get(site, site) in now})
+    # A season's site has no frame of its own here, and goes by the last of its names.
+    now = {first: site for sites in (former, present) for site, first in firsts.items() if site in sites}
+    now |= {site: site for site in present if site}
+    return _at_sites(records, {site: now.get(firsts.get(site, site), site) for site in former})
 
 
 def _at_sites(records: Sequence[Record], names: Mapping[str, str]) -> list[Record]:

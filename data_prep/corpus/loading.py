@@ -100,9 +100,10 @@ def load_corpus(plan: CorpusPlan, workspace: Workspace) -> Corpus:
     records, found, undelivered = _read(listed, plan, workspace)
 
     answers.recognise((record.content, record.picture) for record in records)
+    records = _with_camera_times(records, found)
     records = with_known_boxes(in_known_spellings(records, catalogue), catalogue, detections)
     records, related_sites = without_copies(records, site_spellings(catalogue).values())
-    records = _with_camera_times(records, found, listed)
+    records = _in_bursts(records, found, listed)
     if workspace.fetch:
         records = _with_detectors_boxes(records, found, plan, workspace)
     record_people(records, answers)
@@ -137,7 +138,8 @@ def _read(listed: Listed, plan: CorpusPlan, workspace: Workspace) -> tuple[list[
     records = listed.records + _online_photos(plan, listed, workspace)
     if plan.caps.per_burst:  # it needs the bursts, and only EXIF may have them
         untimed = [record for record in records if not (record.skip or record.url or record.sequence)]
-        records = _with_camera_times(records, digests([own for own in untimed if own.domain == "field"]), listed)
+        found = digests([own for own in untimed if own.domain == "field"])
+        records = _in_bursts(_with_camera_times(records, found), found, listed)
     wanted = capped(records, plan.caps)
     records = _downloaded(wanted, workspace)
     undelivered = {record.name for record, asked in zip(records, wanted, strict=True) if record.skip and not asked.skip}
@@ -254,14 +256,18 @@ def _unless_damaged(path: Path, error: UnreadableImageError) -> None:
         raise UserError(f"{path} is {error} now. Check the disk, and run the same command again: its work is kept.")
 
 
-def _with_camera_times(records: list[Record], found: dict[str, Digest], listed: Listed) -> list[Record]:
+def _with_camera_times(records: list[Record], found: dict[str, Digest]) -> list[Record]:
     def timed(record: Record) -> Record:
         if has_clock(record.time) or not (digest := found.get(record.name)) or not digest.time:
             return record
         return record._replace(time=digest.time)
 
+    return list(map(timed, records))
+
+
+def _in_bursts(records: list[Record], found: dict[str, Digest], listed: Listed) -> list[Record]:
     seconds = {digest.picture: digest.seconds for digest in found.values() if digest.seconds}
-    return with_bursts(list(map(timed, records)), listed.label_folders, seconds)
+    return with_bursts(records, listed.label_folders, seconds)
 
 
 def _with_earlier_read_errors(found: dict[str, Digest], workspace: Workspace) -> dict[str, Digest]:

@@ -9,12 +9,15 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from data_prep.catalogue.answer import DOUBTFUL, SCORE
+import pandas as pd
+
+from data_prep.catalogue.answer import SCORE
 from data_prep.common.errors import UserError
 from data_prep.io.folders import Location
-from data_prep.io.tables import read_table
+from data_prep.io.tables import flags, read_table
 from data_prep.schema.labels import tidy
 from trainer.config.recipe_files import locate
+from trainer.inference.rows import picture_in
 from trainer.project.memory import Memory, open_memory
 from trainer.project.purging import purge, purging_on_demand
 from trainer.project.table import brought_up_to_date, save_table
@@ -83,7 +86,7 @@ def review(where: Location, request: Request) -> str:
             current = brought_up_to_date(table, request.answers, memory)
             if not current.equals(table):
                 save_table(current, request.answers)
-            lines.append(f"{request.answers} is up to date. {_what_is_doubtful(session)}")
+            lines.append(f"{request.answers} is up to date. {_what_is_doubtful(current, session)}")
         return "\n".join([*lines, *_next_steps(session, str(where), request)])
 
 
@@ -113,7 +116,8 @@ def _work(session: "Session", request: Request) -> list[str]:
         session.learn()
     if request.out and request.count:
         listed = spreadsheets.write_list(session, request.queue or session.queues[0], request.count, request.out)
-        lines.append(f"Wrote {listed} bursts to {request.out}. Fill in its `label` column, and give it to --import.")
+        advice = "Fill in its `label` column, and give it to --import." if listed else "That queue is empty."
+        lines.append(f"Wrote {listed} bursts to {request.out}. {advice}")
     if request.is_for_the_page:
         from trainer.review.server import serve
 
@@ -122,10 +126,11 @@ def _work(session: "Session", request: Request) -> list[str]:
     return lines
 
 
-def _what_is_doubtful(session: "Session") -> str:
-    left, with_people = session.progress(DOUBTFUL).left, session.book.with_people
-    hidden = sum(asked.number in with_people for asked in session.waiting(DOUBTFUL, with_people=True))
-    of_people = f", of which {hidden} show people (--queue people)" if hidden else ""
+def _what_is_doubtful(table: pd.DataFrame, session: "Session") -> str:
+    pictures = table.loc[flags(table["needs_review"]), "picture"].map(picture_in)
+    numbers = {session.book.number_of[picture] for picture in pictures if picture in session.book.number_of}
+    left, hidden = len(numbers), len(numbers & session.book.with_people)
+    of_people = f", {hidden} of them with people (--queue people)" if hidden else ""
     return f"{left} doubtful bursts are left{of_people}."
 
 

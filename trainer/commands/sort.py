@@ -53,7 +53,10 @@ def _present(rows: pd.DataFrame, answers: Path, images: Path) -> pd.DataFrame:
         )
     if len(missing):
         log.warning(
-            "%d file(s) of %s are missing, and are not sorted: %s.", len(missing), answers, name_some(missing, 3)
+            "%d file(s) of %s are missing, and are not sorted: %s. If they were moved, run `predict` again.",
+            len(missing),
+            answers,
+            name_some(missing, 3),
         )
     return rows[rows["name"] != ""]
 

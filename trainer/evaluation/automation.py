@@ -69,6 +69,7 @@ def automation(table: pd.DataFrame, rules: Rules, taxa: Mapping[str, Taxon]) -> 
         "species_precision": share(judged & names_an_animal, right),
         "blank_precision": share(judged & is_blank, right),
         "empty_in_bursts": int(is_empty.sum()),
+        "top1_of_the_others": share(~is_empty, is_top_right),
         "automated": share(every, decided),
         "rolled_up": share(every, level.isin(ROLLED_UP)),
         "review_reasons": dict(table.loc[~decided, "review_reason"].value_counts().to_dict()),

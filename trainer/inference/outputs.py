@@ -21,20 +21,25 @@ class Outputs:
     def __init__(self, targets: Sequence[Path], cache: DiskCache) -> None:
         self._targets, self._cache = targets, cache
 
-    def make_way(self, pictures: Collection[str]) -> None:
-        """Keep a copy of each output that is another tool's, was edited, or has a picture that is not among these."""
-        present = {picture[:_KEY_LENGTH] for picture in pictures}
+    def make_way(self, pictures: Collection[str]) -> bool:
+        """Keep a copy of each output that is another tool's, was edited, or has a picture that is not among these.
+
+        Return whether there was one.
+        """
+        present, copies = {picture[:_KEY_LENGTH] for picture in pictures}, []
         for target in self._targets:
             for partial in target.parent.glob(f".{glob.escape(target.name)}.*.partial"):  # of a call that was killed
                 remove(partial)
             if not target.is_file() or not target.stat().st_size:
                 continue
             digest, covered = self._cache.get(f"written {target.name}") or (None, "")
-            if digest != digest_as_written(target):
-                log.warning("%s was edited, or came from elsewhere. It is kept as %s.", target, keep_a_copy(target))
-            elif not present.issuperset(covered.split()):
-                log.warning("%s has images that are not here now. It is kept as %s.", target, keep_a_copy(target))
+            is_edited = digest != digest_as_written(target)
+            if is_edited or not present.issuperset(covered.split()):
+                copies.append(keep_a_copy(target))
+                why = "was edited, or came from elsewhere" if is_edited else "has images that are not here now"
+                log.warning("%s %s. It is kept as %s.", target, why, copies[-1])
         self.note(pictures)
+        return bool(copies)
 
     def note(self, pictures: Collection[str]) -> None:
         """Record that the outputs are about these pictures, and may be written over as they are."""

@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
-from data_prep.catalogue.files import Entry, boxes_known, record_files, stated_files, with_outdated_boxes
+from data_prep.catalogue.files import Boxed, Entry, boxes_known, record_files, stated_files, with_outdated_boxes
 from data_prep.catalogue.people import find_people, record_bursts, record_detected_people
 from data_prep.catalogue.sites import meet_sites, site_spellings
 from data_prep.common.errors import UserError, name_some
@@ -88,7 +88,7 @@ class RunProject(Project):
         record_files(self._catalogue, entries)
 
     def _disown_outdated_boxes(self, observations: Sequence[Observation], detections: Path) -> None:
-        files = [(as_text(observation.file), observation.picture) for observation in observations]
+        files = [Boxed(as_text(own.file), own.picture, own.time, boxes_as_text(own.boxes)) for own in observations]
         outdated = with_outdated_boxes(self._catalogue, self._detections, files)
         for observation in observations:
             if as_text(observation.file) in outdated:

@@ -10,15 +10,16 @@ from typing import Any
 import pandas as pd
 
 from data_prep.catalogue.files import verdicts_of
-from data_prep.catalogue.people import find_people
+from data_prep.catalogue.people import find_people, record_detected_people
 from data_prep.common.caveats import caveat
 from data_prep.common.errors import UserError
+from data_prep.common.progress import log
 from data_prep.detection.detections import Detected
 from data_prep.io.disk_cache import open_cache
 from data_prep.io.pairing import path_key
 from data_prep.io.tables import flags, is_true, write_table
 from data_prep.io.user_files import portable, walk
-from data_prep.schema.labels import PERSON, SEPARATOR, is_animal
+from data_prep.schema.labels import PERSON, SEPARATOR, is_animal, is_person
 from data_prep.schema.paths import as_text
 from data_prep.schema.records import boxes_in_text
 from trainer.inference.deciding import Reason, decide
@@ -71,6 +72,13 @@ def brought_up_to_date(table: pd.DataFrame, path: Path, memory: Memory) -> pd.Da
         changes |= _changes(list(rows), path, memory, verdicts, people.found)
     table.update(pd.DataFrame.from_dict(changes, orient="index", dtype="str"))
 
+    # A person whom only the table knows of was typed into it.
+    said = {cell: _names_a_person(cell, memory) for cell in table["decision"].unique()}
+    is_typed = table["decision"].map(said).astype(bool) | flags(table["shows_person"])
+    if typed := set(pictures[is_typed]) - people.found - answers.with_a_person - {""}:
+        record_detected_people(memory.catalogue, typed)
+        people = find_people(memory.catalogue, answers)
+
     was_marked = flags(table["person_in_burst"]) & ~is_stale
     is_marked = pictures.isin(people.marked) | flags(table["shows_person"]) | was_marked
     table["person_in_burst"] = is_marked.groupby(bursts).transform("any").astype("str")
@@ -83,7 +91,8 @@ def save_table(table: pd.DataFrame, path: Path) -> None:
     pictures = set(table["picture"].map(picture_in)) - {""}
     with open_cache(path.with_suffix(PROGRESS_SUFFIX)) as cache:
         outputs = Outputs([path], cache)
-        outputs.make_way(pictures)
+        if outputs.make_way(pictures):
+            log.info("The next `predict` drops any edits. To make a decision last, give it to `review --import`.")
         write_table(path, table)
         outputs.note(pictures)
 
@@ -118,6 +127,10 @@ def observation_in(row: Any, path: Path) -> Observation:
     if is_true(row.reviewed):
         verdict = Verdict((UNDECIDED,), Reason.TAKEN_BACK, row.prediction)
     return Observation(row.file, detected, row.picture, verdict=verdict)
+
+
+def _names_a_person(cell: str, memory: Memory) -> bool:
+    return any(is_person(name, memory.people) for name in cell.split(SEPARATOR))
 
 
 def _changes(

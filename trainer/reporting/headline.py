@@ -68,6 +68,7 @@ def how_often_right(results: Results) -> Answer:
     more = [
         f"With each of the {classes} classes counted equally, it is {whole_percent(balanced)} ({likely(balanced)})."
     ]
+    more = [*_without_empty_frames(results, right), *more]
     gain, before = results.get("field_all_gain"), results["baseline"]["field_all"]
     if gain and before:
         more += _what_training_added(results, before, gain)
@@ -75,6 +76,17 @@ def how_often_right(results: Results) -> Answer:
     if events and counts["field_events"] < counts["field_images"]:
         more.append(f"Its best guesses give the right species, and no other, for {whole_percent(events)} of events.")
     return Answer(whole_percent(right), f"of frames ({likely(right)}).", more)
+
+
+def _without_empty_frames(results: Results, right: Interval) -> list[str]:
+    decisions = results.get("decisions")
+    others = decisions.get("top1_of_the_others") if decisions else None
+    if not (decisions and others) or whole_percent(others) == whole_percent(right):
+        return []
+    return [
+        f"It is {whole_percent(others)} without the {decisions['empty_in_bursts']:,} frames that have an animal's "
+        "label and seem to be the empty ones of its burst."
+    ]
 
 
 def _what_training_added(results: Results, before: Interval, gain: Interval) -> list[str]:
@@ -100,7 +112,8 @@ def how_much_to_check(results: Results) -> Answer:
     reasons = list(decisions.get("review_reasons", {}).items())[:_REASONS_SHOWN]
     why = [f"The main reasons: {'; '.join(f'{reason} ({count:,})' for reason, count in reasons)}."] if reasons else []
     if not decisions["precision"]:
-        return Answer(share, "of frames.", why)
+        rest = ["The rest are empty frames in the bursts of animals."] if decisions.get("empty_in_bursts") else []
+        return Answer(share, "of frames.", [*why, *rest])
     kinds = {
         "the species that it names": decisions.get("species_precision"),
         "its blanks": decisions.get("blank_precision"),

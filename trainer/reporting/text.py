@@ -196,8 +196,8 @@ def why_poor(row: Trust) -> str:
     if not checking:
         return fault
     if not decided:
-        return f"{fault} `predict` sends them all to review."
-    sent = f"`predict` sends {checking['to_review']:.0%} to review"
+        return f"{fault} It sends them all to review."
+    sent = f"It sends {checking['to_review']:.0%} to review"
     return f"{fault} {sent}, and {whole_percent(decided)} of the rest are right."
 
 

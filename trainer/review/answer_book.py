@@ -145,7 +145,7 @@ class AnswerBook:
         """Return other people's answers that these would change."""
         pairs = ((self.answers.standing(row.picture), row) for row in rows)
         others = ((old, new) for old, new in pairs if old and old.reviewer not in ("", new.reviewer))
-        return [old for old, new in others if old.label != new.label]
+        return [old for old, new in others if old.labels != new.labels]
 
     def follow_up(self, rows: Sequence[Answer]) -> None:
         """Log answers that have been stored, and copy their frames, since cards may be wiped before the next run."""

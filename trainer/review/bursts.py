@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from data_prep.catalogue.files import own_files, verdicts_of
+from data_prep.catalogue.files import files_of, own_files, verdicts_of
 from data_prep.catalogue.people import find_people
 from data_prep.common.errors import UserError
 from data_prep.imaging.identity import identify
@@ -96,15 +96,22 @@ class Burst:
 
 def own_bursts(index: pd.DataFrame, memory: Memory) -> list[Burst]:
     """Return the bursts of a run's own field frames. `index` is that of its shards, with their pictures."""
-    folders: dict[str, Path] = {}
-    together = defaultdict(list)
-    for entry in own_files(memory.catalogue):
+    crops = index[(index["domain"] == "field") & ~index["background"] & (index["box_number"] == 0)]
+    entries = {entry.picture: entry for entry in own_files(memory.catalogue)}
+    # A frame whose file has gone cannot be shown, but its crop is still used, so it can still be answered.
+    kept = {
+        entry.picture: entry
+        for entry in files_of(memory.catalogue, set(crops["picture"]) - entries.keys())
+        if entry.source
+    }
+    folders, together = dict[str, Path](), defaultdict(list)
+    for entry in (*entries.values(), *kept.values()):
         folder = folders.setdefault(entry.folder, Path(entry.folder))
-        name, key = (entry.name or entry.file) * is_file(entry.path), entry.burst or entry.picture
+        name = (entry.name or entry.file) if entry.picture in entries and is_file(entry.path) else ""
+        key = entry.burst or entry.picture
         about = (entry.picture, entry.site, entry.time, boxes_in_text(entry.boxes), key, entry.detector_answer)
         together[key].append(Frame(folder, name, entry.file, *about, listed=entry.listed))
 
-    crops = index[(index["domain"] == "field") & ~index["background"] & (index["box_number"] == 0)]
     row_of = dict(zip(crops["picture"], crops.index, strict=True))
     split_of = dict(zip(crops["site"], crops["split"], strict=True)) | dict(
         zip(crops["picture"], crops["split"], strict=True)

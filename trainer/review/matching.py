@@ -69,9 +69,14 @@ def _others_of_the_same_names(session: Session, named: Mapping[str, Sequence[Fra
 
 
 def _the_one(candidates: Sequence[Frame], row: Any) -> Frame | None:
-    at_its_path = [frame for frame in candidates if str(frame.path) == row.path]
-    at_its_site = [frame for frame in candidates if label_key(frame.site) == label_key(row.site)]
-    return next((frames[0] for frames in (candidates, at_its_path, at_its_site) if len(frames) == 1), None)
+    for tells in (
+        lambda frame: str(frame.path) == row.path,
+        lambda frame: label_key(frame.site) == label_key(row.site),
+        lambda frame: row.time and is_same_time(row.time, frame.time),
+        lambda frame: row.path and frame.name,
+    ):
+        candidates = list(filter(tells, candidates)) or candidates
+    return candidates[0] if len(candidates) == 1 else None
 
 
 def _doubt_about(frame: Frame, row: Any, namesakes: Mapping[str, str]) -> str:

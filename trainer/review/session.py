@@ -240,7 +240,7 @@ class Session:
     def question(self, queue: str, number: int) -> Question:
         burst = self.bursts[number]
         if queue == PEOPLE:
-            return Question(number, "", "a person is in its burst: `no person` if there is none in these frames")
+            return Question(number, "", "a person was found in its burst")
         if queue in RANDOM_QUEUES:
             return Question(number, "", "a random sample")
         if queue == ANSWERED and (answer := self.book.of_burst.get(number)):

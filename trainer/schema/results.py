@@ -221,6 +221,8 @@ class Automation(TypedDict):
     automated: Interval | None
     rolled_up: Interval | None
     review_reasons: NotRequired[dict[str, int]]
+    top1_of_the_others: NotRequired[Interval | None]
+    """The share of right predictions without the `empty_in_bursts`, whose labels may be only their bursts'."""
     calibration_error: float
     names: list[DecidedName]
 

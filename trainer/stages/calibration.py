@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from data_prep.io.storage import write_json
+from data_prep.io.storage import file_digest, write_json
 from data_prep.schema.labels import label_key
 from data_prep.schema.taxonomy import Taxon
 from data_prep.shards.reading import Shards
@@ -12,7 +12,7 @@ from trainer.config.recipe import Recipe
 from trainer.evaluation.evidence import Evidence, calibration_samples
 from trainer.evaluation.thresholds import rules_for
 from trainer.inference.decisions import Rules
-from trainer.models.description import DESCRIPTION, EVIDENCE, read_description
+from trainer.models.description import DESCRIPTION, EVIDENCE, WEIGHTS, read_description
 from trainer.runs.run_folder import RunFolder
 
 if TYPE_CHECKING:
@@ -35,6 +35,10 @@ def calibrate(
         Evidence.of(rows, logits, classes).save(run.model / EVIDENCE)
     if (run.model / EVIDENCE).exists() or not run.has_few_labels:
         store_rules(run.model, recipe, taxa)
+        # The temperature bears on pooling, so without it a model would differ from itself.
+        if file_digest(run.baseline / WEIGHTS) == file_digest(run.model / WEIGHTS):
+            rules = {"decisions": read_description(run.model)["decisions"]}
+            write_json(run.baseline / DESCRIPTION, read_description(run.baseline) | rules)
 
 
 def store_taxonomy(model: Path, taxa: Mapping[str, Taxon]) -> None:

@@ -88,7 +88,7 @@ def _taxa_of(survey: Survey, taxa: Mapping[str, Taxon]) -> dict[str, tuple[str, 
     if unnamed := [label for label in survey.species if label not in named]:
         caveat(
             f"The Camtrap DP has no scientific name for {name_some(unnamed, 20)}. Give --taxonomy, "
-            "such as a run's classes.csv."
+            "a table with the columns label and scientific_name."
         )
     return named
 

@@ -79,3 +79,10 @@ def test_a_damaged_catalogue_says_how_to_get_the_answers_back(tmp_path):
     put(tmp_path / "catalogue.sqlite", "not a database" * 100)
     with pytest.raises(UserError, match=r"come back from corrections\.csv"):
         standing(tmp_path)
+
+
+def test_a_label_that_is_edited_in_the_log_is_nobodys_answer(tmp_path):
+    save(tmp_path, said(1, "fox"))
+    log = tmp_path / "corrections.csv"
+    log.write_text(edited := log.read_text().replace("fox", "wolf"))
+    assert standing(tmp_path) == {"=1.jpg": "fox"} and (tmp_path / "corrections.earlier-1.csv").read_text() == edited

@@ -5,10 +5,11 @@ from datetime import datetime
 
 import pandas as pd
 import pytest
+from PIL import Image
 
 import fieldtune
 from data_prep.corpus.splits import read_split
-from tests.builders import blotches, put, table
+from tests.builders import blotches, jpeg, put, table
 from tests.trainer.project.conftest import add_a_note, picture
 
 FIRST, SECOND = "pine/DCIM/100RECNX/IMG_0001.JPG", "pine/DCIM/100RECNX/IMG_0002.JPG"
@@ -155,5 +156,18 @@ def test_boxes_that_were_found_for_another_picture_of_that_name_are_not_used(pro
     project.predict()
     shutil.copyfile(project.cards / "oak/DCIM/100RECNX/IMG_0001.JPG", project.season / FIRST)
     put(project.season / SECOND, blotches(0))
-    rows = project.predict()
+    resaved = project.season / FIRST.replace("pine", "yew")
+    put(resaved, jpeg(image := Image.open(resaved), quality=70, exif=image.getexif()))
+    rows = project.predict(detections=shutil.copy(project.home / "season.json", project.home / "copied.json"))
+    assert rows.loc[FIRST.replace("pine", "yew"), "boxed"]
     assert rows.loc[SECOND, "review_reason"] == "its detections may be another image's" and rows.loc[FIRST, "boxed"]
+
+
+def test_a_seasons_camera_that_was_renamed_is_one_site(project):
+    project.predict()
+    project.answer({FIRST: "otter"})
+    (project.season / "pine").rename(project.season / "larch")
+    project.predict(detections=None)
+    project.answer({"larch/DCIM/100RECNX/IMG_0003.JPG": "otter"})
+    fieldtune.run(project.run)
+    assert list(project.crops().query("image_label == 'otter'")["site"]) == ["larch"] * 4

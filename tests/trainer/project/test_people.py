@@ -2,6 +2,7 @@
 
 import html
 import re
+import shutil
 import uuid
 from datetime import datetime
 from pathlib import Path
@@ -99,3 +100,32 @@ def test_a_run_in_a_bucket_still_knows_its_people_and_its_answers(project, serve
         Bucket(url).put(path, path.relative_to(project.run).as_posix())
     there, here = (fieldtune.predict(run, project.cards) for run in (url, project.run))
     assert there.equals(here) and there["person_in_burst"].sum() == 2 and there["reviewed"].any()
+
+
+def test_a_person_who_is_typed_into_the_table_marks_the_burst_for_good(project):
+    project.predict()
+    project.answer({BURST[0]: "fox"})
+    rows = project.table()
+    rows.loc[BURST[1], "decision"] = "Human"
+    rows.to_csv(project.answers)
+    project.summarise()
+    assert picture(project.season / BURST[0]) not in project.kept()
+    assert list(project.predict().query("person_in_burst").index) == BURST
+
+
+def test_a_person_can_be_marked_after_the_card_has_gone(project):
+    file = "oak/DCIM/100RECNX/IMG_0001.JPG"
+    shutil.rmtree(project.cards / "oak")
+    fieldtune.run(project.run)
+    assert file in set(project.crops()["file"])
+    project.answer({file: "person"}, own=True)
+    assert file not in set(project.crops()["file"])
+
+
+def test_a_burst_that_is_left_without_an_answer_is_counted_as_doubtful(project):
+    project.predict()
+    project.answer({BURST[0]: "person"})
+    project.shoot(project.season, "pine", datetime(2025, 9, 1), "person")
+    left = project.predict()["needs_review"].sum()
+    said = project.answer({"pine/DCIM/100RECNX/IMG_0009.JPG": "no person"})
+    assert left == 0 and "1 doubtful bursts are left" in said

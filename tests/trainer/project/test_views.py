@@ -116,6 +116,8 @@ def test_the_reports_figures_are_those_of_predict_and_summarise(project):
     assert results["decisions"]["automated"]["value"] == pytest.approx(1 - rows["needs_review"].mean())
     assert results["tuned"]["top1"]["value"] == pytest.approx((rows["prediction"] == rows["label"]).mean())
 
+    assert results["baseline"] == results["tuned"]  # it is the same probe
+
     def events(table):
         table.drop(columns="run").to_csv(project.home / "test sites.csv")
         return fieldtune.summarise(project.home / "test sites.csv", out=project.home / "test sites")

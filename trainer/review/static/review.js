@@ -118,7 +118,7 @@ function part() {
     grid.replaceChildren(...cards.map(cardElement));
     current = cards.indexOf(parts.find((own) => own.frames[0].file === file));
     viewer.close();
-    say("That file has a card of its own now.");
+    say("That file can have its own answer now.");
   });
 }
 
