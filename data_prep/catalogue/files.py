@@ -11,6 +11,7 @@ from data_prep.detection.detections import Detected, Doubt
 from data_prep.schema.records import boxes_in_text
 
 _OWN_FILES = "the run's own files"
+_AT_ONCE = 5000
 
 
 class Entry(NamedTuple):
@@ -129,16 +130,16 @@ def with_outdated_boxes(catalogue: Catalogue, detections: str, files: Sequence[B
 
     That is so if it is the very file that listed that shot, or if it gives that shot's boxes to this file alone.
     """
-    uses, now = Counter(file.boxes for file in files), {file.file: file for file in files}
-    query = "SELECT file, picture, time, boxes, detections FROM files WHERE detections != '' AND doubt = ''"
-    outdated, confirmed = set[str](), set[str]()
-    for *about, version in catalogue.rows(query):
-        then = Boxed(*about)
-        file = now.get(then.file)
-        if file and (version == detections or (file.boxes == then.boxes != "" and uses[file.boxes] == 1)):
-            is_the_same_shot = file.picture == then.picture or file.time == then.time != ""  # perhaps saved again
-            (confirmed if is_the_same_shot else outdated).add(file.file)
-    return outdated - confirmed
+    uses, outdated = Counter(file.boxes for file in files), set[str]()
+    for start in range(0, len(files), _AT_ONCE):
+        now, confirmed = {file.file: file for file in files[start : start + _AT_ONCE]}, set[str]()
+        for then in _entries(catalogue, f"file {AMONG} AND detections != '' AND doubt = ''", listed(now)):
+            file = now[then.file]
+            if then.detections == detections or (file.boxes == then.boxes != "" and uses[file.boxes] == 1):
+                is_the_same_shot = file.picture == then.picture or file.time == then.time != ""  # perhaps saved again
+                (confirmed if is_the_same_shot else outdated).add(file.file)
+        outdated -= confirmed
+    return outdated
 
 
 def _entries(catalogue: Catalogue, condition: str, *parameters: str) -> list[Entry]:

@@ -46,6 +46,8 @@ def predict(
             raise UserError("A bundle's thresholds are fixed. Export the run again with --precision.")
     elif weights not in (None, "fp32"):
         raise UserError(f"Only a bundle has {weights} weights. Make one with `fieldtune export`, or remove --weights.")
+    elif not is_bucket(model):
+        model_folder(Path(model))  # it is loaded only after the images have been checked
 
     def load() -> Predictor:
         if is_bundle(Path(model)):

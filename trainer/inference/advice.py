@@ -34,9 +34,13 @@ class Tally:
         self.reasons.update([observation.review_reason] if observation.needs_review else [])
 
 
-def warn_of_whole_frames(observations: Sequence[Observation], model: Predictor) -> None:
-    """Say so if a model of crops is about to be shown files in which no detector has looked."""
-    whole = sum(observation.detected == Detected() and not observation.error for observation in observations)
+def whole_frames(observations: Sequence[Observation]) -> int:
+    """Return the number of files in which no detector has looked."""
+    return sum(observation.detected == Detected() and not observation.error for observation in observations)
+
+
+def warn_of_whole_frames(whole: int, model: Predictor) -> None:
+    """Say so if a model of crops is about to be shown this many whole frames."""
     if model.trained_on_crops and whole:
         log.warning(
             "This model was trained on crops. Whole frames cost it much of its accuracy, so %d go to review. "

@@ -1,11 +1,14 @@
 """One call of `predict`: check what is asked, classify the folder, and write every output as the answers come."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+import functools
+import gc
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from itertools import chain, groupby
+from itertools import groupby
 from pathlib import Path
+from tempfile import TemporaryFile
 
 from data_prep.common.errors import UserError
 from data_prep.common.progress import log
@@ -30,13 +33,12 @@ from trainer.inference.predictor import Predictor
 from trainer.inference.project import Project
 from trainer.inference.repeats import mark_repeats
 from trainer.inference.rows import Write, csv_writer
-from trainer.inference.season import Season, identify_files, make_season
+from trainer.inference.season import Season, identify_files, make_season, put_away, taken_out
 from trainer.inference.species import absent_classes, read_species
 from trainer.inference.stream import classified, versions_of
 
 ReadDetections = Callable[[Path, float | None], Mapping[str, Detected]]
 Progress = Callable[[str, Sequence[str]], Iterable[str]]
-_RECORDED_AT_ONCE = 400
 
 
 @dataclass(frozen=True)
@@ -100,79 +102,85 @@ def run_job(
     project: Project | None = None,
 ) -> str:
     """Classify the folder, write every output, and return a summary. `also` is a further writer."""
-    project = project or Project()
-    files, from_file = _find_frames(job.images), {}
-    if job.detections:
-        listed = read_detections(job.detections, job.detection_threshold)
-        from_file = detections_by_file([Record(file, job.images) for file in files], listed, job.detections)
-        del listed
-    site_of_file = partial(site_of, folder=job.images.resolve().name, pattern=_site_pattern(job, files, project))
-    model, throughput, tally = _for_the_region(load(), job), Throughput(), advice.Tally()
-    advice.warn_of_what_is_lacking(model)
+    project, throughput, tally = project or Project(), Throughput(), advice.Tally()
+    files = _find_frames(job.images)
 
-    with open_cache(job.progress_file) as cache:
-        identified = dict(identify_files(job.images, progress("Checking images", files), cache))
-        pictures = {identity.picture for identity in identified.values() if isinstance(identity, Identity)}
-        stated = {} if job.site_pattern else project.stated(pictures)
-        season = make_season(job.images, identified, site_of_file, project.known_sites(), stated)
-        del identified
-        outputs = Outputs(job.targets, cache)
-        outputs.make_way(pictures)
+    @functools.cache
+    def loaded() -> Predictor:
+        model = _for_the_region(load(), job)
+        advice.warn_of_what_is_lacking(model)
+        return model
 
-        # A pass of its own, so that each model has the machine to itself.
-        if detector:
-            _detect(season, detector, job.detection_threshold, cache, project, progress)
-        elif job.detections:
-            _join(season, from_file)
-        project.meet(season, job.detections)
-        advice.warn_of_whole_frames(season.observations, model)
-        mark_repeats(season.observations)
+    if detector:  # it may take hours, and a fault of the model should not wait for that
+        loaded()
+    with open_cache(job.progress_file) as cache, TemporaryFile() as waiting, ExitStack() as stack:
+        # A large season is laid out on disk first, so that it and the model are not in memory together.
+        season = _season(job, files, read_detections, detector, cache, project, progress)
+        outputs, whole_frames = Outputs(job.targets, season.pictures(), cache), advice.whole_frames(season.observations)
+        put_away(season.parts(job.burst_seconds), waiting)
+        del season
+        gc.collect()
+        outputs.make_way()
 
-        with ExitStack() as stack:
-            writers = [*_open_writers(job, model, files, project, stack), *filter(None, [also]), tally.add]
-            bursts = stack.enter_context(closing(_decided(season, job, model, cache, throughput, progress)))
-            for observation in _recorded(bursts, season, project):
-                copies = season.copies.get(observation.file, ())
-                for row in (
-                    observation,
-                    *(replace(observation, file=copy, copy_of=observation.file) for copy in copies),
-                ):
-                    for write in writers:
-                        write(row)
-        outputs.note(pictures)
+        model = loaded()
+        advice.warn_of_whole_frames(whole_frames, model)
+        writers = [*_open_writers(job, model, files, project, stack), *filter(None, [also]), tally.add]
+        rows = stack.enter_context(closing(_decided(taken_out(waiting), model, cache, throughput, project)))
+        for _, row in zip(progress("Classifying", files), rows, strict=True):
+            for write in writers:
+                write(row)
+        stack.close()
+        outputs.note()
     advice.warn_of_what_is_unchecked(tally, model)
     return advice.summary(tally, [*job.outs, *filter(None, [job.camtrap_dp])], job.progress_file, throughput)
 
 
+def _season(
+    job: Job,
+    files: Sequence[str],
+    read_detections: ReadDetections,
+    detector: Detector | None,
+    cache: DiskCache,
+    project: Project,
+    progress: Progress,
+) -> Season:
+    """Return the files with all that can be known of them without the classifier."""
+    from_file = {}
+    if job.detections:
+        listed = read_detections(job.detections, job.detection_threshold)
+        from_file = detections_by_file([Record(file, job.images) for file in files], listed, job.detections)
+    site_of_file = partial(site_of, folder=job.images.resolve().name, pattern=_site_pattern(job, files, project))
+    identified = dict(identify_files(job.images, progress("Checking images", files), cache))
+    pictures = (identity.picture for identity in identified.values() if isinstance(identity, Identity))
+    stated = {} if job.site_pattern else project.stated(pictures)
+    season = make_season(job.images, identified, site_of_file, project.known_sites(), stated)
+
+    # A pass of its own, so that each model has the machine to itself.
+    if detector:
+        _detect(season, detector, job.detection_threshold, cache, project, progress)
+    elif job.detections:
+        _join(season, from_file)
+    project.meet(season, job.detections)
+    mark_repeats(season.observations)
+    return season
+
+
 def _decided(
-    season: Season, job: Job, model: Predictor, cache: DiskCache, throughput: Throughput, progress: Progress
-) -> Generator[list[Observation], None, None]:
-    """Yield each burst with its decisions. They are copies, so that the season holds no logits."""
-    waiting = []
-    for burst in season.bursts(job.burst_seconds):
-        for observation in burst:
-            observation.burst = burst[0].file
+    parts: Iterable[Season], model: Predictor, cache: DiskCache, throughput: Throughput, project: Project
+) -> Generator[Observation, None, None]:
+    """Yield each file with its decisions, and then its copies."""
+    for part in parts:
+        for observation in part.observations:
             observation.gets_second_look = observation.detected.answer == BLANK and bool(model.rules.second_look)
-        waiting += burst
-    turns = progress("Classifying", [observation.file for observation in waiting])
-    upcoming = (replace(observation) for _, observation in zip(turns, waiting, strict=True))
-    with closing(classified(upcoming, season, model, cache, throughput)) as stream:
-        for _, files in groupby(stream, lambda observation: observation.burst):
-            burst = list(files)
-            decide(burst, model.decider)
-            yield burst
-
-
-def _recorded(bursts: Iterator[list[Observation]], season: Season, project: Project) -> Iterator[Observation]:
-    """Yield the bursts' files, and tell the project of them a few thousand at a time."""
-    unrecorded = []
-    for observation in chain.from_iterable(bursts):
-        yield observation
-        unrecorded.append(observation)
-        if len(unrecorded) == _RECORDED_AT_ONCE:
-            project.record(unrecorded, season)
-            unrecorded = []
-    project.record(unrecorded, season)
+        with closing(classified(part.observations, part, model, cache, throughput)) as stream:
+            for _, files in groupby(stream, lambda observation: observation.burst):
+                burst = list(files)
+                decide(burst, model.decider)
+                for observation in burst:
+                    yield observation
+                    for copy in part.copies.get(observation.file, ()):
+                        yield replace(observation, file=copy, copy_of=observation.file)
+        project.record(part)
 
 
 def _find_frames(images: Path) -> list[str]:

@@ -36,6 +36,9 @@ class Verdict(NamedTuple):
         return cls(tuple(map(Decision._make, decisions)), review_reason, prediction, confidence, tuple(species))
 
 
+_NO_VERDICT = Verdict()
+
+
 class Reviewed(NamedTuple):
     """A person's last answer about one file, under the run's label rules."""
 
@@ -48,7 +51,7 @@ class Reviewed(NamedTuple):
     """The picture that was shown in its place, if no model had yet said whether the two show one species."""
 
 
-@dataclass
+@dataclass(slots=True, weakref_slot=True)
 class Observation:
     """One file. Its animals are its boxes, likeliest first, or the whole frame; none if the detector answered."""
 
@@ -76,7 +79,7 @@ class Observation:
 
     probabilities: Scores = field(default_factory=lambda: _NO_SCORES)
     """Calibrated, and of the burst."""
-    verdict: Verdict = field(default_factory=Verdict)
+    verdict: Verdict = _NO_VERDICT
     decisions: tuple[Decision, ...] = ()
     """The verdict's, or a person's."""
     review_reason: str = ""

@@ -18,15 +18,16 @@ _KEY_LENGTH = 12
 class Outputs:
     """A job's output files, and the record of what was last written to them."""
 
-    def __init__(self, targets: Sequence[Path], cache: DiskCache) -> None:
+    def __init__(self, targets: Sequence[Path], pictures: Collection[str], cache: DiskCache) -> None:
+        self._covered = " ".join(picture[:_KEY_LENGTH] for picture in pictures)
         self._targets, self._cache = targets, cache
 
-    def make_way(self, pictures: Collection[str]) -> bool:
-        """Keep a copy of each output that is another tool's, was edited, or has a picture that is not among these.
+    def make_way(self) -> bool:
+        """Keep a copy of each output that is another tool's, was edited, or has a picture that is absent now.
 
         Return whether there was one.
         """
-        present, copies = {picture[:_KEY_LENGTH] for picture in pictures}, []
+        present, copies = set(self._covered.split()), []
         for target in self._targets:
             for partial in target.parent.glob(f".{glob.escape(target.name)}.*.partial"):  # of a call that was killed
                 remove(partial)
@@ -38,14 +39,13 @@ class Outputs:
                 copies.append(keep_a_copy(target))
                 why = "was edited, or came from elsewhere" if is_edited else "has images that are not here now"
                 log.warning("%s %s. It is kept as %s.", target, why, copies[-1])
-        self.note(pictures)
+        self.note()
         return bool(copies)
 
-    def note(self, pictures: Collection[str]) -> None:
-        """Record that the outputs are about these pictures, and may be written over as they are."""
-        covered = " ".join(picture[:_KEY_LENGTH] for picture in pictures)
+    def note(self) -> None:
+        """Record that the outputs are about the present pictures, and may be written over as they are."""
         for target in filter(Path.is_file, self._targets):
-            self._cache.put(f"written {target.name}", [digest_as_written(target), covered])
+            self._cache.put(f"written {target.name}", [digest_as_written(target), self._covered])
 
 
 def digest_as_written(path: Path) -> str:

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from data_prep.detection.detecting import Entries
-from trainer.inference.observation import Observation
 from trainer.inference.season import Season, Stated
 
 
@@ -34,5 +33,5 @@ class Project:
     def meet(self, season: Season, detections: Path | None) -> None:
         """Remember a season's sites, bursts and people, and give its files all that is known of their pictures."""
 
-    def record(self, observations: Sequence[Observation], season: Season) -> None:
-        """Remember these files, with the model's verdicts."""
+    def record(self, part: Season) -> None:
+        """Remember some of a season's files, with the model's verdicts."""

@@ -1,12 +1,13 @@
 """A folder of cards before it is classified: which picture each file holds, its site, its copies and its burst."""
 
+import pickle
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from data_prep.detection.detections import Detected
 from data_prep.imaging.identity import Identity, identify
@@ -20,7 +21,7 @@ from data_prep.schema.labels import common_spellings, label_key
 from data_prep.schema.paths import camera_folder
 from trainer.inference.observation import Observation
 
-_READERS, _CHUNK = 4, 256
+_READERS, _CHUNK, _FILES_IN_A_PART = 4, 256, 2000
 _NOTHING_FOUND = Detected()
 
 
@@ -53,6 +54,22 @@ class Season:
             members[leader].append(observation)
         return list(members.values())
 
+    def pictures(self) -> set[str]:
+        return {identity.picture for identity in self.identities.values()}
+
+    def parts(self, most_seconds: float) -> Iterator["Season"]:
+        """Name each file's burst, and yield the season as smaller ones of whole bursts."""
+        bursts, members = self.bursts(most_seconds), []
+        for burst in bursts:
+            for observation in burst:
+                observation.burst = burst[0].file
+            members += burst
+            if len(members) >= _FILES_IN_A_PART or burst is bursts[-1]:
+                copies = {own.file: self.copies[own.file] for own in members if own.file in self.copies}
+                files = chain((own.file for own in members if own.picture), *copies.values())
+                yield Season(self.folder, members, {file: self.identities[file] for file in files}, copies)
+                members = []
+
     def _shot(self, observation: Observation, stated: Stated | None) -> Shot:
         if stated:
             return Shot(None, sequence=stated.burst)
@@ -60,6 +77,20 @@ class Season:
         if identity is None:
             return Shot(None)
         return Shot((observation.site, camera_folder(observation.file)), identity.camera_time, "", identity.seconds)
+
+
+def put_away(parts: Iterable[Season], file: IO[bytes]) -> None:
+    """Write a season's parts to a temporary file."""
+    for part in parts:
+        pickle.dump(part, file)
+
+
+def taken_out(file: IO[bytes]) -> Iterator[Season]:
+    """Yield the parts that this process has put away in a file."""
+    end = file.tell()
+    file.seek(0)
+    while file.tell() < end:
+        yield pickle.load(file)
 
 
 def identify_files(folder: Path, files: Iterable[str], cache: DiskCache) -> Iterator[tuple[str, Identity | str]]:

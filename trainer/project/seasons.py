@@ -77,13 +77,13 @@ class RunProject(Project):
             if observation.picture in people.found:
                 observation.detected = replace(observation.detected, shows_person=True)
 
-    def record(self, observations: Sequence[Observation], season: Season) -> None:
-        folder = as_text(str(season.folder.resolve()))
+    def record(self, part: Season) -> None:
+        folder = as_text(str(part.folder.resolve()))
         entries = (
-            self._entry(observation, folder, file, season.identities[file].content)
-            for observation in observations
+            self._entry(observation, folder, file, part.identities[file].content)
+            for observation in part.observations
             if observation.picture
-            for file in (*season.copies.get(observation.file, ()), observation.file)
+            for file in (*part.copies.get(observation.file, ()), observation.file)
         )
         record_files(self._catalogue, entries)
 

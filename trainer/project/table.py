@@ -90,11 +90,11 @@ def save_table(table: pd.DataFrame, path: Path) -> None:
     """Write a table over its file, of which a copy is kept if it was edited."""
     pictures = set(table["picture"].map(picture_in)) - {""}
     with open_cache(path.with_suffix(PROGRESS_SUFFIX)) as cache:
-        outputs = Outputs([path], cache)
-        if outputs.make_way(pictures):
+        outputs = Outputs([path], pictures, cache)
+        if outputs.make_way():
             log.info("The next `predict` drops any edits. To make a decision last, give it to `review --import`.")
         write_table(path, table)
-        outputs.note(pictures)
+        outputs.note()
 
 
 def files_in(images: Path, names: pd.Series) -> pd.Series:

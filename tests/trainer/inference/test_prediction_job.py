@@ -208,7 +208,8 @@ def test_a_second_job_on_one_output_is_refused(season):
 
 
 @pytest.mark.parametrize("is_on_cpu", [True, False])
-def test_only_a_bounded_number_of_views_and_logits_is_held(tmp_path, is_on_cpu):
+def test_only_a_bounded_number_of_views_and_logits_is_held(tmp_path, is_on_cpu, monkeypatch):
+    monkeypatch.setattr("trainer.inference.season._FILES_IN_A_PART", 200)
     for number in range(1000):
         put(tmp_path / f"{number}.jpg", taken_at(frame(FOX), "2024:05:31 20:00:00"))
     colours, written, ahead = ByColour(), [], []
