@@ -46,8 +46,6 @@ def predict(
             raise UserError("A bundle's thresholds are fixed. Export the run again with --precision.")
     elif weights not in (None, "fp32"):
         raise UserError(f"Only a bundle has {weights} weights. Make one with `fieldtune export`, or remove --weights.")
-    elif not is_bucket(model):
-        model_folder(Path(model))  # it is loaded only after the images have been checked
 
     def load() -> Predictor:
         if is_bundle(Path(model)):
@@ -64,6 +62,8 @@ def predict(
         elif memory and not given:
             job = _with_the_runs_detector(job, memory.recipe)
         detector = open_detector(job.detector) if job.detector else bundled
+        if not (is_bucket(model) or is_bundle(Path(model))):
+            model_folder(Path(model))  # for its error, since the model is loaded only after the images are checked
         if memory is None:
             return run_job(job, load, read_detections, progress, detector, also)
 

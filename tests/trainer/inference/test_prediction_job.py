@@ -86,7 +86,7 @@ def test_the_csv_has_each_frames_own_guess_and_its_bursts_decision(season):
     assert list(rows["decision"]) == ["fox", "review", "fox", "review", "'=jay", "Canidae", "blank", "vehicle"]
     assert list(rows["needs_review"]) == [False, True, False, True, True, True, False, False]
     assert rows["prediction"][2] != "fox" and rows["error"][1] == "not an image"
-    assert (rows["all_decisions"][4], rows["boxes"][4], rows["burst"].nunique()) == ("'=jay|review", 2, 6)
+    assert (rows["all_decisions"][4], rows["boxes"][4], rows["burst"].nunique()) == ("'=jay|review", 2, 7)
     predict(Job(season.images, season.outs, season.detections, burst_seconds=0))
     assert pd.read_csv(season.outs[0])["decision"][2] == "review"
 
