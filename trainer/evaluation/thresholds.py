@@ -89,7 +89,7 @@ def _pooled(evidence: Evidence, rules: Rules, blank: int | None) -> tuple[Scores
     logits, lacks_evidence = evidence.logits.astype(float), np.zeros(len(evidence.labels), dtype=bool)
     if rules.second_look:
         logits[evidence.is_empty] = rules.second_look.logits(logits[evidence.is_empty], blank)
-    for rows, views in replace(evidence, logits=logits.copy()).each_burst():
+    for rows, views in replace(evidence, logits=logits).each_burst():
         if len(rows) > 1:
             pooled = pool(views, rules.temperature, blank)
             logits[rows], lacks_evidence[rows] = pooled.logits, pooled.lacks_evidence

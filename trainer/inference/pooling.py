@@ -36,7 +36,6 @@ class Pooled(NamedTuple):
     """Whether it is of another species than most of the burst."""
     lacks_evidence: NDArray[np.bool_]
     """Whether that second species is the best box of too few frames to be believed."""
-    weights: Scores
 
 
 def pool(views: Views, temperature: float, blank: int | None) -> Pooled:
@@ -48,7 +47,7 @@ def pool(views: Views, temperature: float, blank: int | None) -> Pooled:
     logits = log_softmax(views.logits)
     weights = weights_of(np.exp(logits), views.confidences, blank)
     count, is_occupied = len(logits), logits.argmax(axis=1) != blank
-    pooled = Pooled(logits.copy(), np.full(count, NO_GROUP), np.zeros(count, bool), np.zeros(count, bool), weights)
+    pooled = Pooled(logits.copy(), np.full(count, NO_GROUP), np.zeros(count, bool), np.zeros(count, bool))
     if not is_occupied.any():
         return pooled
     best_first = (is_occupied & views.is_boxed, is_occupied & ~views.is_empty, is_occupied)

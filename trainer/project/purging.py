@@ -49,11 +49,13 @@ def purge(answers: Answers, is_claimed: bool = False) -> None:
     for folder in output_folders(answers.catalogue, PACKAGE):
         with _warning_if_it_fails(folder):
             mark_people(folder, people)
+    files = {entry.file for entry in files_of(answers.catalogue, people) if entry.source}
+    files |= {Path(answer.copy).name for answer in answers.every() if answer.copy and answer.picture in people}
     # A run that is at work purges itself when it ends.
     with _warning_if_it_fails(home), suppress(BusyError), nullcontext() if is_claimed else RunFolder(home).claimed():
         for run in _runs_in(home):
             with _warning_if_it_fails(run.root):
-                _purge_run(run, answers, people)
+                _purge_run(run, answers, people, files)
 
 
 @contextmanager
@@ -90,12 +92,11 @@ def _runs_in(home: Path) -> Iterator[RunFolder]:
         yield RunFolder(Path(folder))
 
 
-def _purge_run(run: RunFolder, answers: Answers, people: Collection[str]) -> None:
+def _purge_run(run: RunFolder, answers: Answers, people: Collection[str], files: set[str]) -> None:
+    """`files` has the names under which a report may show these pictures."""
     stored = run.stored()
     if stored is None:
         return
-    files = {entry.file for entry in files_of(answers.catalogue, people) if entry.source}
-    files |= {Path(answer.copy).name for answer in answers.every() if answer.copy and answer.picture in people}
     location = run.shards_of(stored[1])
     manifest = read_manifest(location)
     if not (manifest and Shards.holds(location, manifest["fingerprint"])):

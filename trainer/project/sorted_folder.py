@@ -56,7 +56,7 @@ class SortedFolder:
                 displaced[held.picture].append(held.place)
         new = [placed for placed in wanted if placed.place not in self._held]
         self._note(new)
-        for _, placed in zip(progress("Sorting", [placed.place for placed in new]), new, strict=True):
+        for placed in progress("Sorting", new):
             if displaced[placed.picture] and (self._root / displaced[placed.picture][-1]).exists():
                 self._move(displaced[placed.picture].pop(), placed.place)
             else:

@@ -66,9 +66,9 @@ def how_often_right(results: Results) -> Answer:
         return Answer("", "It is not known, since the test set has no labelled field frames.", [])
     classes = sum(bool(row["field_images"]) for row in results["per_class"].values())
     more = [
-        f"With each of the {classes} classes counted equally, it is {whole_percent(balanced)} ({likely(balanced)})."
+        *_without_empty_frames(results, right),
+        f"With each of the {classes} classes counted equally, it is {whole_percent(balanced)} ({likely(balanced)}).",
     ]
-    more = [*_without_empty_frames(results, right), *more]
     gain, before = results.get("field_all_gain"), results["baseline"]["field_all"]
     if gain and before:
         more += _what_training_added(results, before, gain)

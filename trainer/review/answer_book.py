@@ -164,11 +164,13 @@ class AnswerBook:
                     self.of_burst[number] = answer
 
     def _shows_person(self, number: int) -> bool:
-        return any(frame.is_marked_by_hand or frame.picture in self._marked for frame in self._bursts[number].frames)
+        return any(
+            frame.is_marked_in_the_table or frame.picture in self._marked for frame in self._bursts[number].frames
+        )
 
 
 def _worth_keeping(frames: Sequence[Frame], label: str) -> list[Frame]:
     labels = set(label.split(SEPARATOR)) - {"", UNKNOWN, NO_PERSON}
-    if not labels or PERSON in labels or any(frame.is_marked_by_hand for frame in frames):
+    if not labels or PERSON in labels or any(frame.is_marked_in_the_table for frame in frames):
         return []
     return ([frame for frame in frames if frame.boxes] or list(frames))[:_COPIES_OF_A_BURST]

@@ -45,7 +45,7 @@ class Frame(NamedTuple):
     """The label that its source gives it."""
     audit_place: int | None = None
     """In a season, its visit's place in the random order of the audit."""
-    is_marked_by_hand: bool = False
+    is_marked_in_the_table: bool = False
     """Whether the season's table says that its burst shows a person, and the run knows of none."""
 
     @property
@@ -133,7 +133,7 @@ def season_bursts(table: pd.DataFrame, path: Path, images: Path, files: pd.Serie
     rows = rows.assign(
         burst=rows.groupby(burst_keys(rows))["picture"].transform("first"),
         review_reason=rows["review_reason"].replace("", Reason.UNLIKELY).where(flags(rows["needs_review"]), ""),
-        is_marked_by_hand=rows["person_in_burst"] & ~_has_a_mark(rows, memory),
+        is_marked_in_the_table=rows["person_in_burst"] & ~_has_a_mark(rows, memory),
     )
     together = defaultdict(list)
     for row, key in zip(rows.itertuples(), _asked_together(rows), strict=True):
@@ -145,7 +145,7 @@ def season_bursts(table: pd.DataFrame, path: Path, images: Path, files: pd.Serie
             ) from error
         place = None if pd.isna(row.audit_place) else int(row.audit_place)
         about = (row.picture, row.site, row.time, boxes, row.burst, row.prediction or BLANK, row.review_reason)
-        together[key].append(Frame(images, row.name, row.file, *about, "", place, row.is_marked_by_hand))
+        together[key].append(Frame(images, row.name, row.file, *about, "", place, row.is_marked_in_the_table))
     return _divided(together, memory)
 
 

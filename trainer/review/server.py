@@ -3,7 +3,7 @@
 import logging
 import secrets
 import webbrowser
-from typing import Any
+from typing import Any, TypeVar
 
 from flask import Flask, Response, abort, request
 from pydantic import BaseModel, NonNegativeInt, ValidationError
@@ -15,6 +15,7 @@ from trainer.review import pictures
 from trainer.review.bursts import Burst
 from trainer.review.session import PEOPLE, ConflictError, Question, Session
 
+_Body = TypeVar("_Body", bound=BaseModel)
 _HOST = "127.0.0.1"
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'",
@@ -39,6 +40,13 @@ class _Part(BaseModel):
     queue: str
     burst: NonNegativeInt
     file: str
+
+
+def _posted(kind: type[_Body]) -> _Body:
+    try:
+        return kind.model_validate(request.get_json())
+    except ValidationError:
+        abort(400)
 
 
 def make_app(session: Session, name: str, token: str) -> Flask:
@@ -106,10 +114,7 @@ def make_app(session: Session, name: str, token: str) -> Flask:
 
     @app.post(f"{home}/api/answers")
     def answer() -> tuple[dict[str, Any], int]:
-        try:
-            given = _Answers.model_validate(request.get_json())
-        except ValidationError:
-            abort(400)
+        given = _posted(_Answers)
         numbers = [own.burst for own in given.answers if burst_at(own.burst)]
         try:
             replaced = session.answer(
@@ -124,10 +129,7 @@ def make_app(session: Session, name: str, token: str) -> Flask:
 
     @app.post(f"{home}/api/part")
     def part() -> dict[str, Any]:
-        try:
-            given = _Part.model_validate(request.get_json())
-        except ValidationError:
-            abort(400)
+        given = _posted(_Part)
         frame = next((own for own in burst_at(given.burst).frames if own.file == given.file), None) or abort(404)
         numbers = given.burst, session.part(given.burst, frame)
         return state() | {"parts": [card(session.question(given.queue, number)) for number in numbers]}

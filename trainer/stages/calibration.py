@@ -1,10 +1,11 @@
 """Give a run's model its thresholds, from answers outside the test sites."""
 
+import filecmp
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from data_prep.io.storage import file_digest, write_json
+from data_prep.io.storage import write_json
 from data_prep.schema.labels import label_key
 from data_prep.schema.taxonomy import Taxon
 from data_prep.shards.reading import Shards
@@ -36,7 +37,7 @@ def calibrate(
     if (run.model / EVIDENCE).exists() or not run.has_few_labels:
         store_rules(run.model, recipe, taxa)
         # The temperature bears on pooling, so without it a model would differ from itself.
-        if file_digest(run.baseline / WEIGHTS) == file_digest(run.model / WEIGHTS):
+        if filecmp.cmp(run.baseline / WEIGHTS, run.model / WEIGHTS, shallow=False):
             rules = {"decisions": read_description(run.model)["decisions"]}
             write_json(run.baseline / DESCRIPTION, read_description(run.baseline) | rules)
 
