@@ -19,9 +19,9 @@ import pandas as pd
 import fieldtune
 from data_prep.io.tables import write_table
 from data_prep.shards.reading import Shards
-from trainer.api import locate_run
-from trainer.config.recipe import Keys, Recipe
 from trainer.config.recipe_files import parse_assignments
+from trainer.config.section import Keys
+from trainer.config.settings import Settings
 from trainer.data.data_module import DataModule
 from trainer.data.forward import ForwardPass
 from trainer.data.samples import training_samples
@@ -32,16 +32,17 @@ from trainer.models.classifier import Encoder
 from trainer.models.head_cache import HeadCache
 from trainer.models.loading import load_backbone
 from trainer.reporting.text import with_bounds
-from trainer.runs.defaults import OTHER_CAMERAS, resolve
+from trainer.runs.locating import locate_run
+from trainer.runs.resolving import resolve
 from trainer.runs.run_folder import RunFolder
 from trainer.runtime.machine import Machine
-from trainer.stages.prober import Prober
-from trainer.stages.training import BLENDS
-from trainer.stages.tuner import Tuner
+from trainer.schema.training import BLENDS
+from trainer.stages.learners import Probe
+from trainer.stages.tuner import Blend, Tuner
 
 ARMS: dict[str, Keys] = {
     "framing": {"train.augment": "framing"},
-    "field": {"train.augment": "field", "train.other_cameras": OTHER_CAMERAS},
+    "field": {"train.augment": "field"},
 }
 
 
@@ -53,7 +54,7 @@ def main() -> int:
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     options = parser.parse_args()
     keys = {"machine.cache": options.out / "cache"} | parse_assignments(options.set)
-    recipe = resolve(locate_run(options.recipe, keys, options.out)[0], None)[0]
+    recipe = resolve(locate_run(options.recipe, keys, options.out)[0], None)
     shards = Shards(fieldtune.prepare(options.recipe, overrides=keys, out=options.out / recipe.name))
     tables = {arm: options.out / f"{recipe.name}-{arm}{'-by-day' * options.by_day}.csv" for arm in ARMS}
     for arm, table in tables.items():
@@ -81,17 +82,17 @@ def _halved(shards: Shards, half: int, by_day: bool) -> Shards:
     return halved
 
 
-def _tested(recipe: Recipe, shards: Shards) -> pd.DataFrame:
+def _tested(recipe: Settings, shards: Shards) -> pd.DataFrame:
     pretrained, machine = load_backbone(recipe.model), Machine.detect(recipe.machine)
     encoder = Encoder(pretrained.backbone, pretrained.preprocessing).to(machine.device)
     assert recipe.machine.cache
     data = DataModule(encoder, recipe, ForwardPass(shards, machine, recipe.machine.cache))
-    rows, tested = training_samples(shards, "all"), shards.samples("test")
+    rows, tested = training_samples(shards, recipe.train), shards.samples("test")
     with tempfile.TemporaryDirectory() as scratch:
-        run = RunFolder(Path(scratch))
-        head = Prober(data, HeadCache(run.heads)).fit(rows)
-        Tuner(recipe, run, encoder, data).tune(head, rows, None).blend(BLENDS["blend-75"])
-    logits = head(data.tuned_features(tested, "Testing")).detach().numpy()
+        probe = Probe(data, HeadCache(Path(scratch, "heads")))
+        blend = Blend(data, Tuner(recipe, RunFolder(Path(scratch)), data, probe, probe, None), BLENDS["blend-75"])
+        head = blend.fit(rows)
+    logits = blend.logits(head, tested)
     return predictions_table(tested, logits, Decider(head.classes, Rules(second_look=SecondLook(), pools_boxes=True)))
 
 

@@ -45,7 +45,7 @@ def _counts(run: RunFolder) -> pd.DataFrame:
     """Count the decisions on blank frames and on the others, by whether the detector drew a box."""
     stored = run.stored()
     assert stored
-    index = Shards(run.shards_of(stored[1])).index.query("box_number == 0 and not background")
+    index = Shards(run.shards_of(stored)).index.query("box_number == 0 and not background")
     frames = read_table(run.decisions, ["file"]).merge(index[["source", "file", "boxed"]], on=["source", "file"])
     decided = frames["decision"].where(frames["decision"].isin([BLANK, REVIEW]), "an animal")
     return pd.crosstab([(frames["label"] == BLANK).rename("is blank"), frames["boxed"]], decided)

@@ -11,9 +11,10 @@ import sys
 from pathlib import Path
 
 import fieldtune
-from trainer.config.recipe import Keys
-from trainer.config.recipe_files import load_recipe, parse_assignments
+from trainer.config.recipe_files import parse_assignments
+from trainer.config.section import Keys
 from trainer.reporting.text import percent, shipped_candidates, with_bounds
+from trainer.runs.locating import load_recipe
 from trainer.schema.results import Figures, Results
 
 _SMALL, _BASE = "transformers:facebook/dinov2-small", "transformers:facebook/dinov2-base"

@@ -15,8 +15,8 @@ from data_prep.corpus.listing import read_sources
 from data_prep.detection.detecting import detect
 from data_prep.io.disk_cache import open_cache
 from data_prep.schema.records import Rect
-from trainer.config.recipe_files import load_recipe
 from trainer.models.detectors import open_detector
+from trainer.runs.locating import load_recipe
 from trainer.stages.preparation import corpus_plan
 
 _LEAST_OVERLAP = 0.5

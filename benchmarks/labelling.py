@@ -21,16 +21,16 @@ from sklearn.model_selection import GroupKFold
 import fieldtune
 from data_prep.shards.reading import Shards
 from trainer.config.recipe import MachineSection
-from trainer.config.recipe_files import load_recipe
 from trainer.data.forward import ForwardPass
 from trainer.models.classifier import Classifier, Encoder
 from trainer.models.few_labels import NameLogits, Pool
 from trainer.models.heads import zero_shot_head
 from trainer.models.loading import load_pretrained
 from trainer.review.advice import PoolAdviser
+from trainer.runs.locating import load_recipe
 from trainer.runs.run_folder import RunFolder
 from trainer.runtime.machine import Machine
-from trainer.stages.naming import NamedProber
+from trainer.stages.learners import pool_of
 
 _COUNTS, _BATCH, _SEEDS = (0, 15, 30, 45, 60, 90, 120), 15, 3
 """The model learns after each batch of answers. A random choice is the mean of some seeds."""
@@ -85,14 +85,15 @@ def _frames(recipe: str, out: Path, backbone: str, namer: str) -> Frames:
     rows = shards.index.query("domain == 'field' and boxed and box_number == 0 and not background and label != ''")
     own, naming, stored = load_pretrained(backbone), load_pretrained(namer), RunFolder(out).stored()
     assert naming.text and stored
-    head = zero_shot_head(naming.text, sorted(set(rows["label"])), stored[1].taxonomy)
+    head = zero_shot_head(naming.text, sorted(set(rows["label"])), stored.taxonomy)
     forward = ForwardPass(shards, Machine.detect(MachineSection()), out.parent / "features")
-    prober = NamedProber(
+    pool = pool_of(
+        rows,
         Encoder(own.backbone, own.preprocessing),
         Classifier(Encoder(naming.backbone, naming.preprocessing), head),
         forward,
     )
-    return Frames(prober.pool(rows), rows["label"].to_numpy(str), rows["site"].to_numpy(str))
+    return Frames(pool, rows["label"].to_numpy(str), rows["site"].to_numpy(str))
 
 
 def _asked(frames: Frames, seed: int | None, most: int = _COUNTS[-1]) -> Rows:

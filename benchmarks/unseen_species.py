@@ -34,12 +34,12 @@ def main() -> int:
     run = RunFolder(options.run)
     if not (stored := run.stored()):
         parser.error(f"{options.run} is not a run's folder")
-    shards, tables = Shards(run.shards_of(stored[1])), []
+    shards, tables = Shards(run.shards_of(stored)), []
     frames = shards.samples("test").query("domain == 'field' and detector_answer == ''")
     print("| left out | frames | review | rolled up, rightly | given a wrong name | known species that need nobody |")
     with tempfile.TemporaryDirectory() as scratch:
         for number, label in enumerate(options.classes or load_model(run.model).classifier.head.classes):
-            keys = {"data.labels.drop": [*stored[0].data.labels.drop, label], "data.split.earlier": run.split}
+            keys = {"data.labels.drop": [*stored.settings.data.labels.drop, label], "data.split.earlier": run.split}
             keys |= {"distill": None, "wandb.mode": "disabled", "machine.cache": Path(scratch, "cache")}
             out, unseen = Path(scratch, str(number)), frames[frames["image_label"] == label]
             known = fieldtune.run(run.root, overrides=keys | parse_assignments(options.set), out=out)["decisions"]
@@ -49,7 +49,7 @@ def main() -> int:
             ).numpy()
             decider = Decider(model.classifier.head.classes, model.rules, model.trained_on_crops)
             table = predictions_table(unseen, logits, decider)
-            tables.append(table.assign(right=is_right(table, stored[1].taxonomy)))
+            tables.append(table.assign(right=is_right(table, stored.taxonomy)))
             automated = known["automated"]["value"] if known and known["automated"] else 0.0
             print(f"{_row(label, tables[-1])} {automated:.0%} |", flush=True)
     print(_row("all", pd.concat(tables)))

@@ -26,6 +26,7 @@ from trainer.api import (
     sort,
     summarise,
     train,
+    trial,
 )
 from trainer.runtime.stopping import Stopped
 
@@ -50,4 +51,5 @@ __all__ = [
     "sort",
     "summarise",
     "train",
+    "trial",
 ]

@@ -209,3 +209,11 @@ def write_open_clip_siglip(folder):
     torch.manual_seed(0)
     save_file(open_clip.create_model(f"local-dir:{folder}").state_dict(), folder / "open_clip_model.safetensors")
     return f"open_clip:local-dir:{folder}"
+
+
+def evidence_of_frames(logits, labels, is_empty):
+    """Each row is a frame, and a burst of its own."""
+    from trainer.evaluation.evidence import Evidence
+
+    numbers, is_empty = np.arange(len(labels)), np.full(len(labels), is_empty)
+    return Evidence(logits, labels, numbers, numbers, np.ones(len(labels)), ~is_empty, is_empty)

@@ -2,11 +2,13 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import fsspec
 import pytest
 import yaml
+from filelock import FileLock
 from hypothesis import settings
 
 import fieldtune
@@ -14,6 +16,7 @@ from benchmarks.s3_server import s3_server
 from data_prep.sources.taxonomy_files import read_taxonomy
 from tests import builders
 from trainer.cli.main import main
+from trainer.reporting import plots
 
 # Tiny models lose more to starting threads than they gain. Nothing has imported torch yet.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -62,25 +65,54 @@ def formats():
     return SHARED / "formats"
 
 
-@pytest.fixture(scope="session")
-def corpus(tmp_path_factory):
-    return builders.write_corpus(tmp_path_factory.mktemp("corpus"))
+@pytest.fixture(autouse=True)
+def no_plots(request, monkeypatch):
+    """Drawing them takes a third of a tiny run. The runs that session fixtures make do have their plots."""
+    if not request.node.get_closest_marker("plots"):
+        for name in ("legibility_plot", "calibration_plot", "curves_plot"):
+            monkeypatch.setattr(plots, name, lambda *_: None)
 
 
 @pytest.fixture(scope="session")
-def tiny_clip(tmp_path_factory, corpus):
-    return builders.write_tiny_clip(tmp_path_factory.mktemp("clip"), read_taxonomy(corpus / "taxonomy.csv"))
+def once(tmp_path_factory):
+    """Give a function that fills a named folder, unless any of pytest's processes has done so, and returns it."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+    def filled(name, fill):
+        folder, is_done = shared / name, shared / f"{name}.done"
+        with FileLock(shared / f"{name}.lock"):
+            if not is_done.exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                fill(folder)
+                is_done.touch()
+        return folder
+
+    return filled
 
 
 @pytest.fixture(scope="session")
-def tiny_vit(tmp_path_factory):
+def corpus(once):
+    return once("corpus", builders.write_corpus)
+
+
+@pytest.fixture(scope="session")
+def tiny_clip(once, corpus):
+    folder = once("clip", partial(builders.write_tiny_clip, taxonomy=read_taxonomy(corpus / "taxonomy.csv")))
+    return f"open_clip:local-dir:{folder}"
+
+
+@pytest.fixture(scope="session")
+def tiny_vit(once):
     """No text tower, and dropout, so that resuming has randomness to get right."""
     arguments = {"img_size": 32, "patch_size": 8, "embed_dim": 24, "depth": 3, "num_heads": 2, "proj_drop_rate": 0.1}
-    return builders.write_timm(tmp_path_factory.mktemp("vit"), "vit_tiny_patch16_224", **arguments)
+    folder = once("vit", partial(builders.write_timm, architecture="vit_tiny_patch16_224", **arguments))
+    return f"timm:local-dir:{folder}"
 
 
 @pytest.fixture(scope="session")
-def recipe(corpus, tiny_clip):
+def recipe(once, corpus, tiny_clip):
     content = {
         "name": "tiny",
         "data": {
@@ -88,12 +120,13 @@ def recipe(corpus, tiny_clip):
             "clean": [{"path": "photos"}],
             "taxonomy": "taxonomy.csv",
         },
-        "model": {"backbone": tiny_clip, "stretch": False},
-        "train": {"max_steps": 6, "augment": "framing", "patch_dropout": 0, "refit": False},
+        "model": {"backbone": tiny_clip},
+        "train": {"max_steps": 6, "patch_dropout": 0},
         "wandb": {"mode": "disabled"},
         "machine": {"accelerator": "cpu", "precision": "fp32", "micro_batch": 16},
     }
-    return builders.put(corpus / "recipe.yaml", yaml.safe_dump(content))
+    once("recipe", lambda _: builders.put(corpus / "recipe.yaml", yaml.safe_dump(content)))
+    return corpus / "recipe.yaml"
 
 
 @pytest.fixture
@@ -103,32 +136,23 @@ def own_recipe(recipe, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def finished_run(recipe, tmp_path_factory):
-    out = tmp_path_factory.mktemp("finished") / "run"
-    overrides = {
-        "model.tune": "full",
-        "train.max_steps": 300,
-        "train.lr": 1e-3,
-        "train.augment": "framing",
-        "train.refit": True,
-        "wandb.mode": "auto",
-    }
-    fieldtune.run(recipe, overrides=overrides, out=out)
-    return out
+def finished_run(once, recipe):
+    overrides = {"model.tune": "full", "train.max_steps": 300, "train.lr": 1e-3, "wandb.mode": "auto"}
+    return once("finished", lambda folder: fieldtune.run(recipe, overrides=overrides, out=folder / "run")) / "run"
 
 
 @pytest.fixture(scope="session")
 def quick(recipe, tiny_vit):
-    """The arguments of a short run with dropout and accumulation."""
-    keys = [f"model.backbone={tiny_vit}", "train.max_steps=30", "train.checkpoint_every_steps=2"]
+    """The arguments of a short run with dropout and accumulation, and with one series of steps."""
+    keys = [f"model.backbone={tiny_vit}", "train.max_steps=30", "train.checkpoint_every_steps=2", "train.refit=false"]
     return [str(recipe), *(f"--set={key}" for key in [*keys, "train.patch_dropout=0.5", "machine.micro_batch=8"])]
 
 
 @pytest.fixture(scope="session")
-def quick_run(quick, tmp_path_factory):
+def quick_run(once, quick):
     """That run, left alone."""
-    out = tmp_path_factory.mktemp("quick") / "run"
-    assert main(["run", *quick, "--out", str(out)]) == 0
+    out = once("quick", lambda folder: main(["run", *quick, "--out", str(folder / "run")])) / "run"
+    assert (out / "report.html").exists()
     return out
 
 

@@ -17,8 +17,8 @@ from benchmarks.speed.by_hand import train_by_hand
 from benchmarks.speed.peer import Zamba
 from benchmarks.speed.setting import SHARED_BACKBONE, Figure, Labelled, NotMeasuredError, Setting
 from data_prep.schema.records import Record, ranked
-from trainer.api import locate_run
 from trainer.reporting.text import with_bounds
+from trainer.runs.locating import locate_run
 from trainer.schema.results import Interval, Scores
 from trainer.stages.preparation import plan_data
 

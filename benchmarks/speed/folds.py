@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import fieldtune
 from benchmarks.speed.setting import Figure, NotMeasuredError, Setting
 from data_prep.shards.reading import Shards
-from trainer.config.recipe_files import load_recipe
 from trainer.data.forward import ForwardPass
 from trainer.models.classifier import Encoder
 from trainer.models.loading import load_backbone
+from trainer.runs.locating import load_recipe
 from trainer.runtime.machine import Machine
 
 _BACKBONES = ("transformers:facebook/dinov2-base", "transformers:facebook/dinov2-small")

@@ -9,6 +9,13 @@ if TYPE_CHECKING:
     from tqdm import tqdm
 
 log = logging.getLogger("fieldtune")
+summaries = log.getChild("summaries")
+"""Takes what a command has found, which the command line prints on standard output."""
+
+
+def say(summary: str) -> None:
+    """Tell the user a command's result."""
+    summaries.info("%s", summary)
 
 
 def progress(

@@ -27,7 +27,7 @@ def download(
     change a run's data.
     """
     names = {download_name(url): url for url in urls}
-    with open_cache(failures, earlier=failures and failures.with_suffix(".json")) as cache:
+    with open_cache(failures) as cache:
         remembered: dict[str, str] = cache.items()
         failed = {} if retry else {name: reason for name, reason in remembered.items() if name in names}
         # In the order of their hashes, so that one dead folder or host is not taken for an outage.

@@ -5,13 +5,12 @@ import sqlite3
 import time
 import zlib
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 from data_prep.common.errors import UserError
 from data_prep.common.progress import log
-from data_prep.io.text import read_json, read_text
 
 _SECONDS_BETWEEN_COMMITS = 2
 _LONGEST_WAIT = 60
@@ -44,18 +43,10 @@ class DiskCache:
 
 
 @contextmanager
-def open_cache(path: Path | None, waits: bool = False, earlier: Path | None = None) -> Iterator[DiskCache]:
-    """Open a cache as its only user. Without a path, the cache is a temporary one.
-
-    `earlier` is the JSON or JSON Lines file in which an earlier release kept these values. They are moved in.
-    """
+def open_cache(path: Path | None, waits: bool = False) -> Iterator[DiskCache]:
+    """Open a cache as its only user. Without a path, the cache is a temporary one."""
     try:
         with closing(_connect(path, _LONGEST_WAIT if waits else 0.5)) as database:
-            if earlier and earlier.exists():
-                entries = [(key, json.dumps(value)) for key, value in _read_earlier(earlier).items()]
-                with database:
-                    database.executemany("INSERT OR IGNORE INTO entries_1 VALUES (?, ?)", entries)
-                earlier.unlink()
             try:
                 yield DiskCache(database)
             finally:
@@ -70,22 +61,9 @@ def open_cache(path: Path | None, waits: bool = False, earlier: Path | None = No
 
 
 def _parsed(stored: object) -> Any:
-    """Return a stored value, or None if it is damaged. An earlier release's has no checksum."""
+    """Return a stored value, or None if it is damaged."""
     text, _, checksum = str(stored).partition("\t")
-    try:
-        return json.loads(text) if checksum in ("", str(zlib.crc32(text.encode()))) else None
-    except ValueError:
-        return None
-
-
-def _read_earlier(path: Path) -> dict[str, Any]:
-    if path.suffix == ".json":
-        return dict(read_json(path))
-    entries: dict[str, Any] = {}
-    for line in read_text(path).splitlines():
-        with suppress(ValueError):  # a kill may have cut a line short
-            entries.update([json.loads(line)])
-    return entries
+    return json.loads(text) if checksum == str(zlib.crc32(text.encode())) else None
 
 
 def _connect(path: Path | None, patience: float) -> sqlite3.Connection:

@@ -5,7 +5,6 @@ import gzip
 import io
 import json
 import lzma
-import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,16 +12,12 @@ from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any
 
-from data_prep.common.errors import UserError, name_some
+from data_prep.common.errors import UserError
 from data_prep.common.progress import log
 from data_prep.io.user_files import HARMLESS_BYTES, MOST_EXPANSION, MOST_LABEL_BYTES, open_labels, stamp
 
 _DECOMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_CODE_PAGES = {"cp1252": 2.0, "cp1250": 1.0, "cp1251": 1.0, "cp932": 1.0}
-"""With a weight for each. A few accented names may fit several, and Windows-1252 is the commonest."""
-_NOT_UTF8 = re.compile("[\udc80-\udcff]")
-_CELLS = re.compile(r'[^,;\t\r\n"]+')
-_MOST_CELLS, _LEAST_CONFIDENCE = 500, 0.0005
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1250", "cp1251", "cp1252", "cp932")
 
 
 def suffix_within(path: Path) -> str:
@@ -38,7 +33,7 @@ def open_text(path: Path, most_bytes: int = MOST_LABEL_BYTES) -> Iterator[IO[str
         try:
             yield text
         except UnicodeError as error:
-            raise UserError(f"{path} is not all in one encoding ({error}). Save it again, as UTF-8.") from error
+            raise UserError(f"{path} is not text in a usual encoding ({error}). Save it again, as UTF-8.") from error
 
 
 def read_text(path: Path, most_bytes: int = MOST_LABEL_BYTES) -> str:
@@ -61,33 +56,15 @@ def read_json(path: Path, object_hook: Callable[[dict[str, Any]], Any] | None = 
 
 @lru_cache(maxsize=64)
 def _encoding(path: Path, most_bytes: int, _version: str) -> str:
-    """Return a file's encoding. The detector is shown only the cells that are not UTF-8, since the rest mislead it."""
-    with _decompressed(path, most_bytes) as file:
-        if (unicode := json.detect_encoding(file.read(4))) != "utf-8":
-            return unicode
-        file.seek(0)
-        text, cells = io.TextIOWrapper(file, errors="surrogateescape", encoding="utf-8"), dict[str, None]()
-        while len(cells) < _MOST_CELLS and (block := text.read(2**20) + text.readline(2**20)):
-            if not block.isascii() and _NOT_UTF8.search(block):
-                cells |= dict.fromkeys(cell[:200] for cell in _CELLS.findall(block) if not cell.isascii())
-    if not cells:
-        return "utf-8"
-    if sum(not _NOT_UTF8.search(cell) for cell in cells) > len(cells) / 5:  # a few may be UTF-8 by chance
-        raise UserError(f"{path} mixes UTF-8 with another encoding, as joined files do. Save its parts as UTF-8.")
-    samples = [cell.encode(errors="surrogateescape") for cell in list(cells)[:_MOST_CELLS]]
-    # A few Japanese names together can fit nothing, where one alone does.
-    encoding = next(filter(None, map(_code_page, [sample := b"\n".join(samples), *samples])), "cp1252")
-    examples = name_some(map(repr, sample.decode(encoding, "replace").splitlines()), 3)
-    log.warning("%s is not UTF-8, and is read as %s: %s. If that is wrong, save it as UTF-8.", path, encoding, examples)
-    return encoding
-
-
-def _code_page(sample: bytes) -> str | None:
     import chardet
 
-    guesses = chardet.detect_all(sample, ignore_threshold=True, include_encodings=_CODE_PAGES, compat_names=False)
-    best = max(guesses, key=lambda guess: guess["confidence"] * _CODE_PAGES.get(str(guess["encoding"]).lower(), 0))
-    return best["encoding"] if best["confidence"] > _LEAST_CONFIDENCE else None
+    with _decompressed(path, most_bytes) as file:
+        content = file.read()
+    guess = chardet.detect(content, max_bytes=most_bytes, include_encodings=_ENCODINGS, compat_names=False)
+    encoding = guess["encoding"] or "utf-8"
+    if encoding.startswith("cp"):
+        log.warning("%s is not UTF-8, and is read as %s. If its names look wrong, save it as UTF-8.", path, encoding)
+    return encoding
 
 
 @contextmanager

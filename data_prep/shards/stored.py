@@ -1,46 +1,18 @@
-"""Reads back the records of the images that some shards hold."""
+"""Reads back the records of the images that some shards hold, and says whether two corpora teach the same."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import pandas as pd
 import pyarrow
 
-from data_prep.catalogue.answers import Answers
-from data_prep.catalogue.files import files_named
+from data_prep.io.storage import fingerprint
 from data_prep.schema.labels import SEPARATOR
-from data_prep.schema.records import Box, Record, Rect, StoredCrops
-from data_prep.shards.layout import cut_of
+from data_prep.schema.records import Box, Record, StoredCrops, boxes_as_text, ranked
 
 Row = dict[str, Any]
-
-
-def with_pictures(index: pd.DataFrame, answers: Answers) -> pd.DataFrame:
-    """Return an index with each sample's `picture`, which shards from before the catalogue do not state.
-
-    Such a sample is of the known file of its name from which it could have been cut. If there is none, its `cut`
-    stands for its picture. The oldest shards have no `cut`, and go by the name alone.
-    """
-    if "picture" in index:
-        return index
-    met = defaultdict[str, dict[str, str]](dict)
-    for answer in answers.every():
-        met[answer.file][answer.digest] = answer.picture
-    for entry in files_named(answers.catalogue, index["file"].unique()):
-        met[entry.file][entry.content] = entry.picture
-
-    def picture_of(record: Record) -> str:
-        assert record.stored
-        cut = record.stored.cut
-        candidates = met[record.file].items()
-        matches = (own for content, own in candidates if not cut or _was_cut_from(content, record))
-        return next(matches, cut)
-
-    pictures = {record.name: picture_of(record) for record in stored_records(index)}
-    return index.assign(picture=(index["source"] + "/" + index["file"]).map(pictures))
 
 
 def stored_records(rows: pd.DataFrame) -> list[Record]:
@@ -51,15 +23,18 @@ def stored_records(rows: pd.DataFrame) -> list[Record]:
     return [_record(samples) for samples in of_image.values()]
 
 
-def _was_cut_from(content: str, record: Record) -> bool:
-    assert record.stored
-    # An edge that a source gave as 0 or 1 was hashed so, and the index holds it as 0.0 or 1.0.
-    whole = [replace(box, rect=cast(Rect, tuple(map(_as_given, box.rect)))) for box in record.boxes]
-    return any(record.stored.cut == cut_of(content, own, record.stored.has_background) for own in (record.boxes, whole))
+def samples_fingerprint(records: Iterable[Record], splits: Iterable[str | None]) -> str:
+    """Return a fingerprint of what a model learns from. Names, dates, credits and skipped images play no part."""
+    return fingerprint(sorted(map(_lesson, records, splits)))
 
 
-def _as_given(edge: float) -> float:
-    return int(edge) if edge in (0, 1) else edge
+def _lesson(record: Record, split: str | None) -> str:
+    boxes = ranked(record.boxes)
+    return fingerprint(
+        (record.picture, record.domain, split, record.detector_answer),
+        (record.labels, record.label_level, record.listed_labels, record.is_chosen),
+        (boxes_as_text(boxes), [record.label_of(box) for box in boxes]),
+    )
 
 
 def _record(samples: Sequence[Row]) -> Record:

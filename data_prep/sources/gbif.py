@@ -17,7 +17,7 @@ API = "https://api.gbif.org/v2"
 def match_names(names: Iterable[str], api: str, cache_folder: Path) -> dict[str, Taxon]:
     """Return each name's taxon. It is empty without an exact match, since a near one is worse than none."""
     web = Web()
-    with open_cache(cache_folder / "gbif.sqlite", earlier=cache_folder / "gbif.json") as cache:
+    with open_cache(cache_folder / "gbif.sqlite") as cache:
         known: dict[str, Taxon] = cache.items()
         for name in progress("Asking GBIF", sorted(set(names) - known.keys()), unit="name"):
             known[name] = _match(web, api, name)

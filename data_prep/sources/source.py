@@ -12,9 +12,9 @@ from data_prep.schema.taxonomy import Taxon
 class PhotoRequest:
     """Which photos of each class to fetch from iNaturalist."""
 
-    per_class: int = 100
-    licences: Sequence[str] = ("cc0", "cc-by")
-    api: str | None = None
+    per_class: int
+    licences: Sequence[str]
+    api: str | None
 
 
 @dataclass(frozen=True)

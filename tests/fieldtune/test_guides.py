@@ -45,7 +45,7 @@ def follow(tmp_path, monkeypatch, command, tiny_clip, corpus):
     put(tmp_path / "species.txt", "fox\nfrog\njay\n")
     put(tmp_path / "cameras.csv", "site,start,end\n" + "".join(f"{site},2024-05-01,2024-05-21\n" for site in CAMERAS))
     detector = onnx_giving(candidates(3 * CELLS, [32, 32, 60, 60, 0.9, 1, 0, 0]), tmp_path / "detector.onnx")
-    tiny = {"detector": detector, "model.backbone": tiny_clip, "machine.accelerator": "cpu", "train.max_steps": 4}
+    tiny = {"detector": detector, "model.backbone": tiny_clip, "machine.accelerator": "cpu"}
 
     def answer(session, *_):
         """Stand in for the person at the page, who labels the cards truly."""
@@ -63,7 +63,7 @@ def follow(tmp_path, monkeypatch, command, tiny_clip, corpus):
             if program in NOT_RUN or arguments == ["run", "demo"]:
                 continue
             if arguments[0] == "init":
-                keys = tiny | ({"model.tune": "probe"} if "cards" in arguments else {})
+                keys = tiny | ({"model.tune": "probe"} if "cards" in arguments else {"train.max_steps": 4})
                 arguments += [f"--set={key}={value}" for key, value in keys.items()]
             status, output, errors = command(*arguments)
             assert (program, status) == ("fieldtune", 0), f"{line}\n{errors}"

@@ -26,7 +26,9 @@ def test_imports_run_one_way(package, forbidden):
 
 
 def test_help_imports_nothing_heavy():
-    loaded = imported_by("import fieldtune, trainer.cli.main as cli; cli.build_parser().format_help()")
+    loaded = imported_by(
+        "import fieldtune, trainer.cli.main as cli; cli.main(['--help']); cli.main(['predict', '--help'])"
+    )
     assert not loaded & {"torch", "numpy", "pandas", "pydantic", "PIL", "wandb"}
 
 

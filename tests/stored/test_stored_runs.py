@@ -1,19 +1,27 @@
-"""What a release stored must open in every later one. make.py makes the zips; run-3.zip is from release ff19b7f."""
+"""What a release stored must open in every later one.
+
+make.py makes the zips. run-3.zip is from release ff19b7f, and run-5.zip from 9e94809.
+"""
 
 import json
 import os
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import torch
+import yaml
 
 import fieldtune
 from data_prep.imaging.images import open_image
+from data_prep.io.disk_cache import open_cache
 from data_prep.shards.reading import Shards
+from tests.builders import put
 from tests.conftest import new_process
-from trainer.runs.defaults import WHEN_ABSENT
+from trainer.runs.run_folder import RunFolder
 
 pytestmark = pytest.mark.slow
 ZIPS = sorted(Path(__file__).parent.glob("run-*.zip"))
@@ -61,8 +69,11 @@ def test_it_is_still_finished_and_scores_and_predicts_as_it_did(stored, command)
 
 
 def test_it_can_be_given_thresholds_and_its_bundle_still_answers(stored, command):
-    keys = {"model.backbone": f"timm:local-dir:{stored / 'backbone'}", "decide.precision": 0.95}
-    assert fieldtune.evaluate(stored / "run", overrides=keys)["decisions"]["precision_asked"] == 0.95
+    keys = {"model.backbone": f"timm:local-dir:{stored / 'backbone'}", "decide.precision": 0.9}
+    if not (stored / "run/model/validation.npz").exists():  # the remedy in CHANGELOG.md
+        (stored / "run/training.json").unlink()
+        fieldtune.train(stored / "run", overrides=keys)
+    assert fieldtune.evaluate(stored / "run", overrides=keys)["decisions"]["precision_asked"] == 0.9
     assert not (stored / "run/previous").exists()
     if (stored / "bundle").exists():
         answers, then = fieldtune.predict(stored / "bundle", stored / "photos"), pd.read_csv(stored / "answers.csv")
@@ -117,7 +128,9 @@ def test_its_bundle_still_runs_on_the_code_that_it_carries(with_sources):
 
 @pytest.mark.parametrize("with_sources", ZIPS[2:3], indirect=True, ids=lambda path: path.stem)
 def test_naming_what_it_did_before_a_key_existed_changes_nothing(with_sources, command):
-    keys = [f"--set={key}={value}" for key, value in WHEN_ABSENT.items()]
+    keys = ["model.prompts=taxonomic", "model.pool_boxes=false", "model.pool_bursts=false", "model.second_look=false"]
+    keys += ["train.align_to=crops", "train.other_cameras=0", "train.use_names=false", "train.refit=false"]
+    keys = [f"--set={key}" for key in keys]
     assert "Nothing to do" in command("run", with_sources / "run", *keys)[1]
 
 
@@ -156,3 +169,61 @@ def test_a_reviewed_season_opens_whole(with_sources, command):
     fieldtune.sort(home / "answers.csv", home / "season", out=home / "sorted")
     assert len(list(home.glob("sorted/**/*.JPG"))) == copies
     assert fieldtune.summarise(home / "answers.csv", out=home / "tables")["events"]["otter"] == 2
+
+
+def test_it_is_migrated_once_and_with_a_backup(with_sources, command):
+    folder = with_sources / "run"
+    before = {file: content for file, (_, content) in contents(folder).items()}
+    for _ in range(2):
+        assert "Nothing to do" in command("run", folder)[1]
+    assert {file.name for file, content in before.items() if file.read_bytes() != content} == {"recipe.yaml"}
+    assert [file.read_bytes() for file in folder.glob("recipe.earlier-*")] == [before[folder / "recipe.yaml"]]
+    assert yaml.safe_load((folder / "recipe.yaml").read_text())["format_version"] == 2
+
+
+def test_reading_it_migrates_it_in_memory_alone(stored):
+    before, run = contents(stored), RunFolder(stored / "run")
+    assert (
+        run.record().settings.model.stretch
+        == json.loads((run.model / "model.json").read_text())["preprocessing"]["stretch"]
+    )
+    assert run.read_results()["refit_samples"] == run.read_training()["refit_samples"]
+    assert next(iter(fieldtune.shards(run.root, "test")))["jpg"]
+    assert contents(stored) == before
+
+
+def test_its_first_command_tells_a_corrected_date_from_another_backbone(with_sources, command):
+    labels, folder = with_sources / "corpus/labels.json", with_sources / "run"
+    content = json.loads(labels.read_text())
+    content["images"][0]["datetime"] = "2023-01-01 10:00:00"
+    put(labels, content)
+    other = shutil.copytree(with_sources / "backbone", with_sources / "other")
+    put(other / "model.safetensors", b"other weights")
+    errors = command("evaluate", folder, f"--set=model.backbone=timm:local-dir:{other}")[2]
+    assert "changed: the weights that training starts from since" in errors
+    assert command("run", folder)[0] == 0 and not (folder / "previous").exists()
+    assert "2023-01-01 10:00:00" in Shards(folder / "data").index["time"].tolist()
+
+
+@pytest.mark.parametrize("with_sources", ZIPS[2:3], indirect=True, ids=lambda path: path.stem)
+def test_its_caches_are_moved_in(with_sources, command):
+    folder, kept = with_sources / "run", {"fox": {"genus": "Vulpes"}, "é": [1]}
+    put(folder / "cache/gbif.json", json.dumps(kept))
+    put(folder / "answers/a.jsonl", "".join(f"\n{json.dumps(entry)}" for entry in kept.items()) + '\n["cut sho')
+    with closing(sqlite3.connect(folder / "cache/detections.sqlite")) as database, database:
+        database.execute("CREATE TABLE entries_1 (key TEXT PRIMARY KEY, value TEXT)")
+        database.executemany("INSERT INTO entries_1 VALUES (?, ?)", [(key, json.dumps(kept[key])) for key in kept])
+    assert "Nothing to do" in command("run", folder)[1]
+    for name in ("cache/gbif.sqlite", "answers/a.sqlite", "cache/detections.sqlite"):
+        with open_cache(folder / name) as cache:
+            assert cache.items() == kept
+
+
+@pytest.mark.parametrize("with_sources", ZIPS[2:3], indirect=True, ids=lambda path: path.stem)
+def test_a_checkpoint_of_open_clips_timm_tower_keeps_its_adapters_in_every_block(with_sources):
+    stopped = RunFolder(with_sources / "stopped")
+    put(stopped.recipe, stopped.recipe.read_text().replace("\n  blocks: null", "\n  blocks: 1"))
+    assert stopped.record().settings.model.blocks == 1
+    tower = RunFolder(shutil.copytree(stopped.root, with_sources / "tower"))
+    put(tower.baseline / "model.json", {"backbone": {"config": {"vision_cfg": {"timm_model_name": "vit"}}}})
+    assert tower.record().settings.model.blocks is None

@@ -5,20 +5,22 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from data_prep.common.errors import UserError, did_you_mean
-from data_prep.common.progress import log
-from data_prep.io.folders import open_folder
+from data_prep.common.progress import log, say
+from data_prep.io.folders import Location, open_folder
 from data_prep.io.storage import read_versioned_json, remove, write_json
-from trainer.config.recipe import Keys, Recipe, Tune
+from trainer.commands.run import carry_out
+from trainer.config.recipe import Recipe
+from trainer.config.section import Keys
+from trainer.config.settings import VARYING, with_defaults
 from trainer.evaluation.scores import score_tables
 from trainer.evaluation.tables import read_predictions
 from trainer.reporting.report import write_page
-from trainer.reporting.text import shipped_candidates
+from trainer.reporting.text import describe_ablation, shipped_candidates
 from trainer.reporting.tracking import Tracker, saying_how_to_sync
-from trainer.runs.defaults import OTHER_CAMERAS, implied_keys, usual_tuning
+from trainer.runs.locating import Overrides, locate_run
 from trainer.runs.run_folder import RunFolder
 from trainer.schema.results import Scores
 from trainer.schema.studies import Ablation, AblationStep
-from trainer.stages.cross_validation import open_stages
 
 FORMAT_VERSION = 1
 STEPS = {
@@ -33,8 +35,9 @@ STEPS = {
 
 
 @saying_how_to_sync()
-def ablate(recipe: Recipe, home: RunFolder, skip: Sequence[str]) -> Ablation:
+def ablate(where: Location, overrides: Overrides, out: Location | None, skip: Sequence[str]) -> Ablation:
     """Train and score a run for each step, and write ablation.json."""
+    recipe, home = locate_run(where, overrides, out)
     folder = RunFolder((open_folder(home.location) / "ablation").location)
     if home.corrections.exists() and isinstance(home.location, Path):
         folder.home = home.home  # its steps learn from the run's answers, and leave out the same people
@@ -45,24 +48,24 @@ def ablate(recipe: Recipe, home: RunFolder, skip: Sequence[str]) -> Ablation:
     shared: Keys = {
         "wandb.mode": "disabled",
         "evaluate.others": (),
+        "train.final": False,
+        "distill": None,
         "data.store": recipe.data.store or folder.location_of(folder.root / "shards"),
         "machine.cache": recipe.machine.cache or folder.activations,
         "machine.downloads": recipe.machine.downloads or home.cache / "downloads",
     }
-    steps = _steps(recipe, skip, usual_tuning(recipe.model.backbone))
+    runs: dict[str, RunFolder] = {}
     with folder.claimed():
-        begun = (run.stored() for run in map(folder.child, STEPS) if run.has_begun_training)
-        if (first := next(filter(None, begun), None)) and (implied := implied_keys(first[0])):
-            # The remaining steps of an earlier release's ablation must not gain from this one's defaults.
-            shared |= {key: value for key, value in implied.items() if key in recipe.keys_left_out()}
-            if "train.other_cameras" in implied:
-                steps = _as_first_released(recipe, skip, folder.child("tuning"))
-        runs = {name: folder.child(name) for name in steps}
-        for name, keys in steps.items():
+        for name, keys in _steps(recipe, skip).items():
             log.info("Step '%s': %s.", name, STEPS[name])
-            with open_stages(recipe.with_keys(shared | keys), runs[name]) as pipeline:
-                pipeline.train()
-                pipeline.evaluate()
+            step = recipe.with_keys(shared | keys)
+            if runs:  # a default that has changed since the first step must not pass for a later step's gain
+                first = next(iter(runs.values())).record().defaults
+                left_out = first.keys() - VARYING.keys() - step.given_keys()
+                step = step.with_keys({key: first[key] for key in left_out if first[key] != step.by_key()[key]})
+            runs[name] = folder.child(name)
+            ignored = with_defaults(step).ignored_in(step)
+            carry_out(step.with_keys(dict.fromkeys(ignored)), runs[name], trains=True, evaluates=True)
         remove(folder.activations)
 
         ablation = _compare(recipe, runs)
@@ -74,31 +77,27 @@ def ablate(recipe: Recipe, home: RunFolder, skip: Sequence[str]) -> Ablation:
             named = recipe.with_keys({"name": f"{recipe.name} ablation"})
             with Tracker(named, uuid.uuid4().hex[:12], folder.root, "ablation", ablation["test_set_id"]) as tracker:
                 tracker.tabulate("ablation", ablation["steps"])
+    say(f"{describe_ablation(ablation)}\n\nReport: {folder.location_of(folder.report)}")
     return ablation
 
 
-def _as_first_released(recipe: Recipe, skip: Sequence[str], tuning: RunFolder) -> dict[str, Keys]:
-    """Return the steps of an ablation that began with LoRA for every backbone, and without `other-cameras`."""
-    steps = _steps(recipe, [*skip, "other-cameras"], "lora")
-    if "camera" in steps and (stored := tuning.stored()):
-        defaults = stored[1].defaults.keys() & recipe.keys_left_out().keys() & {"train.epochs", "train.lr"}
-        steps["camera"] |= {key: stored[1].defaults[key] for key in defaults}
-    return steps
-
-
-def _steps(recipe: Recipe, skip: Sequence[str], usual: Tune) -> dict[str, Keys]:
+def _steps(recipe: Recipe, skip: Sequence[str]) -> dict[str, Keys]:
     """Each step's overrides, which include those of the steps before it, skipped or not."""
     for name in skip:
         if name not in STEPS:
             raise UserError(f"'{name}' is not a step of the ablation. {did_you_mean(name, STEPS)}")
     has_field_labels = recipe.train.labels == "all"
-    tune = recipe.model.tune if recipe.model.tune not in (None, "probe") else usual
-    other_cameras = {"train.augment": "field", "train.other_cameras": recipe.train.other_cameras or OTHER_CAMERAS}
+    settings = with_defaults(recipe)
+    usual = with_defaults(
+        recipe.with_keys(dict.fromkeys(["model.tune", "model.namer", "train.labels", "data.species"]))
+    )
+    tune = usual.model.tune if settings.model.tune == "probe" else settings.model.tune
+    other_cameras = {"train.augment": "field", "train.other_cameras": recipe.train.other_cameras or None}
     additions: dict[str, Keys | None] = {
         "probe": {"model.tune": "probe", "model.stretch": False, "train.boxless": "learn", "train.align": False},
         "boxed": {"train.boxless": "skip"} if has_field_labels else None,
         "stretch": {"model.stretch": True},
-        "align": None if has_field_labels else {"train.align": True},
+        "align": {"train.align": True} if settings.train.align or not has_field_labels else None,
         "tuning": {"model.tune": tune, "train.augment": "framing"},
         "camera": {"train.augment": "field", "train.other_cameras": 0} if recipe.data.clean else None,
         "other-cameras": other_cameras if has_field_labels else None,
@@ -108,6 +107,8 @@ def _steps(recipe: Recipe, skip: Sequence[str], usual: Tune) -> dict[str, Keys]:
         so_far = so_far | (keys or {})
         if keys and name not in skip:
             steps[name] = so_far
+        if name == "stretch":  # it is off by default, so the later steps have it only if the recipe does
+            so_far = so_far | {"model.stretch": recipe.model.stretch}
     if not steps:
         raise UserError("Every step of the ablation is skipped. Skip fewer.")
     return steps
@@ -125,7 +126,8 @@ def _compare(recipe: Recipe, runs: dict[str, RunFolder]) -> Ablation:
             score_tables(table, before, **floor)["field_gain"],
         )
         rows.append(row)
-        before = table
+        if name != "stretch" or recipe.model.stretch:
+            before = table
     return {
         "format_version": FORMAT_VERSION,
         "test_set_id": results["test_set_id"],

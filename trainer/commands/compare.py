@@ -10,17 +10,19 @@ from pathlib import Path
 import pandas as pd
 
 from data_prep.common.errors import UserError
+from data_prep.common.progress import say
 from data_prep.io.buckets import fetched
 from data_prep.io.storage import write_json
-from trainer.config.recipe import Keys, Recipe
-from trainer.config.recipe_files import RECIPE_FILE, locate, read_stored, validate
+from trainer.config.recipe import Recipe
+from trainer.config.recipe_files import RECIPE_FILE, local_path, locate
+from trainer.config.section import Keys
 from trainer.evaluation import scores
 from trainer.evaluation.bootstrap import interval
 from trainer.evaluation.comparison import against
 from trainer.evaluation.scored_set import ScoredSet
 from trainer.evaluation.tables import read_predictions
 from trainer.reporting import plots
-from trainer.reporting.comparison_text import verdict
+from trainer.reporting.comparison_text import describe_comparison, verdict
 from trainer.reporting.report import render_page, write_page
 from trainer.reporting.tracking import Tracker
 from trainer.runs.run_folder import RunFolder
@@ -42,15 +44,16 @@ class _Run:
     baseline: pd.DataFrame
 
 
-def compare(locations: Sequence[str | Path], out: Path, overrides: Keys) -> Comparison:
-    """Write comparison.json and comparison.html in `out`, and log to the first run's W&B project."""
+def compare(locations: Sequence[str | Path], where: str | Path, overrides: Keys) -> Comparison:
+    """Write comparison.json and comparison.html in a folder, and log to the first run's W&B project."""
     if len(places := list(dict.fromkeys(map(locate, locations)))) < 2:
         raise UserError("A comparison needs two different runs. Give their folders or URLs.")
     if others := [key for key in overrides if not key.startswith(("wandb.", "evaluate.min_"))]:
         raise UserError(f"A comparison cannot change {others[0]}. Only wandb.* and evaluate.min_* can be set.")
+    out = local_path(where, Path.cwd())
     runs = _named(list(map(_read, places)))
     first = next(iter(runs.values()))
-    recipe = validate(first.recipe.content_with(overrides | {"name": "comparison"}), "of the comparison")
+    recipe = first.recipe.with_keys(overrides | {"name": "comparison"})
     for run in runs.values():
         if run.results["test_set_id"] != first.results["test_set_id"]:
             raise UserError(
@@ -67,6 +70,7 @@ def compare(locations: Sequence[str | Path], out: Path, overrides: Keys) -> Comp
     view = render_page("gap_reduction.html", title="Gap reduction", comparison=comparison, plot=plot)
     with Tracker(recipe, uuid.uuid4().hex[:12], out, "comparison", comparison["test_set_id"]) as tracker:
         tracker.tabulate("comparison", rows, {"gap reduction": view})
+    say(f"{describe_comparison(comparison)}\n\nReport: {where}/comparison.html")
     return comparison
 
 
@@ -124,16 +128,15 @@ def _paired(runs: dict[str, _Run], recipe: Recipe) -> Comparison:
 
 def _read(location: Path | str) -> _Run:
     with fetched(location, _FILES, _NOT_A_RUN) if isinstance(location, str) else nullcontext(location) as folder:
-        if (folder / "results.json").exists() and RunFolder(folder).read_results()["tuned"] is None:
+        run = RunFolder(folder)
+        if run.results.exists() and run.read_any_results()["tuned"] is None:
             raise UserError(
                 f"{location} has no score yet. Answer the Score queue of `fieldtune review`, and run it again."
             )
         if not all((folder / name).exists() for name in _FILES):
             raise UserError(f"{location} holds no {_NOT_A_RUN}.")
-        content, provenance = read_stored(folder / RECIPE_FILE)
-        results = RunFolder(folder).read_results()
         tables = (read_predictions(folder / name) for name in _FILES[2:])
-        return _Run(str(location), validate(content, str(location)), provenance["wandb_id"], results, *tables)
+        return _Run(str(location), run.record().settings, run.record().wandb_id, run.read_results(), *tables)
 
 
 def _named(runs: list[_Run]) -> dict[str, _Run]:

@@ -10,9 +10,11 @@ from pathlib import Path
 import torch
 
 from data_prep.common.errors import name_some
+from data_prep.common.progress import say
 from data_prep.corpus.downloads import download
 from data_prep.corpus.splits import SPLITS
 from data_prep.imaging.media_files import UnreadableImageError
+from data_prep.io.folders import Location
 from data_prep.schema.labels import is_animal
 from data_prep.schema.records import Record
 from data_prep.shards.samples import make_samples
@@ -20,12 +22,13 @@ from trainer.config.recipe import Recipe
 from trainer.models.classifier import Classifier, Encoder, Head
 from trainer.models.loading import load_backbone
 from trainer.models.tuning import Tuning, frozen_blocks
-from trainer.runs.defaults import resolve
+from trainer.runs.locating import Overrides, locate_run
+from trainer.runs.resolving import resolve
 from trainer.runs.run_folder import RunFolder
 from trainer.runtime.gpu_check import check_gpu
 from trainer.runtime.machine import Machine
+from trainer.schema.training import BLENDS
 from trainer.stages.preparation import DataPlan, plan_data, preparation_workers, warn_of_uncovered
-from trainer.stages.training import BLENDS
 from trainer.stages.tuner import refit_steps
 from trainer.training.module import total_steps
 
@@ -34,16 +37,18 @@ _TAR_OVERHEAD = 2560
 """Bytes per sample: two headers, the metadata and padding."""
 
 
-def dry_run(recipe: Recipe, run: RunFolder) -> str:
-    """Return a description of the split, with estimates of the disk and the time that the run needs."""
+def estimate(where: Location, overrides: Overrides, out: Location | None) -> None:
+    """Describe the split, with estimates of the disk and the time that the run needs."""
+    recipe, run = locate_run(where, overrides, out)
     check_gpu(recipe.machine)
-    runs = 1
-    if recipe.data.split.folds and not recipe.data.split.fold:
-        runs, recipe = recipe.data.split.folds, recipe.with_keys({"data.split.fold": 1})
+    folds = recipe.data.split.folds if recipe.has_folds else None
+    settings = resolve(recipe, run.stored())
+    if not run.has_begun_training:
+        settings.refuse_to_ignore(recipe)
+    recipe = settings.with_keys({"data.split.fold": 1}) if folds else settings
     with tempfile.TemporaryDirectory() as scratch:
         plan = plan_data(recipe, run, RunFolder(Path(scratch)))
         shard_bytes, download_bytes, shard_seconds = _cost_of_sharding(plan.corpus.records, Path(scratch))
-    recipe, _ = resolve(recipe, run.stored())
     warn_of_uncovered(plan.split.uncovered)
     samples: Counter[str] = Counter()
     for record, split in zip(plan.corpus.records, plan.split.of_record, strict=True):
@@ -52,33 +57,30 @@ def dry_run(recipe: Recipe, run: RunFolder) -> str:
     model_bytes, cache_bytes, seconds = _cost_of_training(recipe, samples)
     seconds += shard_seconds / preparation_workers(recipe)
     machine = Machine.detect(recipe.machine)
+    sources = (*recipe.data.field, *recipe.data.clean)
     others = (
-        "share its shards and features, and take little time"
-        if recipe.model.tune == "probe"
-        else "share its shards, and each trains as long"
+        "share its shards and features, and take little time" if recipe.model.tune == "probe" else "each train as long"
     )
-    has_detector = any(source.detector for source in (*recipe.data.field, *recipe.data.clean))
-    return "\n".join(
-        [
-            *_split_table(plan),
-            f"{len(plan.corpus.skipped)} images would be skipped, and any more that turn out to be damaged.",
-            "",
-            *(textwrap.fill(line, 110) for line in _what_can_be_measured(plan, recipe, tests_every_site=runs > 1)),
-            "",
-            f"Tuning: {recipe.model.tune}, on {machine.device_name}, in {machine.precision}",
-            f"Disk:   about {shard_bytes / 1e6:,.0f} MB of shards, {model_bytes / 1e6:,.0f} MB of models and "
-            f"checkpoints, and {cache_bytes / 1e6:,.0f} MB of cache while training",
-            *[f"        and {download_bytes / 1e6:,.0f} MB of downloads, whose time is not counted"]
-            * bool(download_bytes),
-            f"Time:   about {max(seconds / 60, 1):,.0f} min for a whole run, from timing one batch here",
-            *["Distillation is not counted: each of its steps runs the teacher too."]
-            * bool(recipe.distill.student or recipe.train.teacher),
-            *["The photos from iNaturalist are not counted: they are listed when the run prepares its data."]
-            * any(source.is_online for source in recipe.data.clean),
-            *["The detector is not counted: it runs once on each image that has no box."] * has_detector,
-            *[f"That is the first of {runs} folds. The others {others}."] * (runs > 1),
-        ]
-    )
+    notes = {
+        f"The downloads, about {download_bytes / 1e6:,.0f} MB, are not counted.": download_bytes,
+        "Distillation is not counted: each of its steps runs the teacher too.": recipe.distill.student
+        or recipe.train.teacher,
+        "The photos from iNaturalist are not counted: they are listed later.": any(own.is_online for own in sources),
+        "The detector is not counted: it runs once on each image without a box.": any(own.detector for own in sources),
+        f"That is the first of {folds} folds. The others {others}.": folds,
+    }
+    lines = [
+        *_split_table(plan),
+        f"{len(plan.corpus.skipped)} images would be skipped, and any more that turn out to be damaged.\n",
+        *(textwrap.fill(line, 110) for line in _what_can_be_measured(plan, recipe, tests_every_site=bool(folds))),
+        f"\nTuning: {recipe.model.tune}, on {machine.device_name}, in {machine.precision}",
+        f"Disk:   about {shard_bytes / 1e6:,.0f} MB of shards, {model_bytes / 1e6:,.0f} MB of models and "
+        f"checkpoints, and {cache_bytes / 1e6:,.0f} MB of cache while training",
+        f"Time:   about {max(seconds / 60, 1):,.0f} min for a whole run, from timing one batch here",
+        *(note for note, applies in notes.items() if applies),
+        "\nNext: the same command without --dry-run",
+    ]
+    say("\n".join(lines))
 
 
 def _split_table(plan: DataPlan) -> list[str]:
@@ -173,16 +175,16 @@ def _cost_of_training(recipe: Recipe, samples: Counter[str]) -> tuple[float, flo
 
     def step() -> torch.Tensor:
         with machine.autocast():
-            loss = model(inputs, block, settings.patch_dropout or 0.0).sum()
+            loss = model(inputs, block, settings.patch_dropout).sum()
         loss.backward()
         return loss
 
-    views = (settings.views or 0) * samples["train"]
+    views = settings.views * samples["train"]
     seconds += views * (whole - rest) + (len(BLENDS) + 3) * samples["val"] * rest + samples["test"] * whole
     steps = total_steps(settings, samples["train"])
-    steps += bool(settings.refit) * refit_steps(settings, samples["train"] + 2 * samples["val"])
+    steps += settings.refit * refit_steps(settings, samples["train"] + 2 * samples["val"])
     steps += settings.final * refit_steps(settings, samples.total() + samples["test"])
-    seconds += steps * (settings.batch_size or 1) * per_sample(step)
+    seconds += steps * settings.batch_size * per_sample(step)
     cache_bytes = 0 if block is None else (views + samples["train"] + samples["val"]) * inputs[0].numel() * 2
-    checkpoints = 2 * (1 + bool(settings.refit) + settings.final)  # each has AdamW's two moments beside the weights
+    checkpoints = 2 * (1 + settings.refit + settings.final)  # each has AdamW's two moments beside the weights
     return model_bytes + checkpoints * 3 * 4 * sum(parameter.numel() for parameter in trained), cache_bytes, seconds

@@ -1,6 +1,8 @@
 """`init`: a working, commented recipe for a labels file."""
 
 import os
+import shlex
+import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -10,10 +12,12 @@ import yaml
 
 from data_prep.common.cores import usable_cores
 from data_prep.common.errors import UserError, name_some
-from data_prep.common.progress import log
-from data_prep.corpus.inspection import CorpusSummary
+from data_prep.common.progress import log, say
+from data_prep.corpus.inspection import CorpusSummary, inspect_corpus
 from data_prep.corpus.species import listed_species
 from data_prep.imaging.media_files import IMAGE_SUFFIXES, VIDEO_SUFFIXES, suffix_of
+from data_prep.io.folders import Location
+from data_prep.io.storage import write_text
 from data_prep.io.user_files import is_folder, walk
 from data_prep.schema.labels import tidy
 from data_prep.schema.paths import camera_pattern, site_of
@@ -21,7 +25,13 @@ from data_prep.sources.folders import are_cards
 from data_prep.sources.formats import detect_format, unwrapped
 from data_prep.sources.readers import describe_columns
 from data_prep.sources.source import Source
-from trainer.config.recipe import Keys, Recipe
+from trainer.config.recipe import Recipe
+from trainer.config.recipe_files import RECIPE_FILE, is_recipe, is_set_by, local_path, recipe_for
+from trainer.config.section import Keys
+from trainer.config.settings import TUNING_KEYS
+from trainer.reporting.corpus_text import describe_corpus
+from trainer.runs.locating import Overrides, load_recipe
+from trainer.stages.preparation import corpus_plan
 
 _FEW_SITES = 30
 """Below this, a quarter of the sites is too few to test on."""
@@ -33,11 +43,32 @@ _FEWEST_IMAGES_TO_TUNE = 500
 _BIOCLIP = "open_clip:hf-hub:imageomics/bioclip-2"
 _SMALL, _BASE = "transformers:facebook/dinov2-small", "transformers:facebook/dinov2-base"
 _SIGLIP = "transformers:google/siglip-base-patch16-224"
-_OF_TUNING = {
-    *("model.tune", "model.blocks", "model.lora_rank", "train.teacher", "train.epochs", "train.max_steps"),
-    *("train.batch_size", "train.lr", "train.augment", "train.other_cameras", "train.views", "train.patch_dropout"),
-}
-"""Keys that a probe would ignore."""
+
+
+def inspect(labels: Location, overrides: Overrides) -> CorpusSummary:
+    """Describe a labels file or folder, or all the sources of a recipe."""
+    summary = _summary(load_recipe(labels, overrides)[0] if is_recipe(labels) else recipe_for(labels, overrides))
+    say(describe_corpus(summary))
+    return summary
+
+
+def init(labels: Location, overrides: Mapping[str, Any], out: Location | None, species: object) -> str:
+    """Return a commented recipe, and write it to `out`, which must not exist."""
+    target = local_path(out or RECIPE_FILE, Path.cwd())
+    if out is not None and target.exists():
+        raise UserError(f"{target} exists already, and is left as it is. Choose another name with --out.")
+    given = {**overrides, "data.species": species} if species else dict(overrides)
+    recipe = recipe_for(labels, keys_for_cards(recipe_for(labels, given)) | given)
+    text = initial_recipe(recipe, _summary(recipe), target, not is_set_by(overrides, "model.backbone"))
+    if out is not None:
+        write_text(target, text)
+    say(f"Wrote {out}. Read it, then try `fieldtune run {shlex.quote(str(out))} --dry-run`." if out else text.rstrip())
+    return text
+
+
+def _summary(recipe: Recipe) -> CorpusSummary:
+    with tempfile.TemporaryDirectory() as scratch:
+        return inspect_corpus(corpus_plan(recipe, Path(scratch, "synthetic")), Path(scratch), **recipe.evaluate.floor())
 
 
 def suggested_model(images: int, has_gpu: bool, cores: int, asks_to_tune: bool) -> tuple[Keys, str]:
@@ -159,33 +190,33 @@ def _with_suggested_model(recipe: Recipe, images: int) -> tuple[Recipe, str]:
 
         check_gpu(recipe.machine)
         has_gpu = torch.cuda.is_available()
-    left_out, train = recipe.keys_left_out(), recipe.train
-    asks_to_tune = recipe.model.tune != "probe" and bool(_OF_TUNING - left_out.keys())
+    given, train = recipe.given_keys(), recipe.train
+    asks_to_tune = recipe.model.tune != "probe" and bool(given & {*TUNING_KEYS, "model.tune", "train.teacher"})
     keys, reason = suggested_model(images, has_gpu, usable_cores(), asks_to_tune)
     if (recipe.data.species or recipe.data.field[0].format == "cards") and not asks_to_tune:
         keys, reason = _model_for_few_labels(has_gpu and recipe.data.taxonomy is not None, bool(recipe.data.species))
     elif recipe.data.species and keys["model.backbone"] == _SMALL:  # it has no text tower to make a first model with
         keys |= {"model.namer": _SIGLIP}
-    given = {key for key in keys if key not in left_out and key != "model.backbone"}
+    given.remove("model.backbone")
     # These bring a method, and its rate.
-    if recipe.model.tune or train.teacher or (train.labels == "clean" and not asks_to_tune):
+    if "model.tune" in given or train.teacher or (train.labels == "clean" and not asks_to_tune):
         given |= {"model.tune", "train.lr"}
+    if train.labels == "clean" or train.teacher:
+        given.add("model.namer")
     return recipe.with_keys({key: value for key, value in keys.items() if key not in given}), reason
 
 
 def _model_for_few_labels(suits_bioclip: bool, has_names: bool) -> tuple[Keys, str]:
     if suits_bioclip:
-        return {
-            "model.backbone": _BIOCLIP,
-            "model.tune": "probe",
-        }, "Chosen for a GPU. BioCLIP also knows the species' names."
-    keys = {"model.backbone": _BASE, "model.tune": "probe"} | ({"model.namer": _SIGLIP} if has_names else {})
-    return (
-        keys,
-        "Chosen for few labels: the backbone learns quickly"
-        + ", and the namer knows the species' names" * has_names
-        + ".",
+        keys = {"model.backbone": _BIOCLIP, "model.tune": "probe"}
+        return keys, "Chosen for a GPU. BioCLIP also knows the species' names."
+    keys, reason = (
+        {"model.backbone": _BASE, "model.tune": "probe"},
+        "Chosen for few labels: the backbone learns quickly",
     )
+    if has_names:
+        return keys | {"model.namer": _SIGLIP}, f"{reason}, and the namer knows the species' names."
+    return keys, f"{reason}."
 
 
 def _advice(summary: CorpusSummary) -> dict[str, list[str]]:

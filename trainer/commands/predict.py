@@ -1,18 +1,22 @@
 """`predict`, with a run's model under torch or with a bundle."""
 
 import re
+import shlex
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
+
+import pandas as pd
 
 from data_prep.catalogue.corrections import CORRECTIONS
 from data_prep.catalogue.database import CATALOGUE
 from data_prep.catalogue.outputs import PACKAGE, record_output
 from data_prep.common.errors import UserError
-from data_prep.common.progress import log, progress
+from data_prep.common.progress import log, progress, say
 from data_prep.imaging.images import Pixels
 from data_prep.io.buckets import Bucket, fetched, is_bucket
 from data_prep.io.storage import file_digest, fingerprint
@@ -23,7 +27,7 @@ from trainer.inference.bundle import bundled_detector, is_bundle, load_bundle
 from trainer.inference.decisions import Scores
 from trainer.inference.job import Job, run_job
 from trainer.inference.predictor import Predictor
-from trainer.inference.rows import Write
+from trainer.inference.rows import COLUMNS, Write, row_of
 from trainer.models.description import DESCRIPTION, EVIDENCE, WEIGHTS, model_folder
 from trainer.models.detectors import NO_DETECTOR, open_detector
 from trainer.project.memory import Memory, open_memory
@@ -33,13 +37,21 @@ from trainer.runs.run_folder import STAGES, STUDENT, RunFolder
 
 
 def predict(
-    model: Path | str,
-    job: Job,
-    precision: float | None = None,
-    weights: str | None = None,
-    also: Write | None = None,
-) -> str:
-    """Classify a folder of images, write the outputs, and return a summary."""
+    model: Path | str, job: Job, precision: float | None, weights: str | None, keeps_rows: bool
+) -> pd.DataFrame:
+    """Classify a folder of images, write the outputs, and return the rows that are kept."""
+    rows: list[dict[str, Any]] = []
+    say(_predict(model, job, precision, weights, (lambda seen: rows.append(row_of(seen))) if keeps_rows else None))
+    run = None if is_bucket(model) else _run_of(Path(model))
+    for table in [str(out) for out in job.outs if out.suffix.lower() == ".csv"][:1]:
+        if run:
+            say(f"Next: {shlex.join(['fieldtune', 'review', run.as_typed, str(job.images), '--answers', table])}")
+        say(f"For counts and histories: fieldtune summarise {shlex.quote(table)} --out tables")
+    answers = pd.DataFrame(rows, columns=COLUMNS).sort_values("file", ignore_index=True)
+    return answers.astype({"confidence": float, "decision_confidence": float})
+
+
+def _predict(model: Path | str, job: Job, precision: float | None, weights: str | None, also: Write | None) -> str:
     check_precision(precision)
     if is_bundle(Path(model)):
         if precision is not None:
@@ -134,7 +146,6 @@ def torch_predictor(folder: Path, given: str, in_fp32: bool = False) -> Predicto
     def logits(views: Pixels) -> Scores:
         return machine.output_of(classifier, torch.from_numpy(views)).numpy()
 
-    # In fp32 the identity is that of earlier releases, whose progress files then stay valid.
     rounding = [] if machine.precision == "fp32" else [machine.precision]
     place = Path(given).absolute()
     return Predictor(

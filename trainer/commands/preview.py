@@ -7,20 +7,23 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw, ImageFont
 
-from data_prep.common.progress import progress
+from data_prep.common.progress import progress, say
 from data_prep.imaging.images import Pixels, model_view
+from data_prep.io.folders import Location
 from data_prep.io.storage import atomic, write_json
 from data_prep.shards.reading import Shards
 from trainer.augment.camera import TrapCamera
 from trainer.augment.statistics import feature_distance, image_statistics, statistics_distance
 from trainer.augment.views import Augmenter, transformed
 from trainer.config.recipe import Recipe
+from trainer.config.settings import with_defaults
 from trainer.data.cameras import describe_shots, fit_cameras
 from trainer.data.samples import unlabelled_field_samples
 from trainer.models.classifier import Encoder
 from trainer.models.loading import load_backbone
+from trainer.reporting.text import describe_camera
 from trainer.runs.inputs import with_inputs_at_hand
-from trainer.runs.run_folder import RunFolder
+from trainer.runs.locating import Overrides, locate_run
 from trainer.runtime.machine import Machine
 from trainer.schema.training import Preview
 from trainer.stages.preparation import shards_beside
@@ -29,10 +32,13 @@ _MEASURED = 64
 _COLUMNS, _TILE, _CAPTION = 9, 160, 26
 
 
-def write_preview(recipe: Recipe, run: RunFolder) -> Preview:
+def preview(where: Location, overrides: Overrides, out: Location | None) -> Preview:
     """Write preview.png and preview.json, and change nothing else in the run."""
+    recipe, run = locate_run(where, overrides, out)
     with run.claimed(), shards_beside(recipe, run) as (shards, _):
-        return _preview(with_inputs_at_hand(recipe, run), shards, run.root)
+        described = _preview(with_inputs_at_hand(with_defaults(recipe), run.inputs), shards, run.root)
+    say(f"{describe_camera(described)}\n\nContact sheet: {run.location}/preview.png")
+    return described
 
 
 def _preview(recipe: Recipe, shards: Shards, folder: Path) -> Preview:

@@ -13,6 +13,7 @@ import pandas as pd
 
 from data_prep.catalogue.answer import SCORE
 from data_prep.common.errors import UserError
+from data_prep.common.progress import say
 from data_prep.io.folders import Location
 from data_prep.io.tables import flags, read_table
 from data_prep.schema.labels import tidy
@@ -21,7 +22,7 @@ from trainer.inference.rows import picture_in
 from trainer.project.memory import Memory, open_memory
 from trainer.project.purging import purge, purging_on_demand
 from trainer.project.table import brought_up_to_date, save_table
-from trainer.runs.run_folder import Provenance, RunFolder
+from trainer.runs.run_folder import RunFolder
 
 if TYPE_CHECKING:
     from trainer.review.session import Session
@@ -69,14 +70,14 @@ def review(where: Location, request: Request) -> str:
             f"{location} is in a bucket, and review needs the run and its frames on this machine. Copy it here."
         )
     run = RunFolder(location)
-    if not ((stored := run.stored()) and run.has_finished_training):
+    if not (run.stored() and run.has_finished_training):
         raise UserError(f"{location} holds no finished model. Give a run's folder, once `fieldtune run` has made one.")
     with open_memory(run) as memory:
         if memory.catalogue.is_a_copy and (request.table or request.is_for_the_page):
             raise UserError(f"{location} cannot be written to, so no answer could be saved. Check its permissions.")
         stop = threading.Event()
         try:
-            session = _opened(memory, stored[1], request, stop)
+            session = _opened(memory, request, stop)
             lines = _work(session, request)
         finally:
             stop.set()
@@ -87,16 +88,18 @@ def review(where: Location, request: Request) -> str:
             if not current.equals(table):
                 save_table(current, request.answers)
             lines.append(f"{request.answers} is up to date. {_what_is_doubtful(current, session)}")
-        return "\n".join([*lines, *_next_steps(session, str(where), request)])
+        summary = "\n".join([*lines, *_next_steps(session, str(where), request)])
+    say(summary)
+    return summary
 
 
-def _opened(memory: Memory, made: Provenance, request: Request, stop: threading.Event) -> "Session":
+def _opened(memory: Memory, request: Request, stop: threading.Event) -> "Session":
     from trainer.review.opening import open_own, open_season
 
     reviewer = tidy(request.reviewer or "") or _user()
     if request.images and request.answers:
         return open_season(memory, request.images, request.answers, reviewer, stop if request.is_for_the_page else None)
-    return open_own(memory, made, reviewer)
+    return open_own(memory, reviewer)
 
 
 def _user() -> str:

@@ -7,12 +7,14 @@ from pathlib import Path
 import pandas as pd
 
 from data_prep.common.errors import UserError, name_some
+from data_prep.common.progress import say
 from data_prep.schema.labels import SEPARATOR, label_key
 from data_prep.schema.taxonomy import Taxon
 from data_prep.sources.taxonomy_files import read_taxonomy
 from trainer.evaluation.analysis import analyse
 from trainer.evaluation.tables import read_predictions
 from trainer.external.vocabulary import Vocabulary
+from trainer.reporting.text import describe_results
 from trainer.schema.results import TableResults
 
 
@@ -24,7 +26,9 @@ def score(paths: Mapping[str, Path], taxonomy: Path | None, min_images: int, min
     tables = {name: _in_one_vocabulary(read_predictions(path), taxa) for name, path in paths.items()}
     analysis = analyse(tables, taxa, min_images, min_sites)
     analysis["caveats"] += [note for name, table in tables.items() if (note := _other_names(table, paths[name]))]
-    return {**analysis, "selected": None, "candidates": {}}
+    results: TableResults = {**analysis, "selected": None, "candidates": {}}
+    say(describe_results(results))
+    return results
 
 
 def _in_one_vocabulary(table: pd.DataFrame, taxa: Mapping[str, Taxon]) -> pd.DataFrame:

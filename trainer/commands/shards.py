@@ -13,7 +13,8 @@ from data_prep.io.buckets import fetched, is_bucket
 from data_prep.io.folders import Location, joined_location
 from data_prep.shards.reading import Shards, read_manifest
 from data_prep.shards.webdatasets import open_webdataset
-from trainer.config.recipe_files import RECIPE_FILE, locate, read_stored
+from trainer.config.recipe_files import RECIPE_FILE, locate
+from trainer.runs.run_folder import RunFolder
 
 _NOT_A_RUN = "prepared run. Give the folder or URL that `fieldtune prepare` wrote"
 
@@ -30,8 +31,9 @@ def _folder_of_shards(run: Location) -> Location:
     with fetched(run, [RECIPE_FILE], _NOT_A_RUN) if isinstance(run, str) else nullcontext(run) as folder:
         if not (folder / RECIPE_FILE).is_file():
             raise UserError(f"{run} holds no {_NOT_A_RUN}.")
-        _, provenance = read_stored(folder / RECIPE_FILE)
-    if not provenance["data_fingerprint"]:  # its folds have not finished
+        record = RunFolder(folder).record()
+    if not record.data_fingerprint:  # its folds have not finished
         return _folder_of_shards(joined_location(run, "folds/1"))
-    shards = provenance["shards"]
-    return shards if is_bucket(shards) else Path(shards) if Path(shards).is_absolute() else joined_location(run, shards)
+    if is_bucket(record.shards):
+        return record.shards
+    return Path(record.shards) if Path(record.shards).is_absolute() else joined_location(run, record.shards)

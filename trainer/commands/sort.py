@@ -7,7 +7,7 @@ import pandas as pd
 
 from data_prep.catalogue.outputs import SORTED, record_output
 from data_prep.common.errors import UserError, name_some
-from data_prep.common.progress import log, progress
+from data_prep.common.progress import log, progress, say
 from data_prep.io.file_names import safe_names
 from data_prep.io.tables import read_table
 from data_prep.schema.labels import PERSON
@@ -40,7 +40,9 @@ def sort(answers: Path, images: Path, out: Path, link: bool) -> dict[str, int]:
         folder.arrange(_places(rows, images), images, link)
         if memory:
             purge(memory.answers)
-    return dict(Counter(rows["label"]).most_common())
+    counts = dict(Counter(rows["label"]).most_common())
+    say("".join(f"{count:>9,}  {label}\n" for label, count in counts.items()) + f"Sorted into {out}")
+    return counts
 
 
 def _present(rows: pd.DataFrame, answers: Path, images: Path) -> pd.DataFrame:

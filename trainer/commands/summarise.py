@@ -9,6 +9,7 @@ import pandas as pd
 from data_prep.catalogue.outputs import PACKAGE, record_output
 from data_prep.common.caveats import caveat, collecting_caveats
 from data_prep.common.errors import UserError, did_you_mean
+from data_prep.common.progress import say
 from data_prep.io.file_names import safe_names
 from data_prep.io.tables import column_key, read_table, write_table
 from data_prep.io.text import read_json
@@ -94,6 +95,8 @@ def summarise(
         "caveats": caveats,
     }
     folder.finish(summary)
+    say(f"{len(survey.events):,} events at {summary['sites']} sites, in {summary['camera_days']:,.0f} camera days.")
+    say(f"Tables: {out}\nPage:   {out / _PAGE}")
     return summary
 
 
@@ -101,7 +104,7 @@ def _taxa(taxonomy: Path | None, memory: Memory | None) -> dict[str, Taxon]:
     if taxonomy:
         return read_taxonomy(RunFolder(taxonomy).taxonomy if taxonomy.is_dir() else taxonomy)
     stored = memory.run.stored() if memory else None
-    return stored[1].taxonomy if stored else {}
+    return stored.taxonomy if stored else {}
 
 
 def _frame_keys(rows: pd.DataFrame) -> list[str]:

@@ -1,60 +1,27 @@
-"""The one typed recipe. Validating it has no side effects. docs/recipes.md describes each key."""
+"""The one typed recipe. Each key has its default and its description, from which docs/keys.md is made."""
 
-import re
 from collections.abc import Mapping
 from functools import reduce
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypedDict
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    NonNegativeInt,
-    PositiveInt,
-    field_validator,
-    model_validator,
-)
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
 
-from data_prep.common.errors import UserError, did_you_mean
-from data_prep.imaging.images import STORED_MARGIN
-from data_prep.io.buckets import BUCKET_URL, local_cache
-from data_prep.schema.labels import label_key
+from data_prep.common.errors import UserError
+from data_prep.imaging.images import STORED_MARGIN, VIEW_MARGIN
+from data_prep.io.buckets import local_cache
 from data_prep.shards.local_copies import CacheLimits
-from data_prep.sources.dialects import BOX_ROLES, ROLES
+from trainer.config import section as when
+from trainer.config.data_section import SYNTHETIC_SOURCES, DataSection
+from trainer.config.section import FIRST_THAT_FITS, ONE_OR_MORE, Address, Keys, Names, Section, Seed, Unless
 
 BACKBONE_FAMILIES = ("open_clip", "timm", "transformers")
-PRECISION = 0.95
-BUILTIN = "builtin:"
-"""Starts the name of a taxonomy that ships with fieldtune."""
-SYNTHETIC_SOURCES = {"synthetic:field": "field/labels.json", "synthetic:clean": "clean"}
-"""Source paths that stand for the demo's corpus, and where in it they lead."""
-ONLINE = "online:inaturalist"
-"""The source path that stands for photos from iNaturalist."""
-
-_OF_ONLINE = {"per_class", "licences", "api"}
-_CHANGE_NO_WEIGHT = ("train.checkpoint_every_steps", "train.final")
-
-Share = Annotated[float, Field(gt=0, lt=1)]
 InputSize = Annotated[int, Field(ge=16, le=1024)]
 Level = Annotated[float, Field(ge=0)]
-Spread = Annotated[float, Field(gt=0)]
-Seed = Annotated[int, Field(ge=0, lt=2**32)]
-Address = Annotated[str, Field(pattern=r"^(?i)https?://.")]
-BucketUrl = Annotated[str, Field(pattern=BUCKET_URL)]
-_ONE_OR_MORE = BeforeValidator(lambda given: [given] if isinstance(given, str) else given or ())
-Names = Annotated[tuple[str, ...], _ONE_OR_MORE]
-"""One name, or a list of them."""
+Fraction = Annotated[float, Field(ge=0, lt=1)]
 Tune = Literal["probe", "lora", "last-blocks", "full"]
 Prompts = Literal["taxonomic", "common"]
-Licence = Literal["cc0", "cc-by", "cc-by-sa", "cc-by-nd", "cc-by-nc", "cc-by-nc-sa", "cc-by-nc-nd"]
 Precision = Literal["fp32", "bf16", "fp16"]
-
-
-Keys = dict[str, Any]
-"""Values by dotted recipe key, such as `train.epochs`."""
 
 
 def _names_its_library(backbone: str) -> str:
@@ -69,205 +36,52 @@ def _names_its_library(backbone: str) -> str:
 Backbone = Annotated[str, AfterValidator(_names_its_library)]
 
 
-def check_detector(detector: str) -> str:
-    """Return a detector's name, or raise a ValueError if it names no known kind."""
-    family, _, name = detector.partition(":")
-    if family != "megadetector" and not (family in ("onnx", "transformers") and name):
-        raise ValueError(
-            f"'{detector}' is not a detector. Write megadetector, megadetector:MODEL, onnx:FILE or transformers:NAME"
-        )
-    return detector
-
-
 def check_precision(precision: float | None) -> None:
     """Raise a UserError unless a precision is a share from 0.5 to below 1."""
     if precision is not None and not 0.5 <= precision < 1:
         raise UserError(f"The precision is {precision}. Give a share from 0.5 to below 1, such as 0.95.")
 
 
-class Section(BaseModel):
-    """The base of every section. It is frozen, refuses unknown keys, and takes a null as left out."""
-
-    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False, str_strip_whitespace=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys_only(cls, given: Any) -> Any:
-        if not isinstance(given, Mapping):
-            return given
-        for key in given:
-            if key not in cls.model_fields:
-                raise ValueError(f"unknown key '{key}'. {did_you_mean(str(key), cls.model_fields)}")
-        return {key: value for key, value in given.items() if value is not None}
-
-
-class SourceSection(Section):
-    """One entry of `data.field` or `data.clean`."""
-
-    path: Path
-    format: str | None = None
-    images: Annotated[Address | Path, Field(union_mode="left_to_right")] | None = None
-    detections: Path | None = None
-    detector: Annotated[str, AfterValidator(check_detector)] | None = None
-    detection_threshold: Annotated[float, Field(ge=0, le=1)] | None = None
-    site_pattern: str | None = None
-    columns: dict[str, Names] = Field(default_factory=dict)
-    join: Path | None = None
-    day_first: bool | None = None
-    split: Literal["train", "val", "test"] | None = None
-    corpus: str | None = None
-    credit: str | None = None
-    per_class: Annotated[int, Field(ge=1, le=200)] | None = None
-    licences: Annotated[Annotated[tuple[Licence, ...], Field(min_length=1)], _ONE_OR_MORE] | None = None
-    api: Address | None = None
-
-    @property
-    def is_online(self) -> bool:
-        return str(self.path) == ONLINE
-
-    @model_validator(mode="after")
-    def _has_keys_of_its_kind(self) -> Self:
-        given = self.model_dump(exclude_defaults=True).keys() - {"path"}
-        if str(self.path).startswith("online:") and not self.is_online:
-            raise ValueError(f"'{self.path}' is not a source. Photos can be fetched from {ONLINE}")
-        if self.is_online and (others := given - _OF_ONLINE - {"detector", "detection_threshold", "credit"}):
-            raise ValueError(f"`{min(others)}` is for a labels file, and not for {ONLINE}. Remove it")
-        if not self.is_online and (others := given & _OF_ONLINE):
-            raise ValueError(f"`{min(others)}` is only for `path: {ONLINE}`. Remove it; data.caps thins other sources")
-        return self
-
-    @field_validator("site_pattern")
-    @classmethod
-    def _has_one_site(cls, pattern: str) -> str:
-        if max(pattern.count("{site}"), pattern.count("{label}")) != 1 or pattern.count("*") > 8:
-            raise ValueError("it needs {site} exactly once, as in '*/{site}/*' or '{site}/{label}/*', and few stars")
-        if others := set(re.findall(r"\{.*?\}", pattern)) - {"{site}", "{label}"}:
-            raise ValueError(f"{min(others)} means nothing here. Use {{site}}, {{label}} and *")
-        return pattern
-
-    @field_validator("columns")
-    @classmethod
-    def _has_known_roles(cls, columns: dict[str, Any]) -> dict[str, Any]:
-        for role in columns:
-            if role not in ROLES:
-                raise ValueError(
-                    f"'{role}' is not a role; write role: column, as in label: Species. {did_you_mean(role, ROLES)}"
-                )
-        if 0 < len(columns.keys() & BOX_ROLES) < len(BOX_ROLES):
-            raise ValueError(f"a box needs all of {', '.join(BOX_ROLES)}. Name the others too")
-        return columns
-
-
-class LabelsSection(Section):
-    """`data.labels`: how labels become classes."""
-
-    rename: dict[str, str] = Field(default_factory=dict)
-    merge: dict[str, Names] = Field(default_factory=dict)
-    drop: Names = ()
-    people: Names = ()
-    min_images: PositiveInt = 1
-    above_species: Literal["unlabel", "keep"] = "unlabel"
-    machine_made: Literal["unlabel", "keep"] = "unlabel"
-
-    @model_validator(mode="after")
-    def _gives_each_label_one_fate(self) -> Self:
-        fates: dict[str, str] = {}
-        for old, new in [*self.rename.items(), *((old, new) for new, olds in self.merge.items() for old in olds)]:
-            if fates.setdefault(label_key(old), new) != new:
-                raise ValueError(f"'{old}' becomes both '{fates[label_key(old)]}' and '{new}'. Keep one rule for it")
-        return self
-
-
-class CapsSection(Section):
-    """`data.caps`: the most images to keep."""
-
-    per_class: PositiveInt | None = None
-    per_site: PositiveInt | None = None
-    per_burst: PositiveInt | None = None
-
-
-class SplitSection(Section):
-    """`data.split`: which sites train, validate and test."""
-
-    seed: Seed = 0
-    val: Share = 0.15
-    test: Share = 0.25
-    by: Literal["site", "random"] = "site"
-    val_sites: tuple[str, ...] = ()
-    test_sites: tuple[str, ...] = ()
-    earlier: Path | None = None
-    folds: Annotated[int, Field(ge=3, le=50)] | None = None
-    fold: PositiveInt | None = None
-
-    @model_validator(mode="after")
-    def _is_possible(self) -> Self:
-        if self.fold and self.fold > (self.folds or 0):
-            raise ValueError("`fold` picks one of `folds`, counting from 1. Set folds, or lower fold")
-        if self.folds and (self.val_sites or self.test_sites or self.earlier):
-            raise ValueError(
-                "with `folds` every site is tested in turn. Remove it, or val_sites, test_sites and earlier"
-            )
-        if self.val + (1 / self.folds if self.folds else self.test) >= 1:
-            raise ValueError("val and test leave nothing to train on. Make them add up to less than 1")
-        if self.by == "random" and (self.val_sites or self.test_sites or self.earlier):
-            raise ValueError("a random split ignores sites. Remove `by: random`, or val_sites, test_sites and earlier")
-        return self
-
-
-class DataSection(Section):
-    """`data`: the sources, and how they are labelled and split."""
-
-    field: tuple[SourceSection, ...]
-    clean: tuple[SourceSection, ...] = ()
-    labels: LabelsSection = LabelsSection()
-    caps: CapsSection = CapsSection()
-    species: (
-        Annotated[Annotated[tuple[str, ...], Field(min_length=1)] | Path, Field(union_mode="left_to_right")] | None
-    ) = None
-    taxonomy: Path | None = None
-    gbif: Annotated[bool | Address, Field(union_mode="left_to_right")] = False
-    store: Annotated[BucketUrl | Path, Field(union_mode="left_to_right")] | None = None
-    videos: Literal["use", "skip"] | None = None
-    missing: Literal["keep", "stop", "skip"] = "keep"
-    split: SplitSection = SplitSection()
-
-    @field_validator("field", "clean", mode="before")
-    @classmethod
-    def _as_list_of_sources(cls, given: Any) -> Any:
-        sources = given if isinstance(given, list | tuple) else [given]
-        return [{"path": source} if isinstance(source, str | Path) else source for source in sources]
-
-    @model_validator(mode="after")
-    def _has_field_data(self) -> Self:
-        if not self.field:
-            raise ValueError("`field` is empty. List at least one source, such as {path: labels.json, images: images}")
-        if any(source.is_online for source in self.field) or sum(source.is_online for source in self.clean) > 1:
-            raise ValueError(f"{ONLINE} gives clean photos. List it once, under `clean`")
-        if any(source.split or source.corpus for source in self.clean):
-            raise ValueError("`split` and `corpus` are about sites, which clean photos lack. Remove them from `clean`")
-        return self
-
-
 class ModelSection(Section):
-    """`model`: the backbone, and which of its weights are tuned."""
+    """The backbone, and which of its weights are tuned. A change to a key that the run uses trains it again."""
 
     backbone: Backbone
+    """[The pretrained network](recipes.md#backbones) to start from."""
     namer: Backbone | None = None
+    """A model that [names the unlabelled frames](review.md#a-first-model-without-labels), if not the backbone."""
     weights: Path | None = None
+    """[A file of weights](recipes.md#starting-from-a-trap-trained-classifier) for a `timm:` architecture."""
     mean: tuple[Level, Level, Level] | None = None
-    std: tuple[Spread, Spread, Spread] | None = None
-    crop: Literal["square", "box"] | None = None
-    margin: Annotated[float, Field(ge=1, le=STORED_MARGIN)] | None = None
-    tune: Tune | None = None
-    blocks: PositiveInt | None = None
+    """The mean red, green and blue of pixels that run from 0 to 1, in place of the backbone's own."""
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
+    """Their standard deviations, in place of the backbone's own."""
+    crop: Literal["square", "box"] = "square"
+    """`square` cuts a square around the box. `box` cuts the box's own shape, and squashes it to a square."""
+    margin: Annotated[float, Field(ge=1, le=STORED_MARGIN)] = VIEW_MARGIN
+    """The crop's side divided by the box's side, from 1 to 1.6."""
+    tune: Annotated[
+        Tune,
+        Unless(
+            {when.STUDENT: "full", when.CLEAN_LABELS: "probe", when.SPECIES: "probe", when.CONVOLUTIONAL: "last-blocks"}
+        ),
+    ] = "lora"
+    """[Which weights are trained](recipes.md#ways-to-tune)."""
+    blocks: Annotated[PositiveInt | None, Unless({when.LAST_BLOCKS: 4})] = None
+    """Only this many of the backbone's last blocks, or groups of layers, are tuned."""
     lora_rank: PositiveInt = 8
+    """The size of the additions that `lora` trains."""
     size: InputSize | None = None
-    stretch: bool = True
-    """New runs default to false. Stored runs' fingerprints leave out the value here, so it must not change."""
-    prompts: Prompts | Literal["auto"] | None = None
-    pool_boxes: bool | None = None
-    pool_bursts: bool | None = None
-    second_look: bool | None = None
+    """The side of the model's input in pixels, in place of the backbone's own, which is taken up to 448."""
+    stretch: bool = False
+    """Whether to stretch each crop's contrast, which is never done for the baseline."""
+    prompts: Prompts | Literal["auto"] = "auto"
+    """Whether a text tower is given [`taxonomic` or `common` names](recipes.md#names-for-a-text-tower)."""
+    pool_boxes: bool = True
+    """Whether all of a frame's boxes give its `prediction`, or only the first."""
+    pool_bursts: bool = True
+    """Whether the other frames of its burst help to give a frame's `prediction`."""
+    second_look: bool = True
+    """Whether the classifier [also sees frames in which the detector found nothing](predict.md#the-second-look)."""
 
     @field_validator("mean", "std", mode="before")
     @classmethod
@@ -290,42 +104,81 @@ class ModelSection(Section):
         return self
 
 
+_LEARNING_RATES = {
+    when.STUDENT: 5e-4,
+    when.CONVOLUTIONAL | when.LAST_BLOCKS: 3e-4,
+    when.CONVOLUTIONAL | when.FULL: 1e-4,
+    when.LAST_BLOCKS: 1e-4,
+    when.FULL: 2e-5,
+}
+# A student has more to learn, and its teacher's answers keep it from overfitting.
+_EPOCHS = {when.STUDENT | when.GPU: 30, when.STUDENT: 8, when.GPU: 10, when.CONVOLUTIONAL: 5}
+
+
 class TrainSection(Section):
-    """`train`: what is learned from, and the optimiser's settings."""
+    """What is learned from, and how. The defaults for a GPU are conventional values, and have not been measured."""
 
     labels: Literal["all", "clean"] = "all"
+    """With `clean`, no species is learned from a field frame. Blank frames may still serve as backgrounds."""
     boxless: Literal["skip", "learn"] = "skip"
-    align: bool | None = None
-    align_to: Literal["backgrounds", "crops"] | None = None
-    use_names: bool | None = None
-    refit: bool | None = None
+    """Whether to `skip` or `learn` from [frames that may lack their animal](data.md#labels)."""
+    align: Annotated[bool, Unless({when.CLEAN_LABELS: True, when.ALIGN_TO: True})] = False
+    """Whether the probe also learns from [aligned clean photos](recipes.md#alignment)."""
+    align_to: Literal["backgrounds", "crops"] = "backgrounds"
+    """Whether to [align](recipes.md#alignment) to `backgrounds` or `crops`."""
+    use_names: bool = True
+    """Whether a text tower's zero-shot scores help the probe. If not, tuning starts from the zero-shot head."""
+    refit: bool = True
+    """Whether the chosen model [also learns from the validation sites](measure.md#the-refit)."""
     final: bool = False
+    """Whether to fit [`final/`](measure.md#the-final-model) too, which learns from every site."""
     seed: Seed = 0
-    epochs: PositiveInt | None = None
+    """The random seed for the order of samples, augmentation and dropout."""
+    epochs: Annotated[PositiveInt, Unless(_EPOCHS)] = 3
+    """The number of passes through the training images."""
     max_steps: PositiveInt | None = None
-    batch_size: PositiveInt | None = None
-    lr: Annotated[float, Field(gt=0)] | None = None
-    weight_decay: Annotated[float, Field(ge=0)] = 0.05
-    warmup: Annotated[float, Field(ge=0, lt=1)] = 0.1
-    label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.1
-    patch_dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
-    augment: Literal["field", "framing", "none"] = "field"
-    """New runs with field labels default to `framing`. Like that of `model.stretch`, the value here must not change."""
-    other_cameras: Annotated[float, Field(ge=0, le=1)] | None = None
-    views: NonNegativeInt | None = None
+    """The number of steps, or updates of the weights, in place of `epochs`."""
+    batch_size: Annotated[PositiveInt, Unless({when.GPU: 64})] = 16
+    """The number of samples in each step."""
+    lr: Annotated[PositiveFloat, Unless(_LEARNING_RATES)] = 7e-4
+    """The peak learning rate of the optimiser, AdamW. The head's is always 1e-3."""
+    weight_decay: Level = 0.05
+    """How strongly the trained weights are pulled toward zero."""
+    warmup: Fraction = 0.1
+    """The share of the steps in which the rate rises, before it falls to zero along a cosine curve."""
+    label_smoothing: Fraction = 0.1
+    """How far each label is softened toward the class frequencies, within a balanced softmax loss."""
+    patch_dropout: Annotated[Fraction, Unless({when.GPU: 0.0})] = 0.6
+    """The share of a plain ViT's image patches that is left out of each view, or augmented crop."""
+    augment: Annotated[
+        Literal["field", "framing", "none"], Unless({when.CLEAN_LABELS: "field", when.OTHER_CAMERAS: "field"})
+    ] = "framing"
+    """`framing` moves, flips and brightens each crop. `field` adds [the camera model](camera.md). `none` is off."""
+    other_cameras: Annotated[float, Field(ge=0, le=1)] = 0.5
+    """With `augment: field`, the share of field crops' views that look like another camera's, or like night."""
+    views: Annotated[NonNegativeInt, Unless({when.STUDENT: 0, when.GPU: 0, when.LAST_BLOCKS: 2})] = 0
+    """This many views of each crop go through the frozen layers once, and are cached. With 0, every view is new."""
     init_from: Path | None = None
+    """An earlier run whose backbone to start from. Set `data.split.earlier` too, to keep its test sites unseen."""
     teacher: Path | None = None
+    """A finished run that the model [learns from](export.md#a-small-student), as its student."""
     checkpoint_every_steps: PositiveInt | None = None
+    """The steps between checkpoints, in addition to `machine.checkpoint_minutes`."""
 
 
 class DistillSection(Section):
-    """`distill`: a smaller model that learns from the run's own."""
+    """A smaller model that learns from the run's own. What you leave out has the default of a student."""
 
     student: Backbone | None = None
+    """A small backbone that `run` goes on to [train from the tuned model](export.md#a-small-student)."""
     size: InputSize | None = None
+    """The student's `model.size`."""
     epochs: PositiveInt | None = None
+    """The student's `train.epochs`."""
     max_steps: PositiveInt | None = None
-    lr: Annotated[float, Field(gt=0)] | None = None
+    """The student's `train.max_steps`."""
+    lr: PositiveFloat | None = None
+    """The student's `train.lr`."""
 
     @model_validator(mode="after")
     def _names_the_student(self) -> Self:
@@ -335,29 +188,43 @@ class DistillSection(Section):
 
 
 class DecideSection(Section):
-    """`decide`: which answers are given without review."""
+    """Which answers are given without review. These keys, and all that follow, never make a run train again."""
 
-    precision: Annotated[float, Field(ge=0.5, lt=1)] | None = None
-    """None stands for PRECISION, so that naming even that figure calibrates a run which was stored without it."""
+    precision: Annotated[float, Field(ge=0.5, lt=1)] = 0.95
+    """The share of each name's [decisions](predict.md#decisions) that should be right."""
     species: Names = ()
+    """The species that your region has, if not all of the model's."""
     blanks: Literal["calibrated", "detector"] = "calibrated"
+    """`detector` decides `blank` wherever the detector found nothing, [without a check](predict.md#the-second-look)."""
 
 
 class ExternalSection(Section):
-    """One entry of `evaluate.others`: another model to score on the same images."""
+    """Each entry of `evaluate.others` needs a `name`, and exactly one of `file`, `backbone` and `vlm`."""
 
     name: Annotated[str, Field(pattern=r"^\w[\w .+-]{0,60}$")]
+    """The model's name in the report, and the name of its table."""
     file: Path | None = None
+    """A file of the model's answers."""
     backbone: Backbone | None = None
+    """A backbone with a text tower."""
     vlm: str | None = None
+    """The name, on its server, of a chat model that can look at images."""
     url: Address | None = None
-    questions: Annotated[tuple[Literal["closed", "open"], ...], _ONE_OR_MORE] = ("closed", "open")
-    rename: dict[str, str] = Field(default_factory=dict)
+    """The server's address, ending in `/v1`."""
+    questions: Annotated[tuple[Literal["closed", "open"], ...], ONE_OR_MORE] = ("closed", "open")
+    """[Which questions](comparing.md#a-backbone-or-a-vlm) the VLM is asked."""
+    rename: dict[str, str] = Field(default={})
+    """The model's names for your classes, as in `{eurasian badger: badger}`."""
     api_key_variable: str | None = None
-    timeout: Annotated[float, Field(gt=0)] = 120
+    """The name of the environment variable that holds the server's key."""
+    timeout: PositiveFloat = 120
+    """The seconds to wait for an answer."""
     max_tokens: PositiveInt = 48
+    """The greatest length of an answer. A VLM that thinks aloud spends these on its thinking first."""
     reasoning_effort: Literal["none", "minimal", "low", "medium", "high"] | None = None
+    """How much the VLM thinks first: `none`, `minimal`, `low`, `medium` or `high`. Left out, its server decides."""
     connections: Annotated[int, Field(ge=1, le=256)] = 1
+    """The number of requests at once."""
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:
@@ -384,12 +251,16 @@ class Floor(TypedDict):
 
 
 class EvaluateSection(Section):
-    """`evaluate`: which classes and which other models are scored."""
+    """Which classes and which other models are scored."""
 
     min_images: PositiveInt = 10
+    """The fewest test images that a [gap class](measure.md#gap-classes) needs."""
     min_sites: PositiveInt = 3
+    """The fewest test sites that it needs."""
     others: tuple[ExternalSection, ...] = ()
-    checklist: Annotated[Literal["gbif"] | Address | Path, Field(union_mode="left_to_right")] | None = None
+    """[Other models](comparing.md#other-models) to score, each with [these keys](#another-model)."""
+    checklist: Annotated[Literal["gbif"] | Address | Path, FIRST_THAT_FITS] | None = None
+    """The list against which a VLM's scientific names are checked: `gbif`, a copy of GBIF's API, or a file."""
 
     @model_validator(mode="after")
     def _names_differ(self) -> Self:
@@ -409,32 +280,51 @@ class EvaluateSection(Section):
 
 
 class WandbSection(Section):
-    """`wandb`: where the run is logged."""
+    """Where the run is logged in [Weights & Biases](comparing.md#weights--biases), an optional service."""
 
     project: str = "fieldtune"
+    """The project under which the run is logged."""
     entity: str | None = None
+    """The account, if not your own."""
     group: str | None = None
+    """The group, if not that of all the runs with the same test set."""
     mode: Literal["auto", "online", "offline", "disabled"] = "auto"
+    """Whether logging is `online`, `offline` or `disabled`. `auto` follows `WANDB_MODE`."""
     upload_weights: bool = False
+    """Whether to upload the model's weights."""
 
 
 class MachineSection(Section):
-    """`machine`: whatever may change when a run resumes. None of it makes a stage run again."""
+    """Whatever may change when a run resumes. These are settled on each machine, and make no stage run again."""
 
     accelerator: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    """The device: `cpu`, `cuda` (NVIDIA's GPU) or `mps` (Apple's). `auto` takes CUDA if it is there."""
     devices: PositiveInt | None = None
+    """The number of [processes](cloud.md#several-devices) on each machine, if not 1 or what the launcher started."""
     nodes: PositiveInt | None = None
+    """The number of machines, if not 1 or what the launcher started."""
     workers: NonNegativeInt | None = None
+    """The threads that prepare data and the processes that load it. Otherwise one a core, and no loader on a CPU."""
     precision: Literal["auto", Precision] = "auto"
+    """The number format for training and scores: `fp32`, `bf16`, `fp16`, or [the fastest](cloud.md#the-device)."""
     micro_batch: PositiveInt | None = None
+    """The most samples in one pass. Otherwise 8, or on CUDA, what fits in training and 32 outside it."""
     gradient_checkpointing: bool = False
+    """If true, training saves memory at the cost of one more forward pass. The result is the same."""
     compile: bool | None = None
-    checkpoint_minutes: Annotated[float, Field(gt=0)] = 5
+    """Whether to use `torch.compile`, which a stop must wait for. Otherwise on CUDA, from 200,000 samples a device."""
+    checkpoint_minutes: PositiveFloat = 5
+    """The minutes between checkpoints, which save unfinished training."""
     scheduler: str | None = None
+    """The address of a Dask cluster that writes the shards."""
     cache: Path | None = None
-    cache_gb: Annotated[float, Field(ge=0)] = 20
+    """A folder that keeps [views, features and copies of shards](runs.md#caches) for other runs."""
+    cache_gb: Level = 20
+    """The gigabytes allowed for local copies of a bucket's shards."""
     downloads: Path | None = None
+    """Where downloaded images are kept, if not in the run's `cache/downloads`."""
     connections: Annotated[int, Field(ge=1, le=256)] = 8
+    """How many images are fetched at once."""
 
     def shard_cache(self) -> CacheLimits:
         """Return where copies of a bucket's shards are kept, and how much room they get."""
@@ -442,9 +332,10 @@ class MachineSection(Section):
 
 
 class Recipe(Section):
-    """A whole recipe."""
+    """A recipe as it was given. A default that varies is right only in its `Settings`."""
 
     name: str
+    """The name of the run, and of its folder `checkpoints/<name>`."""
     data: DataSection
     model: ModelSection
     train: TrainSection = TrainSection()
@@ -475,7 +366,7 @@ class Recipe(Section):
             raise ValueError("train.views caches frozen layers, and `tune: full` has none. Remove train.views")
         if self.train.teacher and (self.train.views or self.model.tune == "probe"):
             raise ValueError("a teacher needs training steps on fresh views. Remove train.views and `tune: probe`")
-        if (self.distill.student or self.train.teacher) and self.data.split.folds and not self.data.split.fold:
+        if (self.distill.student or self.train.teacher) and self.has_folds:
             raise ValueError("a student needs its teacher's one split. Remove data.split.folds, or set data.split.fold")
         return self
 
@@ -484,54 +375,30 @@ class Recipe(Section):
         return any(str(source.path) in SYNTHETIC_SOURCES for source in (*self.data.field, *self.data.clean))
 
     @property
-    def is_a_runs_student(self) -> bool:
-        """Whether `of_the_student` made it."""
-        return self.train.teacher is not None and self.train.teacher.name == "model" and self.name.endswith(" student")
-
-    def training_keys(self, exclude_defaults: bool = False) -> Keys:
-        """Return the keys that decide the weights, as `section.key`."""
-        sections = self.model_dump(mode="json", include={"model", "train"}, exclude_defaults=exclude_defaults)
-        keys = {f"{name}.{key}": value for name, section in sections.items() for key, value in section.items()}
-        return {key: value for key, value in keys.items() if key not in _CHANGE_NO_WEIGHT}
+    def has_folds(self) -> bool:
+        """Whether it asks for a run for each fold."""
+        return bool(self.data.split.folds and not self.data.split.fold)
 
     def data_keys(self) -> Keys:
-        keys: Keys = {}
-        for name, value in self.data.model_dump(mode="json", exclude={"store", "missing"}).items():
-            inner = value if isinstance(value, dict) else {"": value}
-            keys |= {f"data.{name}.{key}".rstrip("."): item for key, item in inner.items()}
-        return keys
+        """Return the keys that decide the samples."""
+        keys = {f"data.{key}": value for key, value in self.data.by_key().items()}
+        return {key: value for key, value in keys.items() if key not in ("data.store", "data.missing")}
 
-    def keys_left_out(self) -> Keys:
-        """Return the training keys that the recipe does not give."""
-        given = {f"model.{key}" for key in self.model.model_fields_set}
-        given |= {f"train.{key}" for key in self.train.model_fields_set}
-        return {key: value for key, value in self.training_keys().items() if key not in given}
+    def training_keys(self) -> Keys:
+        """Return the keys that may decide the weights."""
+        keys = {key: value for key, value in self.by_key().items() if key.startswith(("model.", "train."))}
+        return {key: value for key, value in keys.items() if key not in ("train.checkpoint_every_steps", "train.final")}
 
     def reporting_keys(self) -> Keys:
         """Return the keys that change the results and where they go, but not the model."""
         return self.model_dump(mode="json", include={"name", "decide", "evaluate", "wandb"}, exclude_defaults=True)
 
-    def of_the_student(self, teacher: Path) -> "Recipe":
-        """Return the recipe of this one's student.
+    def given_keys(self) -> set[str]:
+        return set(self.by_key(only_given=True))
 
-        The teacher's way of tuning would not suit it, so it takes only what is learned from, and the batch size.
-        """
-        distill, content = self.distill, self.model_dump(exclude_unset=True, exclude={"distill"})
-        model = {"backbone": distill.student, "size": distill.size, "stretch": self.model.stretch}
-        model |= self.model.model_dump(include={"crop", "margin"})  # the teacher is shown the student's views
-        # A teacher that was stored before one of these keys existed does without it, and so must its student.
-        model |= {key: bool(getattr(self.model, key)) for key in ("pool_boxes", "pool_bursts", "second_look")}
-        train = self.train.model_dump(
-            include={"labels", "boxless", "seed", "augment", "batch_size", "checkpoint_every_steps"}
-        )
-        train |= {"refit": bool(self.train.refit), "other_cameras": self.train.other_cameras or 0.0}
-        train |= distill.model_dump(include={"epochs", "max_steps", "lr"}) | {"teacher": teacher}
-        own = {"name": f"{self.name} student", "model": model, "train": train, "evaluate": self.evaluate.floor()}
-        return Recipe.model_validate(content | own)
-
-    def with_keys(self, keys: Mapping[str, Any]) -> "Recipe":
-        """Return a copy with these dotted keys set. Those that were left out stay left out."""
-        return Recipe.model_validate(self.content_with(keys))
+    def with_keys(self, keys: Mapping[str, Any]) -> Self:
+        """Return a copy with these dotted keys set. None leaves a key out."""
+        return self.checked(self.content_with(keys))
 
     def content_with(self, keys: Mapping[str, Any]) -> dict[str, Any]:
         content = self.model_dump(exclude_unset=True)

@@ -1,31 +1,30 @@
-"""Load a recipe from a file, a built-in name or a run's folder, and apply overrides to it."""
+"""Read a recipe from a file or by a built-in name, and apply overrides to it."""
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import yaml
-from pydantic import ValidationError
 
 from data_prep.common.errors import UserError, did_you_mean
-from data_prep.io.buckets import fetched, is_bucket
+from data_prep.io.buckets import is_bucket
 from data_prep.io.folders import Location
-from data_prep.io.storage import check_format_version
 from data_prep.io.text import read_text
 from data_prep.io.web import is_url
 from data_prep.sources.box_folders import lists_classes
 from trainer.config.builtin import builtin_recipes
-from trainer.config.recipe import BUILTIN, SYNTHETIC_SOURCES, Keys, Recipe, SourceSection
+from trainer.config.data_section import BUILTIN, SYNTHETIC_SOURCES, SourceSection
+from trainer.config.recipe import Recipe
+from trainer.config.section import Keys
+from trainer.config.settings import with_defaults
 
 RECIPE_FILE = "recipe.yaml"
-FORMAT_VERSION = 1
 _PATH_KEYS = {
     *("field", "clean", "path", "images", "detections", "join", "taxonomy", "earlier"),
     *("init_from", "teacher", "cache", "downloads", "file", "checklist", "weights"),
 }
-_PROVENANCE = {"data_fingerprint", "shards", "versions"}
 _USERS_NAMES = {"labels", "columns", "rename"}
 """Keys under these are the user's own words, whatever they look like."""
 _MOST_BYTES, _MOST_VALUES = 10**6, 10**5
@@ -60,25 +59,20 @@ class _TextLoader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def load_recipe(where: str | Path, overrides: Mapping[str, Any] | None = None) -> tuple[Recipe, Location | None]:
-    """Return the recipe with absolute paths, and the run's folder or URL if that is what `where` is."""
-    if isinstance(url := locate(where), str):
-        url = url.removesuffix(f"/{RECIPE_FILE}")
-        with fetched(url, [RECIPE_FILE], "run. Check the bucket and the path, or start one there with --out") as folder:
-            content = _as_first_given(folder / RECIPE_FILE)
-        for key in ("cache", "downloads"):  # folders of the machine that was there before
-            content["machine"].pop(key, None)
-        return _overridden(content, overrides or {}, url), url
-    path, base = _locate(str(where))
+def read_recipe(where: str) -> tuple[dict[str, Any], Path]:
+    """Return the content of a recipe's file or of a built-in one, with absolute paths, and where that file is."""
+    path, base = _locate(where)
     if path.suffix.lower() in (".csv", ".tsv", ".xlsx", ".zip"):
         raise UserError(f"{path} is not a recipe. If it holds labels, `fieldtune init` writes a recipe for it.")
     content = parse_yaml(read_text(path, _MOST_BYTES), str(path))
     if not isinstance(content, dict):
         raise UserError(f"{path} is not a recipe. It needs name, data and model; `fieldtune init` writes one.")
-    run_folder = None
-    if "provenance" in content:
-        content, run_folder = _as_first_given(path), base
-    return _overridden(_anchored(content, base), overrides or {}, str(where)), run_folder
+    return _anchored(content, base), path
+
+
+def is_set_by(overrides: Iterable[str], key: str) -> bool:
+    """Return whether an override sets this key, a section that holds it, or a part of it."""
+    return any(f"{key}.".startswith(f"{given}.") or given.startswith(f"{key}.") for given in overrides)
 
 
 def recipe_for(labels: str | Path, overrides: Mapping[str, Any] | None = None) -> Recipe:
@@ -95,7 +89,7 @@ def recipe_for(labels: str | Path, overrides: Mapping[str, Any] | None = None) -
         f"data.field.0.{key}" if key.partition(".")[0] in SourceSection.model_fields else key: value
         for key, value in (overrides or {}).items()
     }
-    return _overridden(content, in_full, f"for {labels}")
+    return overridden(content, in_full, f"for {labels}")
 
 
 def is_recipe(where: str | Path) -> bool:
@@ -106,19 +100,7 @@ def is_recipe(where: str | Path) -> bool:
     return path.suffix.lower() in (".yaml", ".yml") or (str(where) in builtin_recipes() and not path.exists())
 
 
-def read_stored(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return the recipe's own keys and the provenance from a run's recipe.yaml."""
-    text = read_text(path)
-    parse_yaml(text, str(path))  # for its error messages; we wrote this file, so YAML's own types are right
-    content = yaml.safe_load(text)
-    version = content.pop("format_version", None) if isinstance(content, dict) else None
-    check_format_version(path, version, FORMAT_VERSION)
-    if not isinstance(provenance := content.pop("provenance", None), dict) or not provenance.keys() >= _PROVENANCE:
-        raise UserError(f"{path} is cut short or damaged. Restore it, or start the run again with another --out.")
-    return content, provenance
-
-
-def parse_assignments(assignments: list[str]) -> Keys:
+def parse_assignments(assignments: Iterable[str]) -> Keys:
     """Parse `KEY=VALUE` arguments into overrides."""
     overrides = {}
     for assignment in assignments:
@@ -130,10 +112,10 @@ def parse_assignments(assignments: list[str]) -> Keys:
     return overrides
 
 
-def parse_yaml(text: str, origin: str) -> Any:
+def parse_yaml(text: str, origin: str, loader: type[yaml.SafeLoader] = _TextLoader) -> Any:
     """Parse a recipe's YAML, and refuse a key that is given twice."""
     try:
-        return yaml.load(text, _TextLoader)
+        return yaml.load(text, loader)
     except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         place = f", line {mark.line + 1}" if mark else ""
@@ -141,15 +123,6 @@ def parse_yaml(text: str, origin: str) -> Any:
             f"{origin}{place} is not valid YAML: {getattr(error, 'problem', error)}. "
             "Indent with spaces, and put single quotes around values that hold punctuation."
         ) from error
-
-
-def validate(content: Any, origin: str) -> Recipe:
-    """Return the recipe, or raise a UserError that names each wrong key."""
-    try:
-        return Recipe.model_validate(content)
-    except ValidationError as error:
-        problems = "".join(f"\n  {_describe(problem)}" for problem in error.errors())
-        raise UserError(f"The recipe {origin} needs correcting:{problems}") from error
 
 
 def locate(text: str | Path, base: Path | None = None) -> Location:
@@ -181,24 +154,17 @@ def _locate(where: str) -> tuple[Path, Path]:
     )
 
 
-def _as_first_given(path: Path) -> dict[str, Any]:
-    """Without the defaults that were filled in, so that an override of `tune`, say, brings its own."""
-    content, provenance = read_stored(path)
-    for dotted, value in provenance["defaults"].items():
-        section, key = dotted.split(".")
-        if content[section].get(key) == value:
-            content[section].pop(key, None)
-    for key in ("devices", "nodes", "scheduler"):  # these say how it was launched then
-        content.setdefault("machine", {}).pop(key, None)
-    content["data"].pop("missing", None)  # it was about the images that were missing then
-    return content
-
-
-def _overridden(content: dict[str, Any], overrides: Mapping[str, Any], origin: str) -> Recipe:
+def overridden(content: dict[str, Any], overrides: Mapping[str, Any], origin: str) -> Recipe:
+    """Return the recipe that a file's content gives, with these dotted keys set."""
     for dotted, value in overrides.items():
         _override(content, dotted, value)
     # The file's paths are absolute by now, so this reaches only those of the overrides.
-    return validate(_anchored(content, Path.cwd()), origin)
+    recipe = Recipe.checked(_anchored(content, Path.cwd()), origin)
+    if not any(is_set_by(overrides, key) for key in ("model.tune", "train.labels", "data.species")):
+        return recipe
+    # Another way of learning takes the place of the file's, and of the keys that only that one uses.
+    ignored = with_defaults(recipe).ignored_in(recipe)
+    return recipe.with_keys({key: None for key in ignored if not is_set_by(overrides, key)})
 
 
 def _override(content: dict[str, Any], dotted: str, value: Any) -> None:
@@ -245,13 +211,3 @@ def _anchored(node: Any, base: Path, key: str = "", depth: int = 0, is_in_data: 
         head, marker, folder = node.partition("local-dir:")
         return f"{head}{marker}{local_path(folder, base)}" if marker else node
     return node
-
-
-def _describe(problem: Mapping[str, Any]) -> str:
-    key = ".".join(map(str, problem["loc"])) or "top level"
-    if problem["type"] == "missing":
-        return f"{key}: this key is required."
-    if problem["type"] == "value_error":
-        return f"{key}: {str(problem['ctx']['error']).rstrip('.')}" + ("" if problem["msg"].endswith("?") else ".")
-    expected = {"model_type": "it should hold keys and values", "tuple_type": "it should be a list, as in [a, b]"}
-    return f"{key}: {expected.get(problem['type'], problem['msg'])}, not {problem['input']!r:.80}."

@@ -13,7 +13,8 @@ from data_prep.common.progress import progress
 from data_prep.io.array_cache import ArrayCache
 from data_prep.io.storage import fingerprint
 from trainer.augment.camera import Shot
-from trainer.config.recipe import Recipe, TrainSection
+from trainer.config.recipe import TrainSection
+from trainer.config.settings import Settings
 from trainer.data.batches import outputs_in_turn
 from trainer.data.datasets import PLAIN, ActivationDataset, Item, PixelDataset, ViewDataset
 from trainer.data.forward import ForwardPass
@@ -26,12 +27,12 @@ from trainer.runtime.process_group import ProcessGroup
 class DataModule:
     """Belongs to an encoder's weights as they are when it is made. With `train.views`, it caches the frozen blocks."""
 
-    def __init__(self, encoder: Encoder, recipe: Recipe, forward: ForwardPass) -> None:
+    def __init__(self, encoder: Encoder, settings: Settings, forward: ForwardPass) -> None:
         self.forward, self.digest = forward, encoder_digest(encoder)
-        self._encoder, self._settings = encoder, recipe.train
-        self._from_block = frozen_blocks(encoder.backbone, recipe.model) if recipe.train.views else None
+        self.encoder, self._train = encoder, settings.train
+        self._from_block = frozen_blocks(encoder.backbone, settings.model) if settings.train.views else None
         self._activations = ArrayCache(
-            (recipe.machine.cache or forward.cache) / fingerprint(self.digest, self._from_block)
+            (settings.machine.cache or forward.cache) / fingerprint(self.digest, self._from_block)
         )
 
     def dataset(
@@ -39,12 +40,12 @@ class DataModule:
         rows: pd.DataFrame,
         augmented: bool = False,
         shots: Sequence[Shot] = (),
-        settings: TrainSection | None = None,
+        train: TrainSection | None = None,
     ) -> ViewDataset:
-        pixels = PixelDataset(self.forward.shards, rows, self._encoder.preprocessing, settings or self._settings, shots)
+        pixels = PixelDataset(self.forward.shards, rows, self.encoder.preprocessing, train or self._train, shots)
         if self._from_block is None:
             return pixels
-        cached = ActivationDataset(self._activations, pixels, self._from_block, self._settings)
+        cached = ActivationDataset(self._activations, pixels, self._from_block, self._train)
         items = [(position, view) for view in (cached.views if augmented else [PLAIN]) for position in range(len(rows))]
         # Rounding depends on a view's batch, so a resumed run makes the same batches, and only skips whole ones.
         size = self.forward.machine.micro_batch
@@ -57,19 +58,19 @@ class DataModule:
         """Return the features of the first weights, which the encoder must hold."""
         return self._features(rows, "Reading features", self.digest)
 
-    def tuned_features(self, rows: pd.DataFrame, description: str) -> Tensor:
+    def tuned_features(self, rows: pd.DataFrame) -> Tensor:
         """Return the features of the weights that the encoder holds now."""
-        return self._features(rows, description, encoder_digest(self._encoder))
+        return self._features(rows, "Reading tuned features", encoder_digest(self.encoder))
 
     def _features(self, rows: pd.DataFrame, description: str, digest: str) -> Tensor:
         if self._from_block is None:
-            return self.forward.features(self._encoder, rows, description, digest)
-        rest = partial(self._encoder, from_block=self._from_block)
+            return self.forward.features(self.encoder, rows, description, digest)
+        rest = partial(self.encoder.to(self.forward.machine.device), from_block=self._from_block)
         return self.forward.outputs(rest, fingerprint(digest, self._from_block), self.dataset, rows, description)
 
     def _fill(self, pixels: PixelDataset, items: Sequence[Item], block: int) -> None:
         forward, waiting = self.forward, iter(items)
-        frozen = partial(self._encoder.hidden_before, block=block)
+        frozen = partial(self.encoder.to(forward.machine.device).hidden_before, block=block)
         with progress("Caching frozen layers", total=len(items)) as bar:
             for number, hidden in enumerate(
                 outputs_in_turn(frozen, pixels, items, forward.machine, ProcessGroup(), forward.throughput)

@@ -83,7 +83,7 @@ class PixelDataset(PlainDataset):
         shots: Sequence[Shot] = (),
     ) -> None:
         super().__init__(shards, rows, preprocessing)
-        self._augmenter = Augmenter(preprocessing, settings.augment, shots, settings.other_cameras or 0.0)
+        self._augmenter = Augmenter(preprocessing, settings.augment, shots, settings.other_cameras)
         self._style, self._seed = settings.augment, settings.seed
         self._camera = fingerprint(repr(shots), settings.other_cameras)
         self._other_cameras = settings.other_cameras
@@ -116,7 +116,7 @@ class ActivationDataset(ViewDataset):
     def __init__(self, cache: ArrayCache, pixels: PixelDataset, from_block: int, settings: TrainSection) -> None:
         super().__init__(len(pixels))
         self.from_block = from_block
-        self.views = [PLAIN, *range(0 if settings.augment == "none" else settings.views or 0)]
+        self.views = [PLAIN, *range(0 if settings.augment == "none" else settings.views)]
         self._cache, self._pixels = cache, pixels
 
     def view_in_epoch(self, position: int, epoch: int) -> int:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from data_prep.common.errors import UserError, name_some
 from data_prep.schema.labels import BLANK, has_one_label
 from data_prep.shards.reading import PATCH, Index, Shards
+from trainer.config.recipe import TrainSection
 
 MOST_UNLABELLED = _SELECTION_SAMPLES = 10_000
 _BURSTS_OF_A_CLASS, _FEWEST_SCORED = 1000, 10
@@ -17,19 +18,21 @@ _PATCH_SIDES = (0.15, 0.35)
 """The least and the most, as shares of the frame."""
 
 
-def labelled_samples(shards: Index, split: str, labels: str, boxless: str = "skip") -> pd.DataFrame:
-    """Return the labelled samples of a split that the recipe allows a model to learn from."""
-    rows = shards.samples(split)
-    if labels == "clean":
-        rows = rows[rows["domain"] == "clean"]
-    if boxless == "skip":
-        rows = rows[~may_lack_its_animal(rows)]
-    return rows[rows["label"] != ""]
+def labelled_samples(shards: Index, splits: Sequence[str], train: TrainSection) -> pd.DataFrame:
+    """Return the labelled samples of these splits that the recipe allows a model to learn from."""
+    parts = [shards.index.head(0)]
+    for rows in map(shards.samples, splits):
+        if train.labels == "clean":
+            rows = rows[rows["domain"] == "clean"]
+        if train.boxless == "skip":
+            rows = rows[~may_lack_its_animal(rows)]
+        parts.append(rows[rows["label"] != ""])
+    return pd.concat(parts)
 
 
-def training_samples(shards: Index, labels: str, boxless: str = "skip") -> pd.DataFrame:
+def training_samples(shards: Index, train: TrainSection) -> pd.DataFrame:
     """Return the labelled samples of the training split, which must have two classes."""
-    rows = labelled_samples(shards, "train", labels, boxless)
+    rows = labelled_samples(shards, ["train"], train)
     classes = sorted(set(rows["label"]))
     if len(classes) < 2:
         raise UserError(
@@ -39,12 +42,12 @@ def training_samples(shards: Index, labels: str, boxless: str = "skip") -> pd.Da
     return rows
 
 
-def teaching_samples(shards: Index, splits: Sequence[str], boxless: str = "skip") -> pd.DataFrame:
+def teaching_samples(shards: Index, labelled: pd.DataFrame) -> pd.DataFrame:
     """Return the samples that a probe with few labels learns from: the best crop of each burst, labelled or not.
 
     Unlabelled ones come from the training sites alone, and those of a large corpus are a fair sample.
     """
-    labelled = best_of_each_burst(pd.concat(labelled_samples(shards, name, "all", boxless) for name in splits))
+    labelled = best_of_each_burst(labelled)
     others = best_of_each_burst(unlabelled_field_samples(shards).query("image_label == ''"))
     labelled = labelled.sort_values("key").groupby("label").head(_BURSTS_OF_A_CLASS)
     return pd.concat([labelled, others.sort_values("key").head(MOST_UNLABELLED)])
@@ -80,28 +83,21 @@ def with_unlabelled_frames(labelled: pd.DataFrame, shards: Shards) -> pd.DataFra
     rows = shards.samples("train")
     is_labelled = rows.index.isin(labelled.index)
     is_classified = (rows["domain"] == "field") & (rows["detector_answer"] == "")
-    return rows.assign(label=rows["label"].where(is_labelled, ""))[is_labelled | is_classified]
+    taught = rows.assign(label=rows["label"].where(is_labelled, ""))[is_labelled | is_classified]
+    return pd.concat([taught, labelled[labelled["split"] != "train"]])
 
 
-def validation_samples(shards: Index, labels: str) -> pd.DataFrame:
-    """Return the samples of the validation images that have one label."""
+def selection_samples(shards: Index, labels: str, may_be_empty: bool = False) -> pd.DataFrame:
+    """Return the samples of the validation images with one label, or of very many, the first bursts of each class."""
     domain = "clean" if labels == "clean" else "field"
     rows = shards.samples("val")
     rows = rows[(rows["domain"] == domain) & has_one_label(rows["image_label"])]
-    if rows.empty:
+    if rows.empty and not may_be_empty:
         raise UserError(
             f"No labelled {domain} image is in the validation split, so no model can be chosen. "
             "Add images, raise data.split.val, or name other data.split.val_sites."
         )
-    return rows
-
-
-def selection_samples(shards: Shards, labels: str) -> pd.DataFrame:
-    """Return the validation samples, or of very many, the first bursts of each class."""
-    rows = validation_samples(shards, labels)
-    if len(rows) <= _SELECTION_SAMPLES:
-        return rows
-    return first_bursts(rows, _SELECTION_SAMPLES)
+    return rows if len(rows) <= _SELECTION_SAMPLES else first_bursts(rows, _SELECTION_SAMPLES)
 
 
 def first_bursts(rows: pd.DataFrame, samples: int) -> pd.DataFrame:

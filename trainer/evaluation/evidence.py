@@ -18,6 +18,7 @@ from trainer.config.recipe import Recipe
 from trainer.data.samples import burst_names
 from trainer.inference.decisions import Scores
 from trainer.inference.pooling import Views
+from trainer.runs import migration
 
 FORMAT_VERSION = 2
 _MOST_SAMPLES = 20_000
@@ -54,15 +55,6 @@ class Evidence:
         )
 
     @classmethod
-    def of_single_frames(
-        cls, logits: Scores, labels: NDArray[np.integer], bursts: NDArray[np.integer], is_empty: NDArray[np.bool_]
-    ) -> Self:
-        """Return the evidence of frames that have one row each. A negative number is no burst."""
-        frames = np.arange(len(labels))
-        bursts = np.where(bursts < 0, bursts.max(initial=0) + 1 + frames, bursts)
-        return cls(logits, labels, bursts, frames, np.ones(len(labels)), ~is_empty, is_empty)
-
-    @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
         """Join evidence about the same classes, from sites that no two parts share."""
 
@@ -97,12 +89,8 @@ class Evidence:
         try:
             with np.load(path) as stored:
                 check_format_version(path, int(stored["format_version"]), FORMAT_VERSION)
-                if stored["format_version"] == FORMAT_VERSION:
-                    return cls(*(stored[field.name] for field in fields(cls)))
-                # Version 1 holds each frame's first box alone.
-                is_empty = stored.get("is_empty", np.zeros(len(stored["labels"]), dtype=bool))
-                bursts = stored.get("trials", stored["bursts"])
-                return cls.of_single_frames(stored["logits"], stored["labels"], bursts, is_empty)
+                arrays = migration.evidence(stored)
+                return cls(*(arrays[field.name] for field in fields(cls)))
         except (EOFError, FileNotFoundError, KeyError, ValueError, zipfile.BadZipFile) as error:
             raise UserError(
                 f"{path} is missing or damaged. Copy it again, or delete the run's training.json and use "

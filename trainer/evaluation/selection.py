@@ -3,13 +3,18 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from trainer.evaluation.bootstrap import Bootstrap, standard_error
+from trainer.evaluation.events import bursts_in
+from trainer.evaluation.tables import independent_units
 
 _EXPECTED_BEST = ("blend-75", "probe")
 _CLEAR_LEAD = 1.645
 """Paired standard errors: a one-sided test at 5%."""
+_LUCK_OF_A_SITE = 0.15
+"""How far two equally good models' recalls of one class are taken to differ at one site, as a standard deviation."""
 _MOST_CLEAN_LOSS = 0.02
 _ROUNDING = 1e-9
 
@@ -46,13 +51,27 @@ def keep_unless_beaten(
     }
     expected = expected or next(name for name in _EXPECTED_BEST if name in tables)
     leads = {name: score - draws[expected] for name, score in draws.items() if name not in ineligible}
-    better = [name for name, lead in leads.items() if lead.value > _CLEAR_LEAD * standard_error(lead) + _ROUNDING]
+    errors = {name: max(standard_error(leads[name]), _least_error(tables[name], tables[expected])) for name in leads}
+    better = [name for name, lead in leads.items() if lead.value > _CLEAR_LEAD * errors[name]]
     images = "clean validation photos" if (first["domain"] == "clean").all() else "validation frames"
     return Selection(
         max(better, key=lambda name: leads[name].value, default=expected),
         {name: score.value for name, score in draws.items()},
         f"{expected}, unless another candidate is clearly better on the {images}",
     )
+
+
+def _least_error(table: pd.DataFrame, expected: pd.DataFrame) -> float:
+    """Return the standard error that the luck of these bursts and sites would give a lead in balanced accuracy.
+
+    The bootstrap misses it where sites are few, and sees no spread at all in a class that only one site has.
+    """
+    labels = table["label"]
+    weights = 1 / (labels.groupby(labels).transform("size") * labels.nunique())
+    gains = weights * ((table["prediction"] == labels).astype(float) - (expected["prediction"] == labels))
+    of_bursts = gains.groupby(bursts_in(table)).sum()
+    of_sites = _LUCK_OF_A_SITE * weights.groupby([labels, independent_units(table)]).sum()
+    return float(np.linalg.norm([*of_bursts, *of_sites]))
 
 
 def keep_unless_costly(tables: dict[str, pd.DataFrame]) -> Selection:

@@ -14,7 +14,8 @@ from scipy.optimize import minimize_scalar
 
 from data_prep.schema.labels import BLANK, label_key
 from data_prep.schema.taxonomy import Taxon
-from trainer.config.recipe import PRECISION, Recipe
+from data_prep.shards.reading import Index
+from trainer.config.recipe import Recipe
 from trainer.evaluation.evidence import Evidence
 from trainer.inference.decisions import LABEL, ROLLED_UP, Option, Rules, Scores, SecondLook, blank_among, log_softmax
 from trainer.inference.pooling import pool
@@ -25,12 +26,22 @@ _LEAST_THRESHOLD = 0.5
 """So that two names of one rank cannot both pass."""
 
 
-def second_look_for(outside_test: pd.DataFrame, classes: Collection[str]) -> SecondLook | None:
+def unfitted_rules(recipe: Recipe, shards: Index, learned: Collection[str]) -> Rules:
+    """Return the rules of a model that has `learned` these classes from labels, before any threshold is fitted.
+
+    A zero-shot model has learned none: its prompt for blanks is no match for the detector.
+    """
+    model = recipe.model
+    look = second_look_for(shards.index, learned) if model.second_look and recipe.train.labels == "all" else None
+    return Rules(second_look=look, pools_boxes=model.pool_boxes, pools_bursts=model.pool_bursts)
+
+
+def second_look_for(index: pd.DataFrame, classes: Collection[str]) -> SecondLook | None:
     """Return how a model with these classes is to judge frames in which the detector found nothing.
 
     The detector's answer stands if no such frame is labelled, or if there are blanks and the model cannot name one.
     """
-    frames = outside_test[(outside_test["domain"] == "field") & (outside_test["image_label"] != "")]
+    frames = index.query("split != 'test' and not background and domain == 'field' and image_label != ''")
     empty = frames[frames["detector_answer"] == BLANK]
     if empty.empty or ((frames["image_label"] == BLANK).any() and BLANK not in classes):
         return None
@@ -43,10 +54,8 @@ def rules_for(
 ) -> Rules:
     """Fit the rules for the recipe's precision and list of species."""
     look = own.second_look and replace(own.second_look, trusts_detector=recipe.decide.blanks == "detector")
-    rules = fit_rules(
-        evidence, classes, taxa, recipe.decide.precision or PRECISION, replace(own.unfitted(), second_look=look)
-    )
-    return rules.without(absent_classes(present, classes, taxa)) if (present := recipe.decide.species) else rules
+    rules = fit_rules(evidence, classes, taxa, recipe.decide.precision, replace(own.unfitted(), second_look=look))
+    return rules.without(absent_classes(recipe.decide.species, classes, taxa)) if recipe.decide.species else rules
 
 
 def fit_rules(

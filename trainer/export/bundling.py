@@ -5,56 +5,59 @@ import re
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
 from data_prep.common.errors import UserError
-from data_prep.common.progress import log
+from data_prep.common.progress import log, say
 from data_prep.io.folders import Location
 from data_prep.io.storage import atomic, remove, remove_partials, write_json, write_text
 from data_prep.io.user_files import children, is_file
 from data_prep.schema.labels import label_key
 from data_prep.shards.reading import Shards
-from trainer.config.recipe import Recipe, check_precision
-from trainer.config.recipe_files import load_recipe, local_path, locate
+from trainer.config.recipe import check_precision
+from trainer.config.recipe_files import local_path, locate
 from trainer.export.forms import FP32, INT8, ScoredForms, unscored_form
 from trainer.export.guide import GUIDE, guide
 from trainer.export.runtime import write_runner
 from trainer.inference.bundle import DESCRIPTION, FORMAT_VERSION, is_bundle, read_bundle
+from trainer.reporting.bundle_text import describe_bundle
 from trainer.reporting.model_card import model_card
-from trainer.runs.run_folder import PREVIOUS, STUDENT, Provenance, RunFolder
+from trainer.runs.locating import load_recipe
+from trainer.runs.run_folder import PREVIOUS, STUDENT, RunFolder
 from trainer.schema.model import BundleDescription
 
 _CARD, _ADDAXAI = "MODEL_CARD.md", "addaxai"
 
 
 def export_run(
-    where: Location, out: Location, precision: float | None, detector: str | None = None
+    where: Location, out: Location, precision: float | None, detector: str | None, flags: Mapping[str, str]
 ) -> BundleDescription:
-    """Write a finished run's bundle, and return the content of its bundle.json."""
+    """Write a finished run's bundle, and return the content of its bundle.json. `flags` describes those of predict."""
     check_precision(precision)
     if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if not find_spec(name)]:
         raise UserError(f"Exporting needs {missing[0]}. Run `pip install '.[export]'` in fieldtune's checkout.")
     target = local_path(out, Path.cwd())
     filling = _zipping if target.suffix.lower() == ".zip" else _filling
-    with _finished_run(where) as (run, recipe, provenance), filling(target) as folder:
-        about = _write(run, recipe, provenance, precision, detector, folder)
+    with _finished_run(where) as run, filling(target) as folder:
+        about = _write(run, precision, detector, folder)
+        write_runner(folder, "detector" in about, flags)
         remove(run.cache if run.was_set_aside else run.activations)
-        return about
+    say(f"{describe_bundle(about)}\n\nBundle: {out}. Its {GUIDE} says how to run it.")
+    return about
 
 
-def _write(
-    run: RunFolder, recipe: Recipe, provenance: Provenance, precision: float | None, detector: str | None, folder: Path
-) -> BundleDescription:
+def _write(run: RunFolder, precision: float | None, detector: str | None, folder: Path) -> BundleDescription:
     from trainer.export.addaxai import write_addaxai
     from trainer.export.detector import write_detector
     from trainer.export.onnx_files import write_fp32
     from trainer.models.saved import load_model
 
-    saved, location = load_model(run.model), run.shards_of(provenance)
-    shards = Shards(location) if Shards.holds(location, provenance.data_fingerprint) else None
+    saved, record = load_model(run.model), run.record()
+    recipe, location = record.settings, run.shards_of(record)
+    shards = Shards(location) if Shards.holds(location, record.data_fingerprint) else None
     if not shards:
         if precision is not None:
             raise UserError(
@@ -89,7 +92,6 @@ def _write(
         about["detector"] = bundled
     write_text(folder / GUIDE, guide(about))
     write_text(folder / _CARD, model_card(about, recipe, results, shards))
-    write_runner(folder, bool(bundled))
     addaxai = write_addaxai(saved, about["name"], models["fp32"]["decisions"]["temperature"], folder / _ADDAXAI)
     shutil.copyfile(folder / _CARD, addaxai / _CARD)
     write_json(folder / DESCRIPTION, about)
@@ -97,7 +99,7 @@ def _write(
 
 
 @contextmanager
-def _finished_run(where: Location) -> Iterator[tuple[RunFolder, Recipe, Provenance]]:
+def _finished_run(where: Location) -> Iterator[RunFolder]:
     location = locate(where)
     unfinished = UserError(
         f"{location} is not a finished run. Give the folder or URL of one that `fieldtune run` has completed."
@@ -126,9 +128,9 @@ def _finished_run(where: Location) -> Iterator[tuple[RunFolder, Recipe, Provenan
     with home.claimed():
         run = home.child(name) if name else home
         run.fetch()
-        if not ((stored := run.stored()) and run.has_finished_training and run.results.exists()):
+        if not (run.stored() and run.has_finished_training and run.results.exists()):
             raise unfinished
-        yield run, *stored
+        yield run
 
 
 @contextmanager

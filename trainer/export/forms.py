@@ -58,7 +58,7 @@ def unscored_form(run: RunFolder, saved: "SavedModel", folder: Path) -> OnnxMode
     if not np.allclose(softmax(theirs), softmax(ours), atol=0.01):
         raise UserError("The ONNX file does not repeat this model's answers. Train it again, so that it can be scored.")
     results = run.read_results()
-    return _form(folder, FP32, saved.rules, None, None, results, results.get("decisions"))
+    return _form(folder, FP32, saved.rules, None, None, results, results["decisions"])
 
 
 def _form(
@@ -102,7 +102,7 @@ class ScoredForms:
 
         self._run, self._recipe, self._saved, self._shards, self._folder = run, recipe, saved, shards, folder
         self._classes, self._preprocessing = saved.classifier.head.classes, saved.classifier.encoder.preprocessing
-        self._taxa = stored[1].taxonomy if (stored := run.stored()) else {}
+        self._taxa = run.record().taxonomy
         self._validation = selection_samples(shards, recipe.train.labels)
         machine = Machine(torch.device("cpu"), "fp32", 0, _BATCH, recipe.machine)  # onnxruntime does the work
         self._forward = ForwardPass(shards, machine, run.activations, on_saved=run.push_soon)
@@ -189,5 +189,5 @@ class ScoredForms:
         ).numpy()
 
     def _training_views(self) -> list[Pixels]:
-        rows = training_samples(self._shards, self._recipe.train.labels).head(_RANGE_SAMPLES)
+        rows = training_samples(self._shards, self._recipe.train).head(_RANGE_SAMPLES)
         return [model_view(crop, self._preprocessing) for crop in self._shards.crops(rows)]

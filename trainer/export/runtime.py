@@ -1,11 +1,14 @@
 """The part of fieldtune that travels with an exported model, so that it cuts crops and decides as fieldtune does."""
 
 import shutil
+from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
 from pkgutil import iter_modules
 
+from data_prep.io.storage import write_json
 from trainer import inference
+from trainer.inference.runner import FLAGS
 
 PIXELS = {
     "data_prep.common": ["caveats", "errors", "progress"],
@@ -45,9 +48,10 @@ if __name__ == "__main__":
 '''
 
 
-def write_runner(bundle: Path, has_detector: bool) -> None:
+def write_runner(bundle: Path, has_detector: bool, flags: Mapping[str, str]) -> None:
     """Write a bundle's run.py and its launchers, with the modules and the list of packages that they need."""
     copy_modules(RUNNER, bundle / "runtime")
+    write_json(bundle / "runtime" / FLAGS, flags)
     (bundle / "run.py").write_text(_RUN)
     packages = [*_PACKAGES, *["opencv-python-headless>=4.10"] * has_detector]
     (bundle / "requirements.txt").write_text("".join(f"{package}\n" for package in sorted(packages)))

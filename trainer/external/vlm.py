@@ -44,7 +44,7 @@ def ask(
     file = (
         folder / f"{fingerprint(model.name, model.vlm, prompt, model.max_tokens, *model.reasoning().values())}.sqlite"
     )
-    with open_cache(file, earlier=file.with_suffix(".jsonl")) as cache:
+    with open_cache(file) as cache:
         known: dict[str, str] = cache.items()
     due = {digest: place for place, digest in enumerate(digests) if digest not in known}
     web, pool = Web(silence_seconds=model.timeout), ThreadPoolExecutor(model.connections)

@@ -1,13 +1,14 @@
-"""Observations as the observations and media tables of Camtrap DP 1.0."""
+"""The one writer of Camtrap DP 1.0's media and observations, for `predict` and for `summarise`."""
 
 import csv
 import mimetypes
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, timezone
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from data_prep.common.errors import UserError
@@ -19,7 +20,7 @@ from data_prep.io.text import open_text
 from data_prep.io.user_files import is_file, portable
 from data_prep.schema.labels import BLANK, UNKNOWN, is_person, is_vehicle, label_key
 from data_prep.schema.records import Box
-from data_prep.schema.taxonomy import scientific_name
+from data_prep.schema.taxonomy import Taxon, scientific_name
 from trainer.inference.decisions import DETECTOR, LABEL, REVIEW, Decision
 from trainer.inference.observation import Observation
 from trainer.inference.outputs import ADDED_LATER
@@ -38,10 +39,90 @@ MEDIA_COLUMNS = (
     *("mediaID", "deploymentID", "captureMethod", "timestamp", "filePath", "filePublic", "fileName", "fileMediatype"),
     *("exifData", "favorite", "mediaComments"),
 )
+NO_TIME_ZONE = "Camtrap DP needs a time zone, so the cameras' clocks were taken for UTC. Give --utc-offset."
 SIGNATURE = "fieldtune: "
 PERSON_IN_BURST = {"observationType": "human", "observationComments": "a person is in this burst"}
 _ID = re.compile(r"-fieldtune-(?P<picture>[0-9a-f]+)-\d+$")
 _OF_THE_MEDIUM = ("deploymentID", "mediaID", "eventID", "eventStart", "eventEnd", "observationLevel", "classifiedBy")
+
+
+class Sighting(NamedTuple):
+    """One row of the observations."""
+
+    decision: Decision
+    box: Box | None = None
+    comment: str = ""
+
+
+@dataclass(frozen=True)
+class Medium:
+    """One file, and what was seen in it."""
+
+    row: Mapping[str, Any]
+    """Its row of the media."""
+    picture: str
+    burst: str
+    sightings: Sequence[Sighting]
+    """Empty if it could not be classified."""
+    classified_by: str
+    is_reviewed: bool
+    has_person_in_burst: bool
+    error: str = ""
+
+
+def media_row(medium_id: str, deployment: str, file: str, time: datetime, utc_offset: float) -> dict[str, Any]:
+    """Return a file's row of the media. `time` is by its camera's clock."""
+    name = file.rpartition("/")[2]
+    kind, known = "video" if is_video(name) else "image", mimetypes.guess_type(name)[0] or ""
+    # The schema forbids two dots in a row and a leading tilde, so they are escaped as in a URL.
+    if ".." in file or file.startswith("~"):
+        file = quote(file, errors="replace").replace("..", "%2E%2E").replace("~", "%7E")
+    return {
+        "mediaID": medium_id,
+        "deploymentID": deployment,
+        "timestamp": zoned(time, utc_offset),
+        "filePath": file,
+        "filePublic": "false",
+        "fileName": name,
+        "fileMediatype": known if known.startswith(kind) else f"{kind}/{name.rpartition('.')[2].lower()}",
+    }
+
+
+def zoned(time: datetime, utc_offset: float) -> str:
+    """Return a clock's time with its offset from UTC, as the standard writes it."""
+    return time.replace(tzinfo=timezone(timedelta(minutes=round(60 * utc_offset)))).isoformat(timespec="seconds")
+
+
+@contextmanager
+def tables_writer(folder: Path, taxonomy: Mapping[str, Taxon]) -> Iterator[Callable[[Medium], None]]:
+    """Yield a function that adds a file to the two tables."""
+    now = datetime.now(UTC).isoformat(timespec="seconds")
+    with (
+        table_writer(folder / MEDIA, MEDIA_COLUMNS) as add_medium,
+        table_writer(folder / OBSERVATIONS, OBSERVATION_COLUMNS) as add_observation,
+    ):
+
+        def write(medium: Medium) -> None:
+            add_medium(medium.row)
+            shared = {
+                "deploymentID": medium.row["deploymentID"],
+                "mediaID": medium.row["mediaID"],
+                "eventID": medium.burst and fingerprint(medium.burst),
+                "eventStart": medium.row["timestamp"],
+                "eventEnd": medium.row["timestamp"],
+                "observationLevel": "media",
+                "classificationMethod": "human" if medium.is_reviewed else medium.classified_by and "machine",
+                "classifiedBy": medium.classified_by,
+                "classificationTimestamp": medium.classified_by and now,
+            }
+            rows = [_observation(sighting, taxonomy) for sighting in medium.sightings]
+            rows = rows or [{"observationType": "unclassified", "observationComments": medium.error}]
+            if medium.has_person_in_burst and all(row["observationType"] != "human" for row in rows):
+                rows.append(PERSON_IN_BURST)
+            for number, row in enumerate(rows, start=1):
+                add_observation(shared | row | {"observationID": _id(shared["mediaID"], medium.picture, number)})
+
+        yield write
 
 
 def check_folder(target: Path) -> None:
@@ -63,63 +144,40 @@ def camtrap_dp_writer(
     target: Path, model: Predictor, images: Path, files: Sequence[str], utc_offset: float | None
 ) -> Iterator[Write]:
     """Yield a function that adds one observation to the tables."""
-    zone, listed = timezone(timedelta(minutes=round(60 * (utc_offset or 0)))), _listed_media(images, files)
-    now = datetime.now(UTC).isoformat(timespec="seconds")
-    untimed = unzoned = 0
+    listed, untimed, unzoned = _listed_media(images, files), 0, 0
 
-    def medium_of(observation: Observation) -> dict[str, Any]:
+    def row_of(seen: Observation) -> dict[str, Any]:
         nonlocal untimed, unzoned
-        untimed, unzoned = untimed + (not observation.time), unzoned + (bool(observation.time) and utc_offset is None)
-        if observation.time:
-            taken = datetime.fromisoformat(observation.time).replace(tzinfo=zone)
+        # A camera starts a new folder under DCIM every few thousand frames.
+        deployment = re.sub(r"(?i)(^|/)DCIM(/.*)?$", "", seen.file.rpartition("/")[0])
+        if seen.time:
+            time, comment = datetime.fromisoformat(seen.time), ""
+            unzoned += utc_offset is None
         else:
-            taken = datetime.fromtimestamp(_saved_at(images / observation.file), zone)
-        folder, _, name = observation.file.rpartition("/")
-        return {
-            "mediaID": fingerprint(observation.file),
-            # A camera starts a new folder under DCIM every few thousand frames.
-            "deploymentID": re.sub(r"(?i)(^|/)DCIM(/.*)?$", "", folder) or images.resolve().name or "deployment",
-            "timestamp": taken.isoformat(timespec="seconds"),
-            "filePath": file_path(observation.file),
-            "filePublic": "false",
-            "fileName": name,
-            "fileMediatype": media_type(name),
-            "mediaComments": "" if observation.time else "The time is the file's, since the image holds none.",
-        }
+            time = datetime.fromtimestamp(_saved_at(images / seen.file), UTC) + timedelta(hours=utc_offset or 0)
+            comment = "The time is the file's, since the image holds none."
+            untimed += 1
+        deployment = deployment or images.resolve().name or "deployment"
+        row = media_row(fingerprint(seen.file), deployment, seen.file, time, utc_offset or 0)
+        return row | {"mediaComments": comment}
 
-    with (
-        table_writer(target / MEDIA, MEDIA_COLUMNS) as add_medium,
-        table_writer(target / OBSERVATIONS, OBSERVATION_COLUMNS) as add_observation,
-    ):
+    with tables_writer(target, model.taxonomy) as add:
 
-        def write(observation: Observation) -> None:
-            if observation.copy_of and observation.file not in listed:
-                return
-            medium = listed.get(observation.file) or medium_of(observation)
-            add_medium(medium)
-            shared = {
-                "deploymentID": medium["deploymentID"],
-                "mediaID": medium["mediaID"],
-                "eventID": fingerprint(observation.burst),
-                "eventStart": medium["timestamp"],
-                "eventEnd": medium["timestamp"],
-                "observationLevel": "media",
-                "classificationMethod": "human" if observation.is_reviewed else "machine",
-                "classifiedBy": SIGNATURE + ("review" if observation.is_reviewed else model.name),
-                "classificationTimestamp": now,
-            }
-            for number, own in enumerate(_observations(observation, model), start=1):
-                name = observation_id(medium["mediaID"], observation.picture, number)
-                add_observation(shared | own | {"observationID": name})
+        def write(seen: Observation) -> None:
+            if not seen.copy_of or seen.file in listed:
+                row = listed.get(seen.file) or row_of(seen)
+                by = SIGNATURE + ("review" if seen.is_reviewed else model.name)
+                facts = by, seen.is_reviewed, seen.person_in_burst, seen.error or ""
+                add(Medium(row, seen.picture, seen.burst, _sightings(seen), *facts))
 
         yield write
     if unzoned:
-        log.warning("Camtrap DP needs a time zone, so the cameras' clocks were taken for UTC. Give --utc-offset.")
+        log.warning(NO_TIME_ZONE)
     if untimed:
         log.warning("%d images hold no time, so Camtrap DP has their files' times; mediaComments says which.", untimed)
 
 
-def observation_id(medium: str, picture: str, number: int | str) -> str:
+def _id(medium: str, picture: str, number: int | str) -> str:
     """Return an id that holds the picture, by which a person who is found later is marked in the package."""
     return "-".join(filter(None, [medium, "fieldtune", picture, str(number)]))
 
@@ -137,7 +195,7 @@ def mark_people(folder: Path, people: Collection[str]) -> None:
             if row.get("observationType") == "human":
                 marked.add(row.get("mediaID"))
             elif known and known["picture"] in people:
-                name = observation_id(row["mediaID"], known["picture"], ADDED_LATER)
+                name = _id(row["mediaID"], known["picture"], ADDED_LATER)
                 shared = {column: row.get(column) for column in _OF_THE_MEDIUM}
                 unmarked[row["mediaID"]] = shared | PERSON_IN_BURST | {"observationID": name}
         columns = reader.fieldnames or ()
@@ -149,28 +207,22 @@ def mark_people(folder: Path, people: Collection[str]) -> None:
                 csv.DictWriter(added, columns, extrasaction="ignore", lineterminator="\n").writerows(rows)
 
 
-def _observations(observation: Observation, model: Predictor) -> list[dict[str, Any]]:
-    rows = _found_in(observation, model)
-    is_unmarked = observation.person_in_burst and all(row["observationType"] != "human" for row in rows)
-    return [*rows, PERSON_IN_BURST] if is_unmarked else rows
-
-
-def _found_in(observation: Observation, model: Predictor) -> list[dict[str, Any]]:
-    if observation.error:
-        return [{"observationType": "unclassified", "observationComments": observation.error}]
-    others = [(Decision(str(box.label), DETECTOR, box.confidence), box) for box in observation.other_boxes]
-    is_the_detectors = observation.detected.answer and not (observation.needs_review or observation.is_reviewed)
-    own = [] if others and is_the_detectors else observation.decided_boxes()
-    return [
-        _observation(decision, box, model)
-        | {"observationComments": observation.review_reason if decision.level not in (LABEL, DETECTOR) else ""}
-        for decision, box in [*own, *others]
+def _sightings(seen: Observation) -> list[Sighting]:
+    if seen.error:
+        return []
+    others = [Sighting(Decision(str(box.label), DETECTOR, box.confidence), box) for box in seen.other_boxes]
+    if others and seen.detected.answer and not (seen.needs_review or seen.is_reviewed):
+        return others
+    animals = [
+        Sighting(decision, box, "" if decision.level in (LABEL, DETECTOR) else seen.review_reason)
+        for decision, box in seen.decided_boxes()
     ]
+    return animals + others
 
 
-def _observation(decision: Decision, box: Box | None, model: Predictor) -> dict[str, Any]:
-    name, level, confidence = decision
-    row: dict[str, Any] = {"classificationProbability": confidence}
+def _observation(sighting: Sighting, taxonomy: Mapping[str, Taxon]) -> dict[str, Any]:
+    (name, level, confidence), box, comment = sighting
+    row: dict[str, Any] = {"classificationProbability": confidence, "observationComments": comment}
     if box:
         row |= dict(zip(_BOX, box.rect, strict=True))
     if level == REVIEW:
@@ -180,7 +232,7 @@ def _observation(decision: Decision, box: Box | None, model: Predictor) -> dict[
     if is_person(name) or is_vehicle(name):
         return row | {"observationType": "human" if is_person(name) else "vehicle"}
     # A label is no scientific name, so without a taxonomy it stands in the tags.
-    taxon = scientific_name(model.taxonomy.get(label_key(name), {})) if level == LABEL else name
+    taxon = scientific_name(taxonomy.get(label_key(name), {})) if level == LABEL else name
     tags = f"{level}:{name}"
     return row | {"observationType": "animal", "scientificName": taxon, "observationTags": tags, "count": box and 1}
 
@@ -195,19 +247,6 @@ def _listed_media(images: Path, files: Sequence[str]) -> dict[str, dict[str, Any
         rows = {portable(row["filePath"]): row for row in csv.DictReader(file) if all(map(row.get, needed))}
     pairs = pair_paths(files, rows, images.resolve().as_posix())
     return {ours: rows[theirs] for ours, theirs in pairs.theirs.items() if ours not in pairs.doubtful}
-
-
-def media_type(name: str) -> str:
-    """Return a file's media type, which the standard allows to be only an image's or a video's."""
-    kind, known = "video" if is_video(name) else "image", mimetypes.guess_type(name)[0] or ""
-    return known if known.startswith(kind) else f"{kind}/{name.rpartition('.')[2].lower()}"
-
-
-def file_path(file: str) -> str:
-    """Escape two dots in a row and a leading tilde as in a URL, since the schema forbids them."""
-    if ".." not in file and not file.startswith("~"):
-        return file
-    return quote(file, errors="replace").replace("..", "%2E%2E").replace("~", "%7E")
 
 
 def _saved_at(path: Path) -> float:

@@ -4,31 +4,39 @@ import argparse
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import get_args, get_type_hints
 
 from data_prep.common.progress import log
 from data_prep.detection.detector_files import parse_detections
 from data_prep.io.text import read_json
 from trainer.inference.bundle import bundled_detector, load_bundle
 from trainer.inference.job import Job, run_job
-from trainer.inference.options import add_job_arguments, job_keywords
 from trainer.runtime.exit_status import exit_status
 
+FLAGS = "flags.json"
+"""What `fieldtune predict` says of each flag. A bundle has no library with which to read its docstring."""
 _SECONDS_BETWEEN_REPORTS = 15
 
 
 def main(bundle: Path) -> int:
     """Classify a folder with this bundle, and return the exit status."""
     parser = argparse.ArgumentParser(description="Name the animals in a folder of images.", allow_abbrev=False)
-    add_job_arguments(parser)
-    options = parser.parse_args()
+    helps, types = read_json(bundle / "runtime" / FLAGS), get_type_hints(Job)
+    parser.add_argument("images", type=Path, help=helps["images"])
+    parser.add_argument("--out", dest="outs", type=Path, action="append", required=True, help=helps["out"])
+    for name in [name for name in helps if name in {*types, "weights"} - {"images", "detector"}]:
+        kinds = get_args(types.get(name)) or [types.get(name, str)]
+        parser.add_argument(f"--{name.replace('_', '-')}", type=kinds[0], help=helps[name])
+    options = {name: value for name, value in vars(parser.parse_args()).items() if value is not None}
+    weights = options.pop("weights", None)
 
     def run() -> None:
         summary = run_job(
-            Job(**job_keywords(options)),
-            lambda: load_bundle(bundle, options.weights),
+            Job(**options),
+            lambda: load_bundle(bundle, weights),
             lambda path, threshold: parse_detections(read_json(path), path, threshold),
             _progress,
-            None if options.detections else bundled_detector(bundle),
+            None if "detections" in options else bundled_detector(bundle),
         )
         print(summary)
 

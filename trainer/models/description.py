@@ -4,6 +4,7 @@ from pathlib import Path
 
 from data_prep.common.errors import UserError
 from data_prep.io.storage import read_versioned_json
+from trainer.runs import migration
 from trainer.schema.model import ModelDescription
 
 FORMAT_VERSION = 1
@@ -23,4 +24,4 @@ def model_folder(where: Path) -> Path:
 
 def read_description(folder: Path) -> ModelDescription:
     """Return the content of model.json."""
-    return read_versioned_json(folder / DESCRIPTION, FORMAT_VERSION)
+    return migration.description(read_versioned_json(folder / DESCRIPTION, FORMAT_VERSION))

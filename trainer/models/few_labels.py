@@ -14,11 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import log_softmax
 from sklearn.cluster import KMeans
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import Ridge
 from sklearn.neighbors import NearestNeighbors
 from sklearn.utils.extmath import randomized_svd
 
-Features = NDArray[np.floating]
+from trainer.models.logistic import Features, Linear, fit_logistic
+
 _COMPONENTS, _LOOK_COMPONENTS = 256, 48
 _SUREST_SHARES = (0.4, 0.65)
 _WEIGHT_OF_NAMES = 0.5
@@ -33,17 +34,6 @@ class NameLogits(NamedTuple):
 
     classes: Sequence[str]
     logits: Features
-
-
-class Probe(NamedTuple):
-    """A linear layer from features to the logits of named classes."""
-
-    classes: list[str]
-    weight: Features
-    bias: Features
-
-    def logits(self, features: Features) -> Features:
-        return features @ self.weight.T + self.bias
 
 
 @dataclass(frozen=True)
@@ -66,7 +56,7 @@ class Pool:
         short = self._axes[2][:, :_LOOK_COMPONENTS]
         return short / np.linalg.norm(short, axis=1, keepdims=True).clip(1e-9)
 
-    def fit(self, labels: Sequence[str]) -> Probe:
+    def fit(self, labels: Sequence[str]) -> Linear:
         """Fit a probe. An unlabelled sample has an empty label. With nothing to name them, the classes are groups."""
         given = np.array(labels, dtype=object)
         if self.names:
@@ -76,23 +66,16 @@ class Pool:
             return self.fit_labelled(np.array([f"group {group + 1}" for group in groups], dtype=object))
         return self.fit_labelled(given)
 
-    def fit_labelled(self, labels: NDArray[np.object_], weights: Features | None = None) -> Probe:
+    def fit_labelled(self, labels: NDArray[np.object_], weights: Features | None = None) -> Linear:
         """Fit a logistic regression to the samples that have a label, in which every class weighs the same."""
         mean, axes, reduced = self._axes
         rows = labels != ""
-        classes, numbers = np.unique(labels[rows].astype(str), return_inverse=True)
-        if len(classes) < 2:
-            return Probe(classes.tolist(), np.zeros((len(classes), len(mean))), np.zeros(len(classes)))
-        own = np.ones(len(numbers)) if weights is None else weights[rows]
-        balanced = own * own.sum() / len(classes) / np.bincount(numbers, own)[numbers]
-        fitted = LogisticRegression(max_iter=300, tol=1e-3).fit(reduced[rows], numbers, balanced)
-        weight, bias = fitted.coef_, fitted.intercept_
-        if len(classes) == 2:  # scikit-learn keeps only the difference between two classes
-            weight, bias = np.concatenate([-weight, weight]) / 2, np.concatenate([-bias, bias]) / 2
-        return Probe(classes.tolist(), weight @ axes, bias - weight @ axes @ mean)
+        fitted = fit_logistic(reduced[rows], labels[rows].tolist(), None if weights is None else weights[rows], 1e-3)
+        weight = fitted.weight @ axes
+        return Linear(fitted.classes, weight, fitted.bias - weight @ mean)
 
     @cached_property
-    def _said(self) -> Features:
+    def _name_logits(self) -> Features:
         """The names' logits, centred, and averaged with those of the samples that look most like each."""
         assert self.names
         logits = self.names.logits
@@ -103,32 +86,33 @@ class Pool:
         search = NearestNeighbors(n_neighbors=min(_NEIGHBOURS, len(logits))).fit(self.looks)
         return (centred + centred[search.kneighbors(self.looks, return_distance=False)].mean(axis=1)) / 2
 
-    def _with_names(self, given: NDArray[np.object_], names: NameLogits) -> Probe:
+    def _with_names(self, given: NDArray[np.object_], names: NameLogits) -> Linear:
         classes, is_open = sorted({*names.classes, *given} - {""}), given == ""
         # A class without a name's logit is outbid only by a name that is surer than usual.
-        said = np.full((len(given), len(classes)), self._said.max(axis=1).mean())
-        said[:, [classes.index(name) for name in names.classes]] = self._said
+        named = np.full((len(given), len(classes)), self._name_logits.max(axis=1).mean())
+        named[:, [classes.index(name) for name in names.classes]] = self._name_logits
         trust = _WEIGHT_OF_NAMES * _STAND_IN_WEIGHT / (_STAND_IN_WEIGHT + (~is_open).sum())
-        belief = trust * said + _widened(self.fit_labelled(given), classes, 0).logits(self.features)
+        belief = trust * named + _widened(self.fit_labelled(given), classes, 0).logits(self.features)
         for share in _SUREST_SHARES:
             best, sureness, labels = belief.argmax(axis=1), log_softmax(belief, axis=1).max(axis=1), given.copy()
             for number, name in enumerate(classes):
-                own = np.flatnonzero((best == number) & is_open)
-                labels[own[np.argsort(-sureness[own])[: min(math.ceil(share * len(own)), _MOST_STAND_INS)]]] = name
+                surest = np.flatnonzero((best == number) & is_open)
+                count = min(math.ceil(share * len(surest)), _MOST_STAND_INS)
+                labels[surest[np.argsort(-sureness[surest])[:count]]] = name
             stand_ins = max((is_open & (labels != "")).sum(), 1)
             weights = np.where(is_open, min(_STAND_IN_WEIGHT / stand_ins, 1), 1.0)
             probe = _widened(self.fit_labelled(labels, weights), classes, _UNSEEN_LOGIT)
-            belief = probe.logits(self.features) + trust * said
+            belief = probe.logits(self.features) + trust * named
         # The model must answer without the namer, so its logits are regressed on the features.
         mean, axes, reduced = self._axes
-        ridge = Ridge(_RIDGE_PENALTY).fit(reduced, trust * said)
+        ridge = Ridge(_RIDGE_PENALTY).fit(reduced, trust * named)
         weight = ridge.coef_.reshape(len(classes), -1) @ axes
-        return Probe(classes, probe.weight + weight, probe.bias + ridge.intercept_ - weight @ mean)
+        return Linear(classes, probe.weight + weight, probe.bias + ridge.intercept_ - weight @ mean)
 
 
-def _widened(probe: Probe, classes: list[str], logit: float) -> Probe:
+def _widened(probe: Linear, classes: list[str], logit: float) -> Linear:
     """Return a probe for more classes, each of which always gets that logit."""
     weight, bias = np.zeros((len(classes), probe.weight.shape[1]), np.float32), np.full(len(classes), logit, np.float32)
     places = [classes.index(name) for name in probe.classes]
     weight[places], bias[places] = probe.weight, probe.bias
-    return Probe(classes, weight, bias)
+    return Linear(classes, weight, bias)

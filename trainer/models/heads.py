@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
-from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 from torch.nn import functional
 
@@ -14,6 +13,7 @@ from data_prep.schema.taxonomy import Taxon, common_name, taxonomic_name
 from trainer.config.recipe import Prompts
 from trainer.models.backbone import TextTower
 from trainer.models.classifier import FEATURE_NORM, Head
+from trainer.models.logistic import fit_logistic
 
 _COMMON_TEMPLATES = ("a photo of a {}.", "{}", "a bad photo of a {}.", "a photo of a {}, a type of animal.")
 
@@ -44,13 +44,11 @@ def zero_shot_head(
 
 @torch.no_grad()
 def with_names(probe: Head, zero_shot: Head, centre: Tensor) -> Head:
-    """Add to a probe the zero-shot logits of its classes, less those of the features' `centre`.
+    """Add to a probe the zero-shot logits of the same classes, less those of the features' `centre`.
 
     The names tell what a few labels cannot. Centring removes the text tower's leaning toward some of them.
     """
-    known, neutral = dict(zip(zero_shot.classes, zero_shot.weight, strict=True)), zero_shot.weight.mean(dim=0)
-    weight = torch.stack([known.get(label, neutral) for label in probe.classes])
-    return Head(probe.classes, probe.weight + weight, probe.bias - weight @ centre)
+    return Head(probe.classes, probe.weight + zero_shot.weight, probe.bias - zero_shot.weight @ centre)
 
 
 @torch.no_grad()
@@ -71,8 +69,5 @@ def with_new_classes(head: Head, features: Tensor, labels: Sequence[str]) -> Hea
 
 def probe_head(features: Tensor, labels: Sequence[str]) -> Head:
     """Fit a logistic regression in which every class weighs the same."""
-    fitted = LogisticRegression(class_weight="balanced", max_iter=1000).fit(features.double().numpy(), list(labels))
-    weight, bias = fitted.coef_, fitted.intercept_
-    if len(fitted.classes_) == 2:  # scikit-learn keeps only the difference between two classes
-        weight, bias = np.concatenate([-weight, weight]) / 2, np.concatenate([-bias, bias]) / 2
-    return Head(fitted.classes_.tolist(), torch.from_numpy(weight), torch.from_numpy(bias))
+    classes, weight, bias = fit_logistic(features.double().numpy(), labels)
+    return Head(classes, torch.from_numpy(weight), torch.from_numpy(bias))

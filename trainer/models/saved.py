@@ -50,9 +50,9 @@ def save_model(model: SavedModel, folder: Path, also: Callable[[Path], object] |
         "backbone": {"name": model.backbone_name, "config": encoder.backbone.config},
         "learned_from": model.learned_from,
         "precision": model.precision,
+        "decisions": model.rules.to_json(),
+        "weights_digest": None,
     }
-    if model.rules != Rules():
-        description["decisions"] = model.rules.to_json()
     with atomic(folder) as partial:
         partial.mkdir()
         # safetensors' own writer reports a full disk only in the words of its message, and ignores the umask.
@@ -67,7 +67,7 @@ def load_model(where: Path) -> SavedModel:
     folder = model_folder(where)
     description = read_description(folder)
     try:
-        if description.get("weights_digest") not in (None, file_digest(folder / WEIGHTS)):
+        if description["weights_digest"] not in (None, file_digest(folder / WEIGHTS)):
             raise ValueError(f"{WEIGHTS} is not the file that was saved")
         tensors = load_file(folder / WEIGHTS)
         name = description["backbone"]["name"]
@@ -87,7 +87,7 @@ def load_model(where: Path) -> SavedModel:
         {label_key(label): taxon for label, taxon in description["taxonomy"].items()},
         description["trained_on_crops"],
         tuple(description["seen_sites"]),
-        Rules.from_json(description.get("decisions")),
-        description.get("learned_from", "train"),
-        description.get("precision", "fp32"),
+        Rules.from_json(description["decisions"]),
+        description["learned_from"],
+        description["precision"],
     )

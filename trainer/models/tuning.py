@@ -57,9 +57,6 @@ def attach(update: LowRankUpdate, module: nn.Module, name: str, is_called: bool)
 def frozen_blocks(backbone: Backbone, settings: ModelSection) -> int:
     """Return how many leading blocks stay as they are."""
     count = len(backbone.blocks())
-    # A run from before `model.prompts` existed saw open_clip's timm towers as one block, and so does its checkpoint.
-    if settings.prompts is None and settings.tune == "lora" and list(backbone.adapted_modules(0)) == [backbone.net]:
-        return 0
     if settings.tune == "last-blocks" and count == 1:
         raise UserError(
             f"{settings.backbone} cannot be divided into blocks, so its last blocks cannot be tuned. "

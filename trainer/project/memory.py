@@ -61,7 +61,6 @@ def open_memory(run: RunFolder, is_a_copy: bool = False) -> Iterator[Memory]:
     stored = run.stored()
     if stored is None:
         raise UserError(f"{run.location} is not a run. Give the folder that `fieldtune run` wrote.")
-    recipe, made = stored
     learned = read_description(run.model)["classes"] if (run.model / DESCRIPTION).exists() else ()
-    with run.open_answers(recipe.data.labels.people, is_a_copy) as answers:
-        yield Memory(run, recipe, answers, sorted({*learned, *(made.species or ())}))
+    with run.open_answers(stored.settings.data.labels.people, is_a_copy) as answers:
+        yield Memory(run, stored.settings, answers, sorted({*learned, *(stored.species or ())}))

@@ -1,6 +1,5 @@
 """Takes the bursts that show people out of all that was made before they were known to."""
 
-import os
 import re
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -19,13 +18,12 @@ from data_prep.common.progress import log
 from data_prep.io.storage import remove
 from data_prep.shards.erasing import erase_samples
 from data_prep.shards.reading import Shards, read_manifest
-from data_prep.shards.stored import with_pictures
 from trainer.inference.camtrap_dp import mark_people
 from trainer.project.copies import keep_copies, remove_copies
 from trainer.project.sorted_folder import SortedFolder
+from trainer.runs.migration import with_pictures
 from trainer.runs.run_folder import BusyError, RunFolder
 
-_HOLD_NO_RUN = {"cache", "data", "reviewed", "shards", "synthetic", "wandb"}
 _FIGURE = re.compile(r'<figure[^>]*><img alt="(?P<file>[^"]*)".*?</figure>', re.DOTALL)
 
 
@@ -53,7 +51,7 @@ def purge(answers: Answers, is_claimed: bool = False) -> None:
     files |= {Path(answer.copy).name for answer in answers.every() if answer.copy and answer.picture in people}
     # A run that is at work purges itself when it ends.
     with _warning_if_it_fails(home), suppress(BusyError), nullcontext() if is_claimed else RunFolder(home).claimed():
-        for run in _runs_in(home):
+        for run in RunFolder(home).with_inner_runs():
             with _warning_if_it_fails(run.root):
                 _purge_run(run, answers, people, files)
 
@@ -85,19 +83,12 @@ def _warning_if_it_fails(folder: Path) -> Iterator[None]:
         log.warning("Frames of people may remain in %s, and the next command tries again. %s", folder, error)
 
 
-def _runs_in(home: Path) -> Iterator[RunFolder]:
-    """Yield the run, its folds, its student, its earlier models and its studies."""
-    for folder, children, _ in os.walk(home):
-        children[:] = sorted(set(children) - _HOLD_NO_RUN)
-        yield RunFolder(Path(folder))
-
-
 def _purge_run(run: RunFolder, answers: Answers, people: Collection[str], files: set[str]) -> None:
     """`files` has the names under which a report may show these pictures."""
     stored = run.stored()
     if stored is None:
         return
-    location = run.shards_of(stored[1])
+    location = run.shards_of(stored)
     manifest = read_manifest(location)
     if not (manifest and Shards.holds(location, manifest["fingerprint"])):
         _purge_reports(run, files)

@@ -1,13 +1,7 @@
 """A bundle's figures in words, for the terminal and the model card alike."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from trainer.reporting.text import percent, with_bounds
-
-if TYPE_CHECKING:  # it imports numpy, which `--help` must not wait for
-    from trainer.schema.model import BundleDescription, OnnxModel
+from trainer.schema.model import BundleDescription, OnnxModel
 
 
 def bundle_rows(about: BundleDescription) -> list[list[str]]:

@@ -29,7 +29,7 @@ def overstatements(recipe: Recipe, training: TrainingFacts) -> list[str]:
 def caveats(recipe: Recipe, manifest: Manifest | None, training: TrainingFacts) -> list[str]:
     """Return a sentence for each caveat that applies to this run."""
     notes = overstatements(recipe, training)
-    if learned := training.get("validation_sites_learned_before"):
+    if learned := training["validation_sites_learned_before"]:
         notes.append(
             f"Training started from a model that had learned {learned} of the validation sites, so the thresholds may "
             "be too lenient. Name new sites in data.split.val_sites, or start from a run with train.refit: false."

@@ -1,29 +1,26 @@
 """The text that `inspect` prints."""
 
 import textwrap
-from typing import TYPE_CHECKING
 
 from data_prep.common.errors import name_some
-
-if TYPE_CHECKING:  # it imports pandas, which `--help` must not wait for
-    from data_prep.corpus.inspection import CorpusSummary
+from data_prep.corpus.inspection import CorpusSummary
 
 _COLUMNS, _ROWS, _CELL = 8, 30, 11
 
 
-def describe_corpus(summary: "CorpusSummary") -> str:
+def describe_corpus(summary: CorpusSummary) -> str:
     """Return a corpus's counts, classes and sites, as text."""
     counts = [f"{key.replace('_', ' '):<30}{value}" for key, value in summary.items() if isinstance(value, int | str)]
     parts = [counts, _columns(summary), _classes(summary), _classes_by_site(summary), _fate(summary)]
     return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
 
-def _columns(summary: "CorpusSummary") -> list[str]:
+def _columns(summary: CorpusSummary) -> list[str]:
     rows = [(role, name_some(names, 12)) for columns in summary["columns"] for role, names in columns.items()]
     return [f"{role:<30}{names}" for role, names in [("role", "column"), *rows]] if rows else []
 
 
-def _classes(summary: "CorpusSummary") -> list[str]:
+def _classes(summary: CorpusSummary) -> list[str]:
     listed, learned = summary["classes"], summary["learned"]
     width = max(map(len, ["class", *listed, *learned])) + 2
     lines = [f"{'class':<{width}}{'images':>8}{'sites':>7}{'used':>8}"]
@@ -33,7 +30,7 @@ def _classes(summary: "CorpusSummary") -> list[str]:
     return lines
 
 
-def _classes_by_site(summary: "CorpusSummary") -> list[str]:
+def _classes_by_site(summary: CorpusSummary) -> list[str]:
     if not (by_site := summary["classes_by_site"]):
         return []
     labels, sites = list(summary["classes"])[:_COLUMNS], list(by_site)[:_ROWS]
@@ -52,7 +49,7 @@ def _classes_by_site(summary: "CorpusSummary") -> list[str]:
     return [line for line in lines if line.strip()]
 
 
-def _fate(summary: "CorpusSummary") -> list[str]:
+def _fate(summary: CorpusSummary) -> list[str]:
     lines = []
     if tail := summary["long_tail"]:
         lines += textwrap.wrap(f"The long tail, with too few images or sites to score: {name_some(tail, 30)}.", 110)

@@ -42,11 +42,11 @@ class NextStep:
 
 def in_short(results: Results) -> str:
     """Say in one sentence how far the model can be trusted."""
-    decisions = results.get("decisions")
-    precision = decisions and decisions["species_precision" if "species_precision" in decisions else "precision"]
+    decisions = results["decisions"]
+    precision = decisions and decisions["species_precision"]
     if not (decisions and precision):
         return "Treat its answers as suggestions, and check them all."
-    checked = {name: row.get("checking") for name, row in results["trust"].items()}
+    checked = {name: row["checking"] for name, row in results["trust"].items()}
     wrong = [
         name for name, own in checked.items() if own and own["precision"] and own["precision"]["value"] < TRUST_BAR
     ]
@@ -69,7 +69,7 @@ def how_often_right(results: Results) -> Answer:
         *_without_empty_frames(results, right),
         f"With each of the {classes} classes counted equally, it is {whole_percent(balanced)} ({likely(balanced)}).",
     ]
-    gain, before = results.get("field_all_gain"), results["baseline"]["field_all"]
+    gain, before = results["field_all_gain"], results["baseline"]["field_all"]
     if gain and before:
         more += _what_training_added(results, before, gain)
     events, counts = results["tuned"].get("events_top1"), results["counts"]
@@ -79,8 +79,8 @@ def how_often_right(results: Results) -> Answer:
 
 
 def _without_empty_frames(results: Results, right: Interval) -> list[str]:
-    decisions = results.get("decisions")
-    others = decisions.get("top1_of_the_others") if decisions else None
+    decisions = results["decisions"]
+    others = decisions["top1_of_the_others"] if decisions else None
     if not (decisions and others) or whole_percent(others) == whole_percent(right):
         return []
     return [
@@ -103,20 +103,20 @@ def _what_training_added(results: Results, before: Interval, gain: Interval) -> 
 
 def how_much_to_check(results: Results) -> Answer:
     """Say what share of frames goes to review, and how often the other decisions are right."""
-    decisions = results.get("decisions")
+    decisions = results["decisions"]
     if not (decisions and (automated := decisions["automated"])):
         return Answer(
             "All", "frames of animals. It has no thresholds, which need field labels at its validation sites.", []
         )
     share = whole_percent({**automated, "value": 1 - automated["value"]})
-    reasons = list(decisions.get("review_reasons", {}).items())[:_REASONS_SHOWN]
+    reasons = list(decisions["review_reasons"].items())[:_REASONS_SHOWN]
     why = [f"The main reasons: {'; '.join(f'{reason} ({count:,})' for reason, count in reasons)}."] if reasons else []
     if not decisions["precision"]:
-        rest = ["The rest are empty frames in the bursts of animals."] if decisions.get("empty_in_bursts") else []
+        rest = ["The rest are empty frames in the bursts of animals."] if decisions["empty_in_bursts"] else []
         return Answer(share, "of frames.", [*why, *rest])
     kinds = {
-        "the species that it names": decisions.get("species_precision"),
-        "its blanks": decisions.get("blank_precision"),
+        "the species that it names": decisions["species_precision"],
+        "its blanks": decisions["blank_precision"],
     }
     if not any(kinds.values()):
         kinds = {"those": decisions["precision"]}
@@ -134,7 +134,7 @@ def next_step(results: Results, run: str, is_synthetic: bool = False) -> NextSte
     if results["split_by"] == "random":
         advice = "Give each frame its site and run it again, since these figures do not hold for a new camera."
         return NextStep(advice, "fieldtune init LABELS --set site_pattern='*/{site}/*' --out by-site.yaml")
-    if not ((decisions := results.get("decisions")) and decisions["precision"]):
+    if not ((decisions := results["decisions"]) and decisions["precision"]):
         advice = "Run it on a season of cards, and check its answers. With more labels, it could decide some alone."
         return NextStep(advice, predict)
     advice = "Run it on a season of cards, and check the frames that it sends to review."
@@ -150,11 +150,10 @@ def describe_run(results: Results) -> str:
     if closure := results["closure"]:
         over = name_some(results["gap_classes"], 12)
         lines.append(f"Gap closed between clean photos and field frames: {with_bounds(closure, unit='%')}, for {over}.")
-    if "trust" in results:
-        named = {VERDICTS["good"]: with_verdict(results, "good")}
-        named |= {f"{VERDICTS['unproven']}, since {why}": names for why, names in unproven_by_reason(results).items()}
-        named[f"{VERDICTS['poor']} its best guess"] = with_verdict(results, "poor")
-        lines += [f"{title}: {name_some(names, 12)}." for title, names in named.items() if names]
+    named = {VERDICTS["good"]: with_verdict(results, "good")}
+    named |= {f"{VERDICTS['unproven']}, since {why}": names for why, names in unproven_by_reason(results).items()}
+    named[f"{VERDICTS['poor']} its best guess"] = with_verdict(results, "poor")
+    lines += [f"{title}: {name_some(names, 12)}." for title, names in named.items() if names]
     lines.append(f"What you must still check: {how_much_to_check(results)}")
-    lines += [f"Note: {caveat}" for caveat in results.get("caveats", [])]
+    lines += [f"Note: {caveat}" for caveat in results["caveats"]]
     return "\n".join(textwrap.fill(line, 110, subsequent_indent="  ") for line in lines)

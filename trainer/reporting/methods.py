@@ -8,6 +8,7 @@ from trainer.config.recipe import Recipe
 from trainer.inference.decisions import DETECTOR
 from trainer.reporting.text import percent
 from trainer.schema.results import Interval, Results
+from trainer.schema.training import BLENDS
 
 Splits = Mapping[str, Mapping[str, int]]
 _TUNING = {
@@ -16,7 +17,6 @@ _TUNING = {
     "full": "fine-tuned in full",
 }
 _PURPOSES = {"train": "training", "val": "validation", "test": "testing"}
-_BLENDS = {"blend-50": 50, "blend-75": 75}
 _BASELINES = {
     "zero-shot": "zero-shot classification from the species' names",
     "clean-probe": "a linear classifier trained on clean photographs alone",
@@ -50,19 +50,19 @@ def _model(recipe: Recipe, results: Results) -> list[str]:
     if selected == "untuned":
         return [f"The pretrained model {name} was left frozen, under {_BASELINES[results['baseline_kind']]}."]
 
-    how = "left frozen, under a linear classifier" if selected == "probe" else _TUNING[str(model.tune)]
+    how = "left frozen, under a linear classifier" if selected == "probe" else _TUNING[model.tune]
     sentences = [f"The pretrained model {name} was {how}."]
     if train.init_from:
         sentences = [
             f"Training began from the weights of an earlier fieldtune model of {name.rstrip(',')}, which were {how}."
         ]
-    if selected in _BLENDS:
+    if BLENDS.get(selected, 1) < 1:
         sentences.append(
-            f"The weights that were kept lie {_BLENDS[selected]}% of the way from the untuned to the tuned ones."
+            f"The weights that were kept lie {BLENDS[selected]:.0%} of the way from the untuned to the tuned ones."
         )
     if train.teacher and selected != "probe":
         sentences.append("It also learned from another fieldtune model's answers (knowledge distillation).")
-    if results.get("learns_from_names") and results["baseline_kind"] == "zero-shot":
+    if results["learns_from_names"] and results["baseline_kind"] == "zero-shot":
         sentences.append(
             f"The classifier also learned from the names that {_short(model.namer or model.backbone)} gave to "
             "unlabelled images at the training sites, without training."
@@ -90,7 +90,7 @@ def _split(results: Results, splits: Splits) -> list[str]:
     else:
         parts = [_part(purpose, splits[name], by_site) for name, purpose in _PURPOSES.items()]
         sentences = [f"Images were divided by {unit} for {parts[0]}, {parts[1]} and {parts[2]}."]
-    if results.get("refit_samples"):
+    if results["refit_samples"]:
         sentences.append("The chosen model was then refitted with the validation images.")
     if results["test_sites_seen_before"]:
         count = len(results["test_sites_seen_before"])

@@ -10,7 +10,8 @@ from data_prep.common.errors import UserError, name_some
 from data_prep.io.text import read_json
 from data_prep.schema.taxonomy import scientific_name
 from data_prep.shards.reading import Shards
-from trainer.config.recipe import Recipe, SourceSection
+from trainer.config.data_section import SourceSection
+from trainer.config.recipe import Recipe
 from trainer.reporting import text
 from trainer.reporting.bundle_text import bundle_rows, int8_verdict
 from trainer.reporting.caveats import caveats, repeated_crops
@@ -48,7 +49,7 @@ def model_card(about: BundleDescription, recipe: Recipe, results: Results, shard
         int8_verdict=int8_verdict(about),
         sources=[_about_source(name, source, images[images["source"] == name]) for name, source in sources.items()],
         night_share=frames["night"].mean() if len(frames) else None,
-        poor=text.with_verdict(results, "poor") if "trust" in results else [],
+        poor=text.with_verdict(results, "poor"),
         caveats=caveats(recipe, {**shards.manifest, "skipped": 0} if shards else None, training)
         + (repeated_crops(shards.index) if shards else []),
         is_scored=shards is not None,

@@ -1,12 +1,9 @@
 """Turns a run's predictions tables into its results.json and report.html."""
 
-from collections.abc import Mapping
 from typing import cast
 
 from data_prep.io.storage import write_json
-from data_prep.schema.taxonomy import Taxon
 from data_prep.shards.reading import Shards
-from trainer.config.recipe import Recipe
 from trainer.evaluation.analysis import OWN_MODELS, analyse
 from trainer.evaluation.automation import automation
 from trainer.evaluation.tables import read_predictions
@@ -19,21 +16,22 @@ from trainer.schema.results import Results
 from trainer.schema.training import TrainingFacts
 
 
-def publish(run: RunFolder, recipe: Recipe, shards: Shards, taxa: Mapping[str, Taxon]) -> Results:
+def publish(run: RunFolder, shards: Shards) -> Results:
     """Write results.json and report.html. Return the results."""
-    outcome = run.read_training()
+    record, outcome = run.record(), run.read_training()
+    recipe, taxa = record.settings, record.taxonomy
     training = cast(TrainingFacts, {key: value for key, value in outcome.items() if key not in ("history", "caveats")})
     tables = {name: read_predictions(run.table(name)) for name in (*OWN_MODELS, *recipe.evaluate.other_tables())}
     analysis = analyse(tables, taxa, classes=training["classes"]["tuned"], **recipe.evaluate.floor())
     notes = caveats(recipe, shards.manifest, training) + repeated_crops(shards.index, "folds" in training)
-    notes += (stored[1].caveats if (stored := run.stored()) else []) + outcome.get("caveats", []) + analysis["caveats"]
+    notes += record.caveats + outcome["caveats"] + analysis["caveats"]
     results: Results = {
         **training,
         **analysis,
         "caveats": list(dict.fromkeys(notes)),
         "name": recipe.name,
         "split_by": recipe.data.split.by,
-        "decisions": automation(tables["tuned"], Rules.from_json(read_description(run.model).get("decisions")), taxa),
+        "decisions": automation(tables["tuned"], Rules.from_json(read_description(run.model)["decisions"]), taxa),
     }
     write_json(run.results, results)
     write_report(run.report, recipe, results, outcome["history"], tables["tuned"], shards, run.read_speed())

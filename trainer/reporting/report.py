@@ -24,6 +24,9 @@ _EXAMPLES, _MISTAKES = 9, 18
 _CLASSES_IN_MATRIX = 25
 _OTHER = "(other)"
 _THUMBNAIL = Preprocessing(size=192, mean=(), std=(), stretch=True)
+_PAGES = Environment(loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined)
+_PAGES.filters.update(percent=text.percent, bounds=text.bounds, whole=text.whole_percent)
+_PAGES.filters["data_uri"] = lambda content, kind: f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def write_report(
@@ -72,9 +75,7 @@ def write_report(
 
 def render_page(template: str, **content: Any) -> str:
     """Render a template as HTML, with all text escaped."""
-    pages = Environment(loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined)
-    pages.filters.update(percent=text.percent, bounds=text.bounds, whole=text.whole_percent, data_uri=_data_uri)
-    return pages.get_template(template).render(text=text, **content)
+    return _PAGES.get_template(template).render(text=text, **content)
 
 
 def write_page(target: Path, template: str, **content: Any) -> None:
@@ -131,7 +132,3 @@ def _splits(shards: Shards) -> dict[str, dict[str, int]]:
         counts[split] = {"sites": sites, "frames": len(frames), "photos": len(images) - len(frames)}
         counts[split]["labelled"] = int((frames["image_label"] != "").sum())
     return counts
-
-
-def _data_uri(content: bytes, kind: str) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

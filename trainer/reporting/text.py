@@ -112,9 +112,9 @@ def describe_results(results: Results | TableResults) -> str:
         lines.append("Left out: " + ", ".join(f"{label} ({why})" for label, why in results["left_out"].items()))
     lines += _species_lines(results)
     if results["selected"] is not None:
-        lines += decision_lines(results.get("decisions")) + _external_lines(results)
+        lines += decision_lines(results["decisions"]) + _external_lines(results)
         lines.append(f"Baseline: {BASELINES[results['baseline_kind']]}. Shipped: {shipped_candidates(results)}.")
-    lines += [textwrap.fill(f"Note: {caveat}", 110) for caveat in results.get("caveats", [])]
+    lines += [textwrap.fill(f"Note: {caveat}", 110) for caveat in results["caveats"]]
     return "\n".join(lines)
 
 
@@ -135,9 +135,7 @@ def describe_student(student: Results, teacher: Results) -> str:
         with_bounds(results["tuned"]["field"] or results["tuned"]["field_all"]) for results in (student, teacher)
     )
     lines = [f"Field frames: {own}, against its teacher's {theirs}. Shipped: {student['selected']}."]
-    notes = [
-        textwrap.fill(f"Note: {note}", 110) for note in student["caveats"] if note not in teacher.get("caveats", [])
-    ]
+    notes = [textwrap.fill(f"Note: {note}", 110) for note in student["caveats"] if note not in teacher["caveats"]]
     return "\n".join(lines + decision_lines(student["decisions"]) + notes)
 
 
@@ -173,13 +171,13 @@ def unproven_by_reason(results: Analysis) -> dict[str, list[str]]:
     """List the species that are not proved yet, under the reason."""
     names: dict[str, list[str]] = {}
     for name in with_verdict(results, "unproven"):
-        names.setdefault(results["trust"][name].get("why_unproven") or "the test is too small", []).append(name)
+        names.setdefault(results["trust"][name]["why_unproven"] or "the test is too small", []).append(name)
     return names
 
 
 def why_poor(row: Trust) -> str:
     """Say what is wrong with a species' records, and how many of them `predict` sends to review."""
-    recall, precision, checking = row["recall"], row["precision"], row.get("checking")
+    recall, precision, checking = row["recall"], row["precision"], row["checking"]
     decided = checking and checking["precision"]
     if not recall:
         fault = "no test frame shows one, yet the model reports it."
@@ -202,8 +200,6 @@ def why_poor(row: Trust) -> str:
 
 
 def _species_lines(results: Analysis) -> list[str]:
-    if "trust" not in results:
-        return []
     census = results["census"]["tuned"]
     named = {
         "Do not trust (recall or precision under 80%)": with_verdict(results, "poor"),
@@ -224,7 +220,7 @@ def _species_lines(results: Analysis) -> list[str]:
 
 
 def _external_lines(results: Analysis) -> list[str]:
-    external = {name: row for name, row in results.get("against_tuned", {}).items() if name != "baseline"}
+    external = {name: row for name, row in results["against_tuned"].items() if name != "baseline"}
     if not external:
         return []
     width = max(map(len, [*external, "Other models"])) + 2

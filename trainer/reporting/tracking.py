@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from data_prep.common.progress import log
-from data_prep.shards.reading import Manifest
+from data_prep.shards.reading import Shards
 from trainer.config.recipe import Recipe
 from trainer.evaluation.tables import read_predictions
 from trainer.models.description import WEIGHTS, read_description
@@ -97,20 +97,23 @@ class Tracker:
             with self._tolerating_failure():
                 self._run.summary.update(dict(summary))
 
-    def log_results(self, results: Results, predictions: Path) -> None:
-        """Log the headline figures, each class's recall, and the confusion matrix of a predictions table."""
+    def log_results(self, results: Results, run: RunFolder) -> None:
+        """Log the figures, the tables, and descriptions of the data and the model. None of them names a site."""
         self.summarise(results_summary(results))
 
         def log_tables() -> None:
             import wandb
 
             columns: list[Any] = ["Actual", "Predicted", "nPredictions"]
-            counts = wandb.Table(columns, confusion_counts(read_predictions(predictions)))
+            counts = wandb.Table(columns, confusion_counts(read_predictions(run.table("tuned"))))
             titles = {"title": "Field frames at the test sites"}
             matrix = wandb.plot_table("wandb/confusion_matrix/v1", counts, {name: name for name in columns}, titles)
             self._run.log({"recall": _table(class_rows(results)), "confusion": matrix})
 
         self._send("the tables", log_tables)
+        self._send("the data's artifact", partial(self._log_data, run))
+        size = (run.model / WEIGHTS).stat().st_size if self._uploads_weights else 0
+        self._send("the model's artifact", partial(self._log_model, run), more_seconds=size / _LEAST_BYTES_PER_SECOND)
 
     def tabulate(self, name: str, rows: Sequence[Mapping[str, Any]], pages: Mapping[str, str] | None = None) -> None:
         """Log a table, and any HTML pages by their names."""
@@ -122,13 +125,6 @@ class Tracker:
             self._run.log({name: _table(rows), **views})
 
         self._send("the table", log_table)
-
-    def log_artifacts(self, manifest: Manifest, run: RunFolder, training_fingerprint: str) -> None:
-        """Log the descriptions of the data and the model, which name no site, and the weights if asked."""
-        self._send("the data's artifact", lambda: self._log_data(manifest))
-        size = (run.model / WEIGHTS).stat().st_size if self._uploads_weights else 0
-        log_model = partial(self._log_model, f"data-{manifest['fingerprint']}", run, training_fingerprint)
-        self._send("the model's artifact", log_model, more_seconds=size / _LEAST_BYTES_PER_SECOND)
 
     def _send(self, what: str, work: Callable[[], None], more_seconds: float = 0) -> None:
         """Do work for which the client would wait on the server without a limit. The curves go on if it fails."""
@@ -144,21 +140,22 @@ class Tracker:
             if not self._server_answers:
                 log.warning("W&B did not take %s in time, and is sent no more files. %s", what, _TO_SEND_AGAIN)
 
-    def _log_data(self, manifest: Manifest) -> None:
+    def _log_data(self, run: RunFolder) -> None:
         import wandb
 
+        manifest = Shards(run.shards_of(run.record())).manifest
         data = wandb.Artifact(f"data-{manifest['fingerprint']}", "dataset", metadata={"images": manifest["listed"]})
         with data.new_file("manifest.json", encoding="utf-8") as file:
             json.dump(manifest, file)
         # Only the server can record that a run used an artifact. Offline, the model's metadata is the link.
         (self._run.log_artifact if self._run.offline else self._run.use_artifact)(data)
 
-    def _log_model(self, data: str, run: RunFolder, training_fingerprint: str) -> None:
+    def _log_model(self, run: RunFolder) -> None:
         import wandb
 
         description, weights = read_description(run.model) | {"seen_sites": []}, run.model / WEIGHTS
-        lineage = {"data": data, "backbone": description["backbone"]["name"]}
-        model = wandb.Artifact(f"model-{training_fingerprint}", "model", metadata=lineage)
+        lineage = {"data": f"data-{run.record().data_fingerprint}", "backbone": description["backbone"]["name"]}
+        model = wandb.Artifact(f"model-{run.record().id}", "model", metadata=lineage)
         with model.new_file("model.json", encoding="utf-8") as file:
             json.dump(description, file)
         if self._uploads_weights:

@@ -4,7 +4,6 @@ import shlex
 
 from data_prep.io.storage import write_json
 from data_prep.shards.reading import Shards
-from trainer.config.recipe import Recipe
 from trainer.data.samples import burst_names
 from trainer.reporting.report import write_page
 from trainer.runs.run_folder import RunFolder
@@ -13,28 +12,28 @@ from trainer.schema.results import FORMAT_VERSION, Unscored
 _NOT_KNOWN = "No accuracy is known yet, because too few frames at the test sites have a label."
 
 
-def publish_unscored(run: RunFolder, recipe: Recipe, shards: Shards) -> Unscored:
-    """Write results.json and report.html. Return the results."""
-    training, stored = run.read_training(), run.stored()
+def publish_unscored(run: RunFolder, shards: Shards) -> None:
+    """Write results.json and report.html."""
+    training, record = run.read_training(), run.record()
     frames = shards.index.query("domain == 'field' and box_number == 0 and not background")
     labelled = frames.query("split != 'test' and label != ''")
     bursts = burst_names(labelled).groupby(labelled["label"]).nunique()
     results: Unscored = {
         "format_version": FORMAT_VERSION,
-        "name": recipe.name,
+        "name": record.settings.name,
         "baseline": None,
         "tuned": None,
         "field_gain": None,
         "closure": None,
         "classes": training["classes"],
         "learned_from": {label: int(bursts.get(label, 0)) for label in training["classes"]["tuned"]},
-        "caveats": [_NOT_KNOWN, *(stored[1].caveats if stored else []), *training.get("caveats", [])],
+        "caveats": [_NOT_KNOWN, *record.caveats, *training["caveats"]],
     }
     write_json(run.results, results)
     write_page(
         run.report,
         "unscored.html",
-        title=recipe.name,
+        title=record.settings.name,
         results=results,
         has_names=training["baseline_kind"] == "zero-shot",
         frames=len(frames),
@@ -42,4 +41,3 @@ def publish_unscored(run: RunFolder, recipe: Recipe, shards: Shards) -> Unscored
         sites=frames.groupby("split")["site"].nunique().to_dict(),
         folder=shlex.quote(run.root.name),
     )
-    return results

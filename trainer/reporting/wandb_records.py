@@ -50,7 +50,7 @@ def confusion_counts(table: pd.DataFrame) -> list[list[Any]]:
 
 def results_summary(results: Results) -> dict[str, object]:
     """Return the figures under the same keys for every run. One that was not measured is None."""
-    models, decisions = {"baseline": results["baseline"], "tuned": results["tuned"]}, results.get("decisions")
+    models, decisions = {"baseline": results["baseline"], "tuned": results["tuned"]}, results["decisions"]
     figures = {f"{model}/{name}": own.get(name) for model, own in models.items() for name in FIGURES}
     figures.update((name, results[name]) for name in CHANGES)
     figures["decisions/precision"] = decisions["precision"] if decisions else None

@@ -16,10 +16,9 @@ from data_prep.imaging.images import cut_crop, model_view, open_frame
 from data_prep.imaging.media_files import UnreadableImageError
 from data_prep.io.tables import read_table
 from data_prep.shards.reading import Shards
-from data_prep.shards.stored import with_pictures
 from trainer.config.recipe import MachineSection
 from trainer.data.forward import ForwardPass
-from trainer.data.samples import MOST_UNLABELLED, teaching_samples
+from trainer.data.samples import MOST_UNLABELLED, labelled_samples, teaching_samples
 from trainer.models.description import read_description
 from trainer.models.saved import SavedModel, load_model
 from trainer.project.adoption import adopted
@@ -29,9 +28,9 @@ from trainer.review.advice import PoolAdviser, SeasonAdviser
 from trainer.review.bursts import Burst, own_bursts, season_bursts
 from trainer.review.pictures import best_view, still
 from trainer.review.session import Session
-from trainer.runs.run_folder import Provenance
+from trainer.runs.migration import with_pictures
 from trainer.runtime.machine import Machine
-from trainer.stages.naming import NamedProber
+from trainer.stages.learners import pool_of
 from trainer.stages.preparation import read_corpus
 
 _SEASON_COLUMNS = ("file", "prediction", "needs_review", "burst", "time", "shows_person", "error")
@@ -39,24 +38,24 @@ _IF_MOVED = "If the images have moved, use `fieldtune run RUN --set data.field.0
 _CHECKED_FOR_PRESENCE = 20
 
 
-def open_own(memory: Memory, made: Provenance, reviewer: str) -> Session:
+def open_own(memory: Memory, reviewer: str) -> Session:
     """Open a review of the frames that a run was made from."""
-    run, recipe = memory.run, memory.recipe
-    if not Shards.holds(run.shards_of(made), made.data_fingerprint):
+    run, recipe, record = memory.run, memory.recipe, memory.run.record()
+    if not Shards.holds(run.shards_of(record), record.data_fingerprint):
         raise UserError(f"The shards of {run.location} are gone. `fieldtune run` writes them again.")
-    shards, model, training = Shards(run.shards_of(made)), load_model(run.model), run.read_training()
+    shards, model, training = Shards(run.shards_of(record)), load_model(run.model), run.read_training()
     if not has_own_files(memory.catalogue):
         _catalogue_the_sources(memory)
     index = with_pictures(shards.stored_index, memory.answers)
     bursts = own_bursts(index, memory)
     _check_is_present(bursts, f"Put them back. {_IF_MOVED}")
 
-    rows = _pool_rows(shards, index["picture"], bursts)
-    has_namer = training["baseline_kind"] == "zero-shot" and training.get("learns_from_names")
+    rows = _pool_rows(shards, labelled_samples(shards, ["train"], recipe.train), index["picture"], bursts)
+    has_namer = training["baseline_kind"] == "zero-shot" and training["learns_from_names"] and recipe.train.use_names
     cache = run.feature_cache(recipe.machine.cache or run.kept_features)
     forward = ForwardPass(shards, Machine.detect(recipe.machine), cache)
     namer = load_model(run.baseline).classifier if has_namer else None
-    pool = NamedProber(model.classifier.encoder, namer, forward).pool(rows)
+    pool = pool_of(rows, model.classifier.encoder, namer, forward)
     number_of = {burst.row: number for number, burst in enumerate(bursts)}
     adviser = PoolAdviser(pool, [number_of.get(row) for row in rows.index], list(rows["site"]), list(rows["label"]))
     return Session(bursts, memory, adviser, reviewer, is_season=False)
@@ -97,10 +96,10 @@ def _catalogue_the_sources(memory: Memory) -> None:
     memory.answers.read_again()
 
 
-def _pool_rows(shards: Shards, pictures: pd.Series, bursts: list[Burst]) -> pd.DataFrame:
+def _pool_rows(shards: Shards, labelled: pd.DataFrame, pictures: pd.Series, bursts: list[Burst]) -> pd.DataFrame:
     """Return the samples that the run's probe learns from, with each burst as the crop that the page shows."""
     shown = {frame.picture: burst.row for burst in bursts if burst.row is not None for frame in burst.frames}
-    places = [shown.get(picture, row) for row, picture in pictures[teaching_samples(shards, ["train"]).index].items()]
+    places = [shown.get(picture, row) for row, picture in pictures[teaching_samples(shards, labelled).index].items()]
     return shards.index.loc[list(dict.fromkeys(places))]
 
 

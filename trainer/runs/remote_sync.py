@@ -24,8 +24,7 @@ from data_prep.io.text import read_json
 
 _NOT_SYNCED = re.compile(r"(.*/)?(\.[^/]*|data|shards|synthetic|cache|wandb|ablation|trials)(/.*)?")
 _WANDB = re.compile(r"(.*/)?wandb/offline-run-[^/]*/([^/]*\.wandb|files/.*)")
-_FEATURES = re.compile(r"(.*/)?cache/activations/[^/]*/(features|heads)/[^.][^/]*\.np[yz]")
-"""An earlier release wrote .npz."""
+_FEATURES = re.compile(r"(.*/)?cache/activations/[^/]*/(features|heads)/[^.][^/]*\.npy")
 _PREVIOUS = re.compile(r"(.*/)?previous/\d+(?=/)")
 LAST_UPLOAD_SECONDS = 9.0
 _LEAST_BYTES_PER_SECOND = 10**7

@@ -4,12 +4,9 @@ import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import asdict, dataclass, field
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import yaml
 from filelock import FileLock, Timeout
 
 from data_prep.catalogue.answers import Answers
@@ -30,9 +27,9 @@ from data_prep.io.storage import (
     write_json,
     write_text,
 )
-from data_prep.schema.taxonomy import Taxon
 from trainer.config import recipe_files
-from trainer.config.recipe import Keys, Recipe
+from trainer.runs import migration
+from trainer.runs.record import RunRecord
 from trainer.runs.remote_sync import RemoteSync
 from trainer.schema import results
 from trainer.schema.results import Results
@@ -40,39 +37,11 @@ from trainer.schema.training import Speed, TrainingOutcome
 
 FORMAT_VERSION = 1
 STUDENT, PREVIOUS, STAGES = "student", "previous", "stages.json"
-_LIBRARIES = ("fieldtune", "torch", "lightning", "timm", "open_clip_torch", "transformers", "albumentations", "pillow")
+_HOLD_NO_RUN = {"cache", "data", "shards", "reviewed", "synthetic", "wandb"}
 
 
 class BusyError(UserError):
     """Another process is working in a run's folder."""
-
-
-@dataclass(frozen=True)
-class Provenance:
-    """What a run was made from, beyond its recipe."""
-
-    data_fingerprint: str
-    shards: str
-    """Relative to the run's folder; or, in a store, an absolute path or a URL."""
-    defaults: Keys = field(default_factory=dict)
-    """The keys of `model` and `train` that the recipe left out, and what they came to."""
-    training_fingerprint: str | None = None
-    backbone_revision: str | None = None
-    backbone_digest: str | None = None
-    wandb_id: str | None = None
-    versions: dict[str, str] = field(default_factory=lambda: _versions())
-    taxonomy: dict[str, Taxon] = field(default_factory=dict)
-    """Kept here so that training can resume without the sources."""
-    samples_fingerprint: str | None = None
-    """Of the data without their names, dates and credits, which no model learns from."""
-    settings_fingerprint: str | None = None
-    """Of the keys and local files that decide the weights."""
-    caveats: list[str] = field(default_factory=list)
-    """What reading the sources warned of."""
-    species: list[str] | None = None
-    """The classes that need no labelled image, in a run that learns from few labels."""
-    reads_videos: bool = False
-    """Earlier releases skipped them, and their runs go on doing so."""
 
 
 class RunFolder:
@@ -86,7 +55,7 @@ class RunFolder:
             self._sync = RemoteSync(location)
             location = self._sync.root
         self.root = root = location
-        self.inputs = self._sync and self._sync.root / "inputs"
+        self.inputs = self._sync.root / "inputs" if self._sync else None
         self.recipe = root / recipe_files.RECIPE_FILE
         self.data = root / "data"
         self.split = root / "split.csv"
@@ -97,7 +66,6 @@ class RunFolder:
         self.cache = root / "cache"
         self.activations = self.cache / "activations"
         """Features, heads and cached views. They are removed when a command has done all its work."""
-        self.heads = self.activations / "run" / "heads"
         self.checkpoints = (root / "last.ckpt", root / "before-last.ckpt")
         self.refit_checkpoints = (root / "refit.ckpt", root / "before-refit.ckpt")
         self.final_checkpoints = (root / "final.ckpt", root / "before-final.ckpt")
@@ -107,6 +75,7 @@ class RunFolder:
         self.final = root / "final"
         self.training = root / "training.json"
         self.predictions = root / "predictions"
+        self.own_tables = (self.table("baseline"), self.table("tuned"))
         self.answers = root / "answers"
         self.decisions = root / "decisions.csv"
         self.home: Path = parent.home if parent else root
@@ -134,16 +103,18 @@ class RunFolder:
     def location(self) -> Location:
         return self.location_of(self.root)
 
-    def shards_of(self, provenance: Provenance) -> Location:
-        if is_bucket(provenance.shards):
-            return provenance.shards
-        if self.was_set_aside:
-            return RunFolder(self.root.parents[1], self).shards_of(provenance)
-        return (
-            Path(provenance.shards)
-            if Path(provenance.shards).is_absolute()
-            else self.location_of(Path(os.path.normpath(self.root / provenance.shards)))
-        )
+    @property
+    def as_typed(self) -> str:
+        """The location, from the working folder if it is below that."""
+        is_below = isinstance(self.location, Path) and self.location.is_relative_to(Path.cwd())
+        return os.path.relpath(self.location) if is_below else str(self.location)
+
+    def shards_of(self, record: RunRecord) -> Location:
+        if is_bucket(record.shards):
+            return record.shards
+        home = self.root.parents[1] if self.was_set_aside else self.root
+        place = Path(record.shards)
+        return place if place.is_absolute() else self.location_of(Path(os.path.normpath(home / place)))
 
     def push(self) -> None:
         """Bring the bucket, if there is one, up to date."""
@@ -161,7 +132,7 @@ class RunFolder:
     @property
     def has_few_labels(self) -> bool:
         """Whether the recipe lists species, or has cards, so that most frames may lack a label."""
-        return bool((stored := self.stored()) and stored[1].species is not None)
+        return self.record().species is not None
 
     @contextmanager
     def open_answers(self, people: Sequence[str], is_a_copy: bool = False) -> Iterator[Answers]:
@@ -175,14 +146,19 @@ class RunFolder:
         return self.predictions / f"{model}.csv"
 
     def read_training(self) -> TrainingOutcome:
-        return read_versioned_json(self.training, FORMAT_VERSION)
+        return migration.training(read_versioned_json(self.training, FORMAT_VERSION))
 
     def read_speed(self) -> Speed | None:
         return read_versioned_json(self.speed, FORMAT_VERSION) if self.speed.exists() else None
 
+    def read_any_results(self) -> Results:
+        """Return the content of results.json, in which `tuned` is None if no accuracy is known yet."""
+        return migration.results(read_versioned_json(self.results, results.FORMAT_VERSION))
+
     def read_results(self) -> Results:
         """Return the run's scores, or raise a UserError if no accuracy is known yet."""
-        if (content := read_versioned_json(self.results, results.FORMAT_VERSION))["tuned"] is None:
+        content = self.read_any_results()
+        if content["tuned"] is None:
             raise UserError(
                 f"No accuracy is known for {self.location} yet. "
                 "Answer the Score queue of `fieldtune review`, and run it again."
@@ -260,16 +236,24 @@ class RunFolder:
         if digests.get(output.name) == before:
             write_json(self._stages, self._done() | {f"{stage} outputs": digests | {output.name: file_digest(output)}})
 
-    def stored(self) -> tuple[Recipe, Provenance] | None:
-        if not (self.recipe.exists() and (self._is_ours or self.was_set_aside)):
-            return None
-        content, provenance = recipe_files.read_stored(self.recipe)
-        return recipe_files.validate(content, str(self.recipe)), Provenance(**provenance)
+    def stored(self) -> RunRecord | None:
+        """Return what the run was made from, or None if the folder holds no run."""
+        return self.record() if self.recipe.exists() and (self._is_ours or self.was_set_aside) else None
 
-    def store(self, recipe: Recipe, provenance: Provenance) -> None:
-        content = {"format_version": recipe_files.FORMAT_VERSION} | recipe.model_dump(mode="json")
-        text = yaml.safe_dump(content | {"provenance": asdict(provenance)}, sort_keys=False, allow_unicode=True)
-        write_text(self.recipe, "# Written by fieldtune. `fieldtune run THIS_FOLDER` carries on from here.\n" + text)
+    def record(self) -> RunRecord:
+        return RunRecord.read(self.recipe)
+
+    def changes_in(self, asked: RunRecord) -> list[str]:
+        """Return how the training that is asked for differs from the one that the folder holds."""
+        stored = self.stored()
+        uses_names = not self.training.exists() or self.read_training()["baseline_kind"] == "zero-shot"
+        return stored.changes_in(asked, uses_names) if stored else []
+
+    def with_inner_runs(self) -> Iterator["RunFolder"]:
+        """Yield this folder, and those that may hold its folds, its student, its earlier models and its studies."""
+        for folder, children, _ in os.walk(self.root):
+            children[:] = sorted(set(children) - _HOLD_NO_RUN)
+            yield self.child(os.path.relpath(folder, self.root))
 
     def set_aside(self, why: str) -> "RunFolder":
         """Move a finished model, and all that describes it, to the next free `previous/<number>/`. Return that."""
@@ -342,13 +326,3 @@ class RunFolder:
                     f"{self.root} is not a fieldtune run (it has no stages.json), and a run would replace its "
                     f"{path.name}. Give --out a new or empty folder."
                 )
-
-
-def _versions() -> dict[str, str]:
-    versions = {}
-    for name in _LIBRARIES:
-        try:
-            versions[name] = metadata.version(name)
-        except metadata.PackageNotFoundError:
-            continue
-    return versions

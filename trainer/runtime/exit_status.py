@@ -6,8 +6,10 @@ import logging
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 
 from data_prep.common.errors import UserError
+from data_prep.common.progress import log, summaries
 from trainer.runtime.stopping import on_stop_signal, stop
 
 MISTAKE, STOPPED = 2, 143
@@ -26,8 +28,7 @@ def exit_status(command: Callable[[], object]) -> int:
     """Call a command, print any error for the user, and return the exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label that the console cannot show must not lose the results
         sys.stdout.reconfigure(errors="backslashreplace")
-    log, handler = logging.getLogger("fieldtune"), logging.StreamHandler()
-    handler.setFormatter(_PlainFormatter())
+    handler = _Printer()
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:
@@ -49,10 +50,15 @@ def exit_status(command: Callable[[], object]) -> int:
         return MISTAKE
     finally:
         log.removeHandler(handler)
+        summaries.disabled = False
     return 0
 
 
-class _PlainFormatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
+class _Printer(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.name == summaries.name:
+            print(record.getMessage(), flush=True)
+            return
         prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        return prefix + record.getMessage()
+        with suppress(OSError):  # a closed terminal must not end hours of work
+            print(prefix + record.getMessage(), file=sys.stderr, flush=True)

@@ -62,12 +62,11 @@ class ModelDescription(ClassifierFacts):
 
     seen_sites: list[str]
     backbone: StoredBackbone
-    decisions: NotRequired[StoredRules]
-    learned_from: NotRequired[Splits]
-    """If it is absent, the model learned from the training split alone."""
-    precision: NotRequired[Literal["auto", "fp32"]]
-    """What `predict` computes in. If it is absent, the model was scored in fp32, and keeps to that."""
-    weights_digest: NotRequired[str]
+    decisions: StoredRules | None
+    learned_from: Splits
+    precision: Literal["auto", "fp32"]
+    """What `predict` computes in."""
+    weights_digest: str | None
 
 
 class OnnxResults(TypedDict):

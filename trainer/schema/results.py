@@ -1,7 +1,4 @@
-"""The types of results.json. Accuracies are shares from 0 to 1, and docs/measure.md explains each figure.
-
-Keys that are not required may be absent from the results of an earlier release.
-"""
+"""The types of results.json. Accuracies are shares from 0 to 1, and docs/measure.md explains each figure."""
 
 from typing import Literal, NotRequired, TypedDict
 
@@ -70,7 +67,7 @@ class Scores(TypedDict):
     baseline: Figures
     tuned: Figures
     field_gain: Interval | None
-    field_all_gain: NotRequired[Interval | None]
+    field_all_gain: Interval | None
     clean_change: Interval | None
     gap_reduction: Interval | None
     closure: Interval | None
@@ -99,8 +96,8 @@ class Trust(TypedDict):
     verdict: Literal["good", "poor", "unproven"]
     taken_for: str | None
     really: str | None
-    why_unproven: NotRequired[str | None]
-    checking: NotRequired[Checking | None]
+    why_unproven: str | None
+    checking: Checking | None
 
 
 class Group(TypedDict):
@@ -214,14 +211,14 @@ class Automation(TypedDict):
     temperature: float
     images: int
     precision: Interval | None
-    species_precision: NotRequired[Interval | None]
-    blank_precision: NotRequired[Interval | None]
-    empty_in_bursts: NotRequired[int]
+    species_precision: Interval | None
+    blank_precision: Interval | None
+    empty_in_bursts: int
     """Frames decided blank in an animal's burst whose other frames were not. No precision counts them."""
     automated: Interval | None
     rolled_up: Interval | None
-    review_reasons: NotRequired[dict[str, int]]
-    top1_of_the_others: NotRequired[Interval | None]
+    review_reasons: dict[str, int]
+    top1_of_the_others: Interval | None
     """The share of right predictions without the `empty_in_bursts`, whose labels may be only their bursts'."""
     calibration_error: float
     names: list[DecidedName]

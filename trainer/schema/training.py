@@ -4,6 +4,9 @@ from typing import Literal, NotRequired, TypedDict
 
 Point = dict[str, float]
 """One step of the curves: `step`, `train/loss`, `train/lr` and, if validated, `val/accuracy` and `val/field_gain`."""
+NAMER = "namer"
+BLENDS = {"blend-50": 0.5, "blend-75": 0.75, "tuned": 1.0}
+"""The tuned candidates, with their share of the way from the untuned weights to the tuned ones."""
 BaselineKind = Literal["zero-shot", "clean-probe", "field-probe"]
 
 
@@ -24,12 +27,12 @@ class TrainingFacts(Choice):
     training_samples: int
     test_sites_seen_before: list[str]
     """By a model that training started from, or learned from."""
-    refit_samples: NotRequired[int]
+    refit_samples: int
     """The labelled samples at the validation sites that the chosen model went on to learn from."""
-    validation_sites_learned_before: NotRequired[int]
+    validation_sites_learned_before: int
     """How many of them a refitted model that training started from had learned."""
     folds: NotRequired[list[Choice]]
-    learns_from_names: NotRequired[bool]
+    learns_from_names: bool
     """Whether the model was made from few labels, with the species' names and the unlabelled frames."""
 
 
@@ -38,7 +41,7 @@ class TrainingOutcome(TrainingFacts):
 
     format_version: int
     history: list[Point]
-    caveats: NotRequired[list[str]]
+    caveats: list[str]
 
 
 class Speed(TypedDict):

@@ -110,7 +110,7 @@ def _answers(
 
 def _baseline_rules(run: RunFolder) -> Rules:
     """Return our baseline's rules. Where the detector's answer stands for it, it does for the other models too."""
-    return Rules.from_json(read_description(run.baseline).get("decisions"))
+    return Rules.from_json(read_description(run.baseline)["decisions"])
 
 
 def _zero_shot(

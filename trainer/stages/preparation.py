@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+import pandas as pd
+
 from data_prep.catalogue.answers import Answers
 from data_prep.common.caveats import caveat, collecting_caveats
 from data_prep.common.cores import usable_cores
@@ -18,7 +20,7 @@ from data_prep.corpus.caps import Caps
 from data_prep.corpus.classes import LabelRules
 from data_prep.corpus.listing import CorpusPlan
 from data_prep.corpus.loading import Corpus, Workspace, load_corpus
-from data_prep.corpus.splits import Split, SplitPlan, read_split, split_records
+from data_prep.corpus.splits import SPLITS, Split, SplitPlan, read_split, split_records
 from data_prep.corpus.synthetic import draw_corpus
 from data_prep.io.buckets import local_cache
 from data_prep.io.folders import Location, open_folder
@@ -26,16 +28,21 @@ from data_prep.io.user_files import is_file, is_folder
 from data_prep.schema.records import Record
 from data_prep.schema.taxonomy import Taxon
 from data_prep.shards.layout import reusable_rows
-from data_prep.shards.reading import Shards
-from data_prep.shards.stored import stored_records, with_pictures
+from data_prep.shards.reading import SKIPPED, Index, Shards
+from data_prep.shards.samples import describe_samples
+from data_prep.shards.stored import samples_fingerprint, stored_records
 from data_prep.shards.writing import borrow_shards, data_fingerprint, write_shards
 from data_prep.sources import gbif
 from data_prep.sources.source import PhotoRequest, Source
 from trainer.config.builtin import builtin_taxonomy
-from trainer.config.recipe import BUILTIN, SYNTHETIC_SOURCES, Recipe, SourceSection
+from trainer.config.data_section import BUILTIN, SYNTHETIC_SOURCES, SourceSection
+from trainer.config.recipe import Recipe
+from trainer.data.samples import selection_samples, training_samples
 from trainer.models.detectors import open_detector
+from trainer.reporting.caveats import repeated_crops
+from trainer.runs.migration import with_pictures
+from trainer.runs.resolving import resolve
 from trainer.runs.run_folder import RunFolder
-from trainer.stages.data_changes import samples_fingerprint
 
 
 @dataclass(frozen=True)
@@ -60,7 +67,7 @@ class RunData:
     """Other shards of this run, from which crops can be copied."""
     first_fold: "RunData | None" = None
     """The same corpus under another split, whose tars serve this one too."""
-    samples_fingerprint: str | None = None
+    samples_fingerprint: str = ""
     caveats: list[str] = field(default_factory=list)
     species: list[str] | None = None
 
@@ -86,8 +93,7 @@ def find_data(recipe: Recipe, run: RunFolder, first_fold: RunData | None = None)
 
     The sources are checked for changes wherever they are present. Elsewhere, the run's shards stand in for them.
     """
-    # A fold that an earlier release prepared made its own downloads, and other ones may have failed.
-    if first_fold and first_fold.plan and not any(run.cache.glob("failed-downloads.*")):
+    if first_fold and first_fold.plan:
         plan = _split(first_fold.plan.corpus, recipe, run, first_fold.caveats)
         return replace(_located(plan, recipe, run), first_fold=first_fold)
     stored = _stored_data(recipe, run)
@@ -101,35 +107,49 @@ def find_data(recipe: Recipe, run: RunFolder, first_fold: RunData | None = None)
             return _trusted(stored)
         raise
     data = _located(plan, recipe, run)
-    if stored and plan.corpus.lacks_a_source and has_learned_from(run, data):
+    if (
+        stored
+        and plan.corpus.lacks_a_source
+        and run.record().has_the_samples_of(data.fingerprint, data.samples_fingerprint)
+    ):
         return _trusted(stored)
     return data
 
 
-def has_learned_from(run: RunFolder, data: RunData) -> bool:
-    """Return whether these data teach just what those that the run last recorded do."""
-    stored = run.stored()
-    if stored is None:
-        return False
-    recipe, made = stored
-    if data.fingerprint == made.data_fingerprint or data.samples_fingerprint == (made.samples_fingerprint or ""):
-        return True
-    # A run from before the catalogue recorded a fingerprint of another kind, so its shards must say.
-    with suppress(UserError):
-        if Shards.holds_all_of(run.shards_of(made), made.data_fingerprint):
-            with run.open_answers(recipe.data.labels.people) as answers:
-                records = stored_records(with_pictures(Shards(run.shards_of(made)).stored_index, answers))
-            return data.samples_fingerprint == samples_fingerprint(records, (record.split for record in records))
-    return False
+def check_trainable(recipe: Recipe, data: RunData) -> None:
+    """Raise the UserError that training would raise for these data, before any shard is written."""
+    if data.plan is None or data.species is not None:
+        return
+    rows = [
+        {**about, "split": split, "burst": record.burst}
+        for record, split in zip(data.plan.corpus.records, data.plan.split.of_record, strict=True)
+        for about in describe_samples(record, as_background=False)
+    ]
+    planned = Index(pd.DataFrame(rows))
+    training_samples(planned, recipe.train)
+    selection_samples(planned, recipe.train.labels)
+
+
+def describe_shards(shards: Shards) -> None:
+    """Say what has been prepared, and warn of what is amiss."""
+    manifest = shards.manifest
+    sizes = ", ".join(f"{len(shards.samples(split))} {split}" for split in SPLITS)
+    log.info("Prepared %s crops in %s.", sizes, shards.folder)
+    for note in repeated_crops(shards.index):
+        log.warning("%s", note)
+    warn_of_uncovered(manifest["uncovered"])
+    if manifest["skipped"]:
+        reasons = ", ".join(f"{reason}: {count}" for reason, count in manifest["skipped_by_reason"].items())
+        share = f"{manifest['skipped']} of {manifest['listed']}"
+        log.warning("%s images were skipped (%s); %s/%s lists them.", share, reasons, shards.folder, SKIPPED)
 
 
 @contextmanager
 def shards_beside(recipe: Recipe, run: RunFolder) -> Iterator[tuple[Shards, dict[str, Taxon]]]:
     """Yield the recipe's shards and taxa, without replacing shards of other data that the run holds."""
-    if recipe.data.split.folds and not recipe.data.split.fold:
-        recipe = recipe.with_keys({"data.split.fold": 1})
+    recipe = recipe.with_keys({"data.split.fold": 1}) if recipe.has_folds else recipe
     with tempfile.TemporaryDirectory(dir=run.root, prefix=".", suffix=".partial") as scratch:
-        data = find_data(recipe, run)
+        data = find_data(resolve(recipe, run.stored()), run)
         is_taken = not recipe.data.store and open_folder(data.location).listing()
         if is_taken and not Shards.holds(data.location, data.fingerprint):
             data = replace(data, location=Path(scratch))
@@ -163,13 +183,12 @@ def read_corpus(recipe: Recipe, run: RunFolder, scratch: RunFolder | None = None
             corpus_plan(_with_what_the_run_kept(recipe, run), home.synthetic),
             answers=answers,
             stored=_stored_frames(recipe, run, answers),
-            reads_videos=reads_videos(recipe, run),
         )
         corpus = load_corpus(plan, workspace)
     stored = run.stored()
     if corpus.lacks_a_source and stored:  # it may have been the cards, or have stated taxa
-        species = stored[1].species if corpus.species is None else corpus.species
-        corpus = replace(corpus, species=species, taxa=stored[1].taxonomy | corpus.taxa)
+        species = stored.species if corpus.species is None else corpus.species
+        corpus = replace(corpus, species=species, taxa=stored.taxonomy | corpus.taxa)
     return corpus
 
 
@@ -179,17 +198,17 @@ def _with_what_the_run_kept(recipe: Recipe, run: RunFolder) -> Recipe:
     if stored is None:
         return recipe
     keys: dict[str, object] = {}
-    if data.taxonomy == stored[0].data.taxonomy and _is_absent(data.taxonomy) and run.taxonomy.exists():
+    if data.taxonomy == stored.settings.data.taxonomy and _is_absent(data.taxonomy) and run.taxonomy.exists():
         keys["data.taxonomy"] = run.taxonomy
-    if data.species == stored[0].data.species and isinstance(data.species, Path) and _is_absent(data.species):
-        keys["data.species"] = stored[1].species
+    if data.species == stored.settings.data.species and isinstance(data.species, Path) and _is_absent(data.species):
+        keys["data.species"] = stored.species
     return recipe.with_keys(keys)
 
 
 def _stored_frames(recipe: Recipe, run: RunFolder, answers: Answers) -> StoredFrames:
     """Return the frames of the run's shards, even if the last attempt to write them was cut short."""
     stored = run.stored()
-    rows = reusable_rows(open_folder(run.shards_of(stored[1]))) if stored else None
+    rows = reusable_rows(open_folder(run.shards_of(stored))) if stored else None
     if stored is None or rows is None or rows.empty:
         return StoredFrames()
 
@@ -197,7 +216,7 @@ def _stored_frames(recipe: Recipe, run: RunFolder, answers: Answers) -> StoredFr
         index = with_pictures(rows, answers)
         return stored_records(index[~index["picture"].isin(pictures)])
 
-    unmoved = _source_paths(recipe).items() & _source_paths(stored[0]).items()
+    unmoved = _source_paths(recipe).items() & _source_paths(stored.settings).items()
     return StoredFrames(other_than, {name for name, _ in unmoved}, recipe.data.missing)
 
 
@@ -218,13 +237,6 @@ def corpus_plan(recipe: Recipe, synthetic: Path) -> CorpusPlan:
         data.species or (),
         reads_videos=data.videos != "skip",
     )
-
-
-def reads_videos(recipe: Recipe, run: RunFolder) -> bool:
-    """Return whether a run uses clips. Unless the recipe says, one that began training without them keeps to that."""
-    if recipe.data.videos:
-        return recipe.data.videos == "use"
-    return stored[1].reads_videos if run.has_begun_training and (stored := run.stored()) else True
 
 
 def preparation_workers(recipe: Recipe) -> int:
@@ -263,7 +275,7 @@ def _located(plan: DataPlan, recipe: Recipe, run: RunFolder) -> RunData:
     location = (open_folder(store) / identity).location if store else run.location_of(run.data)
     stored = run.stored()
     samples = samples_fingerprint(plan.corpus.records, plan.split.of_record)
-    earlier = run.shards_of(stored[1]) if stored else None
+    earlier = run.shards_of(stored) if stored else None
     return RunData(
         identity, plan.corpus.taxa, location, plan, earlier, None, samples, plan.caveats, plan.corpus.species
     )
@@ -278,11 +290,13 @@ def _shared_digests() -> Path | None:
 
 def _stored_data(recipe: Recipe, run: RunFolder) -> RunData | None:
     stored = run.stored()
-    if not stored or (stored[0].data_keys(), stored[0].data.store) != (recipe.data_keys(), recipe.data.store):
+    if not stored or (stored.settings.data_keys(), stored.settings.data.store) != (
+        recipe.data_keys(),
+        recipe.data.store,
+    ):
         return None
-    made = stored[1]
-    data = RunData(made.data_fingerprint, made.taxonomy, run.shards_of(made), None)
-    data = replace(data, samples_fingerprint=made.samples_fingerprint, caveats=made.caveats, species=made.species)
+    data = RunData(stored.data_fingerprint, stored.taxonomy, run.shards_of(stored), None, caveats=stored.caveats)
+    data = replace(data, samples_fingerprint=stored.samples_fingerprint, species=stored.species)
     return data if Shards.holds(data.location, data.fingerprint) else None
 
 
@@ -312,7 +326,7 @@ def _trusted(stored: RunData) -> RunData:
 def _source(section: SourceSection, synthetic: Path) -> Source:
     drawn = SYNTHETIC_SOURCES.get(str(section.path))
     keys = section.model_dump(exclude={"path", "images", "credit"})
-    request = {key: value for key in ("per_class", "licences", "api") if (value := keys.pop(key))}
+    request = {key: keys.pop(key) for key in ("per_class", "licences", "api")}
     keys["online"] = PhotoRequest(**request) if section.is_online else None
     keys["base_url" if isinstance(section.images, str) else "images"] = section.images
     return Source(synthetic / drawn if drawn else section.path, **keys)
@@ -321,7 +335,7 @@ def _source(section: SourceSection, synthetic: Path) -> Source:
 def _earlier_split(recipe: Recipe, run: RunFolder, corpus: Corpus) -> dict[str, str]:
     """Return the sites that are already placed, so that new data never moves a test site."""
     earlier = {}
-    if (stored := run.stored()) and stored[0].data.split == recipe.data.split and not recipe.data.split.folds:
+    if (stored := run.stored()) and stored.settings.data.split == recipe.data.split and not recipe.data.split.folds:
         earlier = read_split(run.split) if run.split.exists() else {}
     path = recipe.data.split.earlier
     if path and not (earlier and _is_absent(path)):

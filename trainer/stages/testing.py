@@ -54,7 +54,7 @@ def write_test_tables(run: RunFolder, shards: Shards, taxa: Mapping[str, Taxon])
     remove(run.decisions)
     for name, model in (("baseline", run.baseline), ("tuned", run.model)):
         about = read_description(model)
-        decider = Decider(about["classes"], Rules.from_json(about.get("decisions")), about["trained_on_crops"])
+        decider = Decider(about["classes"], Rules.from_json(about["decisions"]), about["trained_on_crops"])
         logits = tested_logits(run, name, samples, decider.classes)
         table = predictions_table(samples, logits, decider, shards.samples("test"))
         write_table(run.table(name), table)

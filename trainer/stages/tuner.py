@@ -1,4 +1,4 @@
-"""Runs one round of training steps for a run: on every rank, from its checkpoint, and with its curves reported."""
+"""The learners that tune the backbone: on every rank, from their checkpoints, and with their curves reported."""
 
 import copy
 from collections.abc import Callable
@@ -7,31 +7,34 @@ from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
+from torch import Tensor
 
 from data_prep.common.progress import log
 from data_prep.common.throughput import Throughput
 from data_prep.io.storage import write_json
 from trainer.augment.camera import Shot
-from trainer.config.recipe import Recipe, TrainSection
+from trainer.config.recipe import TrainSection
+from trainer.config.settings import Settings
 from trainer.data.cameras import describe_shots, fit_cameras
 from trainer.data.data_module import DataModule
-from trainer.data.samples import at_most
-from trainer.inference.decisions import Rules
+from trainer.data.samples import at_most, first_bursts, selection_samples, with_unlabelled_frames
+from trainer.evaluation.judging import answers
+from trainer.evaluation.thresholds import unfitted_rules
+from trainer.inference.deciding import Decider
 from trainer.models.classifier import Classifier, Encoder, Head
 from trainer.models.heads import with_new_classes
-from trainer.models.saved import SavedModel
 from trainer.models.sending import Architecture, send_weights
 from trainer.models.tuning import Tuning
 from trainer.runs.run_folder import RunFolder
 from trainer.schema.training import Point
-from trainer.training.callbacks import Saving, ValidationSet
+from trainer.stages.learners import Learner
+from trainer.training.callbacks import BASELINE_IS_RIGHT, Saving
 from trainer.training.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
-from trainer.training.loop import Recording, TrainingPlan, fit
+from trainer.training.loop import Recording, fit
 from trainer.training.module import total_steps
 from trainer.training.rank_job import TrainingJob
-from trainer.training.teacher import Teacher
 
-_SAMPLES_FOR_A_NEW_CLASS = 50
+_SAMPLES_FOR_A_NEW_CLASS, _CURVE_SAMPLES = 50, 600
 _REFIT_SHARE = 1 / 3
 """Of the steps that a whole training on the same samples would take."""
 
@@ -40,103 +43,135 @@ _REFIT_SHARE = 1 / 3
 class Tuner:
     """Tunes one encoder in place, round after round."""
 
-    recipe: Recipe
+    settings: Settings
     run: RunFolder
-    encoder: Encoder
     data: DataModule
-    teacher: SavedModel | None = None
-    report: Callable[[Point], None] = lambda _: None
-    rules: Rules = field(default_factory=Rules)
-    """By which the validation curve is decided."""
+    start: Learner
+    """Gives the head that tuning starts from."""
+    baseline: Learner
+    teacher: Classifier | None
+    show: Callable[[Point], None] = lambda _: None
     history: list[Point] = field(default_factory=list)
     """The curves of all the rounds, whose steps are numbered as one series."""
     throughput: Throughput = field(default_factory=Throughput)
+    weights: Tuning | None = None
+    """Those before and after the last round."""
+    _head: Head | None = None
 
-    def tune(self, head: Head, rows: pd.DataFrame, validation: pd.DataFrame | None) -> Tuning:
-        """Take the recipe's steps, and return the weights before and after them."""
-        if not any(path.exists() for path in self.run.checkpoints):
-            for stale in (*self.run.refit_checkpoints, *self.run.final_checkpoints):
-                stale.unlink(missing_ok=True)
-        if self._shots:
-            write_json(self.run.camera, describe_shots(self._shots))
-        return self._fit(self.recipe, head, rows, validation, self.run.checkpoints)
+    def tuned_head(self, rows: pd.DataFrame) -> Head:
+        """Take the recipe's steps, unless that has been done. The head changes with `weights`."""
+        if self._head is None:
+            if not any(path.exists() for path in self.run.checkpoints):
+                for stale in (*self.run.refit_checkpoints, *self.run.final_checkpoints):
+                    stale.unlink(missing_ok=True)
+            if self._shots:
+                write_json(self.run.camera, describe_shots(self._shots))
+            self._head = self.start.fit(rows)
+            self._round(self.settings, self._head, self._with_unlabelled(rows), self._curve_rows(rows))
+        return self._head
 
-    def refit(
-        self, head: Head, known: pd.DataFrame, new: pd.DataFrame, share: float, checkpoints: tuple[Path, Path]
-    ) -> Head:
-        """Go on tuning for a third as long, with `new` samples counted twice, and keep this share of the change.
-
-        Return the head, which is another one if the new samples bring new classes.
-        """
-        rows = pd.concat([known, new, new.assign(key=new["key"] + "-again")], ignore_index=True)
+    def refit(self, head: Head, known: pd.DataFrame, new: pd.DataFrame) -> Head:
+        """Go on for a third as long, with the `new` samples counted twice. New classes give another head."""
+        rows = pd.concat([self._with_unlabelled(known), new, new.assign(key=new["key"] + "-again")], ignore_index=True)
         if not set(new["label"]) <= set(head.classes):
             some = at_most(new, _SAMPLES_FOR_A_NEW_CLASS, per=["label"])
-            features = self.data.tuned_features(some, "Reading features")
-            head = with_new_classes(head, features, list(some["label"]))
-        settings = self.recipe.train
+            head = with_new_classes(head, self.data.tuned_features(some), list(some["label"]))
+        log.info("Refitting with %d more samples.", len(new))
+        train = self.settings.train
         # Another seed gives other views, unless they are cached and would all have to be made again.
-        seed = settings.seed if settings.views else (settings.seed + 1) % 2**32
-        recipe = self.recipe.with_keys({"train.seed": seed, "train.max_steps": refit_steps(settings, len(rows))})
-        self._fit(recipe, head, rows, None, checkpoints).blend(share)
+        seed = train.seed if train.views else (train.seed + 1) % 2**32
+        settings = self.settings.with_keys({"train.seed": seed, "train.max_steps": refit_steps(train, len(rows))})
+        self._round(settings, head, rows, None)
         return head
+
+    def _with_unlabelled(self, rows: pd.DataFrame) -> pd.DataFrame:
+        return with_unlabelled_frames(rows, self.data.forward.shards) if self.teacher else rows
+
+    def _curve_rows(self, learned: pd.DataFrame) -> pd.DataFrame | None:
+        """Return the samples of the validation curve, with whether the baseline is right on each."""
+        shards = self.data.forward.shards
+        rows = selection_samples(shards, self.settings.train.labels, may_be_empty=True)
+        if rows.empty:
+            return None
+        if self.settings.train.labels == "all":
+            head = self.baseline.fit(learned)
+            rules = unfitted_rules(self.settings, shards, head.classes if self.baseline.learns_from_labels else [])
+            predictions = answers(rows, self.baseline.logits(head, rows), Decider(head.classes, rules))["prediction"]
+            is_right = (predictions.reindex(rows.index) == rows["image_label"]).astype(float)
+            rows = rows.assign(**{BASELINE_IS_RIGHT: is_right.where(rows["image_label"].isin(head.classes))})
+        return first_bursts(rows, _CURVE_SAMPLES)
 
     @cached_property
     def _shots(self) -> list[Shot]:
-        settings, shards = self.recipe.train, self.data.forward.shards
-        return fit_cameras(shards, self.encoder.preprocessing, settings) if settings.augment == "field" else []
+        train, shards = self.settings.train, self.data.forward.shards
+        return fit_cameras(shards, self.data.encoder.preprocessing, train) if train.augment == "field" else []
 
-    def _fit(
-        self,
-        recipe: Recipe,
-        head: Head,
-        rows: pd.DataFrame,
-        validation: pd.DataFrame | None,
-        checkpoints: tuple[Path, Path],
-    ) -> Tuning:
-        data, forward, earlier = self.data, self.data.forward, len(self.history)
+    def _round(self, settings: Settings, head: Head, rows: pd.DataFrame, validation: pd.DataFrame | None) -> None:
+        forward, checkpoints = self.data.forward, self._checkpoints()
         machine, group = forward.machine, forward.group
-        models = [Classifier(self.encoder, head.to(machine.device))]
-        models += [self.teacher.classifier] if self.teacher else []
-        plan = TrainingPlan.of(
-            data.dataset(rows, True, self._shots, recipe.train),
-            rows,
-            recipe.train,
-            None if validation is None else ValidationSet(data.dataset(validation), validation, self.rules),
-            Teacher(models[1], head.classes, machine.device) if self.teacher else None,
+        for frozen in (self.start, self.baseline):
+            frozen.encoder().cpu()  # training needs the memory
+        model = Classifier(self.data.encoder, head).to(machine.device)
+        models = [model, self.teacher] if self.teacher else [model]
+        parts = [(Architecture.of(each.encoder), copy.deepcopy(each.head).cpu()) for each in models]
+        rules, saved = unfitted_rules(settings, forward.shards, head.classes), load_checkpoint(*checkpoints)
+        job = TrainingJob(
+            settings, machine, forward.shards.folder, forward.cache, parts, rows, validation, rules, self._shots, saved
         )
-        if saved := load_checkpoint(*checkpoints):
-            log.info("Resuming from step %d of %d.", saved.step, total_steps(recipe.train, len(rows)))
+        plan = job.plan(self.data, models)
+        if saved:
+            log.info("Resuming from step %d of %d.", saved.step, total_steps(settings.train, len(rows)))
 
         def renumbered(point: Point) -> Point:
-            return point | {"step": earlier + point["step"]}
+            return point | {"step": len(self.history) + point["step"]}
 
         def save(checkpoint: Checkpoint) -> None:
             save_checkpoint(checkpoint, *checkpoints)
             self.run.push_soon(*checkpoints)
 
-        saving = Saving(save, recipe.train.checkpoint_every_steps, 60 * recipe.machine.checkpoint_minutes)
-        recording = Recording(saving, lambda point: self.report(renumbered(point)), self.throughput)
-        parts = [(Architecture.of(model.encoder), copy.deepcopy(model.head).cpu()) for model in models]
-        job = TrainingJob(
-            recipe,
-            machine,
-            forward.shards.folder,
-            forward.cache,
-            parts,
-            rows,
-            validation,
-            self.rules,
-            self._shots,
-            saved,
-        )
+        saving = Saving(save, settings.train.checkpoint_every_steps, 60 * settings.machine.checkpoint_minutes)
+        recording = Recording(saving, lambda point: self.show(renumbered(point)), self.throughput)
         with group.together(job, on_gpu=machine.device.type == "cuda"):
-            for model in models:
-                send_weights(model.encoder, group, machine.device)
-            tuning = Tuning(models[0], recipe.model, recipe.train.seed)
-            history = fit(models[0], plan, machine, group, saved, recording)
-        self.history += map(renumbered, history)
-        tuning.finish()
-        return tuning
+            for each in models:
+                send_weights(each.encoder, group, machine.device)
+            self.weights = Tuning(model, settings.model, settings.train.seed)
+            points = fit(model, plan, machine, group, saved, recording)
+        self.history += [renumbered(point) for point in points]
+        self.weights.finish()
+
+    def _checkpoints(self) -> tuple[Path, Path]:
+        if self._head is None:  # it goes on from a finished model
+            return self.run.final_checkpoints
+        return self.run.refit_checkpoints if self.weights else self.run.checkpoints
+
+
+@dataclass
+class Blend(Learner):
+    """Keeps this share of the way from the untuned weights to the tuned ones."""
+
+    tuner: Tuner
+    share: float
+
+    def fit(self, rows: pd.DataFrame) -> Head:
+        head = self.tuner.tuned_head(rows)
+        self.encoder()
+        return copy.deepcopy(head)
+
+    def refit(self, head: Head, known: pd.DataFrame, new: pd.DataFrame) -> Head:
+        self.encoder()
+        head = self.tuner.refit(head, known, new)
+        self.encoder()
+        return head
+
+    def encoder(self) -> Encoder:
+        """Return the encoder that all the blends share, set to this one's weights."""
+        if self.tuner.weights:
+            self.tuner.weights.blend(self.share)
+        return self.data.encoder
+
+    def features(self, rows: pd.DataFrame) -> Tensor:
+        self.encoder()
+        return self.data.tuned_features(rows)
 
 
 def refit_steps(settings: TrainSection, samples: int) -> int:

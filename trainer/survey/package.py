@@ -1,7 +1,7 @@
 """Writes a survey as a whole Camera Trap Data Package, version 1.0."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime, timedelta, timezone
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +9,13 @@ import pandas as pd
 
 from data_prep.common.caveats import caveat
 from data_prep.common.errors import name_some
-from data_prep.io.storage import fingerprint, write_json
-from data_prep.schema.labels import BLANK, SEPARATOR, is_animal, is_person, label_key
+from data_prep.io.storage import write_json
+from data_prep.schema.labels import SEPARATOR, label_key
 from data_prep.schema.taxonomy import Taxon, lowest_rank, scientific_name
 from trainer.inference import camtrap_dp
-from trainer.inference.decisions import ROLLED_UP
+from trainer.inference.camtrap_dp import zoned
+from trainer.inference.decisions import LABEL, REVIEW, ROLLED_UP, Decision
 from trainer.inference.rows import picture_in, table_writer
-from trainer.survey.frames import UNDECIDED
 from trainer.survey.survey import Survey
 
 DESCRIPTOR = "datapackage.json"
@@ -39,41 +39,23 @@ def write_package(
     spells = survey.occasions.spells
     offsets = spells["utc_offset"] if utc_offset is None else spells["utc_offset"].fillna(utc_offset)
     if offsets.isna().any():
-        caveat("Camtrap DP needs a time zone, so the cameras' clocks were taken for UTC. Give --utc-offset.")
-    zones = [timezone(timedelta(minutes=round(60 * hours))) for hours in offsets.fillna(0)]
+        caveat(camtrap_dp.NO_TIME_ZONE)
+    zones = offsets.fillna(0).tolist()
     ids = (spells["site"] + " " + (spells.groupby("site").cumcount() + 1).astype("str")).tolist()
     with table_writer(folder / "deployments.csv", _DEPLOYMENT_COLUMNS) as add:
         for spell, name, zone in zip(spells.itertuples(), ids, zones, strict=True):
-            times = {f"deployment{edge.capitalize()}": _zoned(getattr(spell, edge), zone) for edge in ("start", "end")}
+            times = {"deploymentStart": zoned(spell.start, zone), "deploymentEnd": zoned(spell.end, zone)}
             place = {"latitude": f"{spell.latitude:.7f}", "longitude": f"{spell.longitude:.7f}"}
             add({"deploymentID": name, "locationID": spell.site, "locationName": spell.site} | place | times)
     named = _taxa_of(survey, survey.taxa)
-    with (
-        table_writer(folder / camtrap_dp.MEDIA, camtrap_dp.MEDIA_COLUMNS) as add_medium,
-        table_writer(folder / camtrap_dp.OBSERVATIONS, camtrap_dp.OBSERVATION_COLUMNS) as add_observation,
-    ):
+    with camtrap_dp.tables_writer(folder, survey.taxa) as add_medium:
         for frame in survey.frames.itertuples():
-            time, name = _zoned(frame.time, zones[frame.deployment]), frame.file.rpartition("/")[2]
-            shared = {"mediaID": f"m{frame.Index}", "deploymentID": ids[frame.deployment]}
-            file = {
-                "filePath": camtrap_dp.file_path(frame.file.lstrip("/")),
-                "fileName": name,
-                "fileMediatype": camtrap_dp.media_type(name),
-            }
-            add_medium(shared | file | {"timestamp": time, "filePublic": "false"})
-            event = {"eventID": frame.burst and fingerprint(frame.burst), "eventStart": time, "eventEnd": time}
-            observations = [_observation(frame, label, named) for label in frame.labels.split(SEPARATOR)]
-            if frame.person_in_burst and all(own["observationType"] != "human" for own in observations):
-                observations.append(camtrap_dp.PERSON_IN_BURST | {"observationLevel": "media"})
-            for number, own in enumerate(observations, start=1):
-                name = camtrap_dp.observation_id(shared["mediaID"], picture_in(frame.picture), number)
-                add_observation(shared | event | own | {"observationID": name})
+            deployment, zone = ids[frame.deployment], zones[frame.deployment]
+            row = camtrap_dp.media_row(f"m{frame.Index}", deployment, frame.file.lstrip("/"), frame.time, zone)
+            facts = "fieldtune" if frame.decision_level else "", frame.reviewed, frame.person_in_burst, frame.error
+            add_medium(camtrap_dp.Medium(row, picture_in(frame.picture), frame.burst, _sightings(frame), *facts))
     descriptor = _descriptor(spells, title, named)
     write_json(folder / DESCRIPTOR, descriptor | dict(details) | {key: descriptor[key] for key in _FROM_THE_TABLES})
-
-
-def _zoned(time: pd.Timestamp, zone: timezone) -> str:
-    return str(time.to_pydatetime().replace(tzinfo=zone).isoformat(timespec="seconds"))
 
 
 def _taxa_of(survey: Survey, taxa: Mapping[str, Taxon]) -> dict[str, tuple[str, str | None]]:
@@ -93,20 +75,16 @@ def _taxa_of(survey: Survey, taxa: Mapping[str, Taxon]) -> dict[str, tuple[str, 
     return named
 
 
-def _observation(frame: Any, label: str, named: Mapping[str, tuple[str, str | None]]) -> dict[str, Any]:
-    kind = "unknown" if label in UNDECIDED else BLANK if label == BLANK else "human" if is_person(label) else "vehicle"
-    is_an_animal = label not in UNDECIDED and is_animal(label)
-    return {
-        "observationLevel": "media",
-        "observationType": "unclassified" if frame.error and not frame.reviewed else "animal" if is_an_animal else kind,
-        "scientificName": named.get(label, [""])[0],
-        "observationTags": f"label:{label}" if is_an_animal or label in UNDECIDED else "",
-        "classificationMethod": "human" if frame.reviewed else "machine" if frame.decision_level else "",
-        "classifiedBy": "fieldtune" if frame.decision_level else "",
-        "classificationProbability": frame.decision_confidence.replace(",", ".")
-        if label == frame.decision and not frame.reviewed
-        else "",
-    }
+def _sightings(frame: Any) -> list[camtrap_dp.Sighting]:
+    if frame.error and not frame.reviewed:
+        return []
+    sightings = []
+    for label in frame.labels.split(SEPARATOR):
+        is_the_models = label == frame.decision and not frame.reviewed
+        level = frame.decision_level if is_the_models and frame.decision_level in ROLLED_UP else LABEL
+        confidence = frame.decision_confidence.replace(",", ".") if is_the_models else None
+        sightings.append(camtrap_dp.Sighting(Decision(label, REVIEW if label == REVIEW else level, confidence)))
+    return sightings
 
 
 def _descriptor(spells: pd.DataFrame, title: str, named: Mapping[str, tuple[str, str | None]]) -> dict[str, Any]:

@@ -25,7 +25,7 @@ class Checkpoint:
     optimizer: dict[str, Any]
     history: list[Point]
     micro_batch: int | None = None
-    """Dropout depends on it, so a resumed run keeps it where it fits. Version 1 lacks it."""
+    """Dropout depends on it, so a resumed run keeps it where it fits."""
     loss_scaler: dict[str, Any] | None = None
     """In fp16 only."""
 

@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 
 import lightning
-import pandas as pd
 import torch
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.plugins.precision import MixedPrecision, Precision
@@ -53,17 +52,6 @@ class TrainingPlan:
     """None once the validation samples are among those that are learned."""
     teacher: Teacher | None = None
     """With one, a label may be empty."""
-
-    @classmethod
-    def of(
-        cls,
-        dataset: ViewDataset,
-        rows: pd.DataFrame,
-        settings: TrainSection,
-        validation: ValidationSet | None,
-        teacher: Teacher | None = None,
-    ) -> "TrainingPlan":
-        return cls(dataset, list(rows["label"]), list(rows["group"]), settings, validation, teacher)
 
 
 @dataclass(frozen=True)
@@ -122,9 +110,8 @@ def _module(
     model: Classifier, plan: TrainingPlan, machine: Machine, group: ProcessGroup, saved: Checkpoint | None
 ) -> TuningModule:
     settings, dataset = plan.settings, plan.dataset
-    assert settings.batch_size, "defaults are filled in before training"
     model.encoder.backbone.recomputes = machine.wanted.gradient_checkpointing
-    forward = partial(model, from_block=dataset.from_block, patch_dropout=settings.patch_dropout or 0.0)
+    forward = partial(model, from_block=dataset.from_block, patch_dropout=settings.patch_dropout)
     share, steps = settings.batch_size // group.size, total_steps(settings, len(plan.labels))
     fitting = choose_micro_batch(model, lambda: dataset[0, PLAIN], forward, share, machine, saved)
     micro_batch = min(group.gathered(fitting))

@@ -55,7 +55,6 @@ class Schedule:
 
 def total_steps(settings: TrainSection, samples: int) -> int:
     """Return the number of optimizer steps in the whole run."""
-    assert settings.epochs and settings.batch_size, "defaults are filled in before training"
     return settings.max_steps or math.ceil(settings.epochs * samples / settings.batch_size)
 
 
@@ -143,7 +142,7 @@ class TuningModule(lightning.LightningModule):
         entropy = [self._settings.seed, self.steps_done, self.schedule.rank * passes + batch_index % passes]
         torch.manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))
         inputs, targets = batch
-        logits = self._logits(inputs, self._from_block, self._settings.patch_dropout or 0.0)
+        logits = self._logits(inputs, self._from_block, self._settings.patch_dropout)
         loss = balanced_softmax_loss(logits, targets, self.class_counts, self._settings.label_smoothing)
         return loss + self._teacher.loss(logits, inputs) if self._teacher else loss
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from data_prep.io.folders import Location
 from trainer.augment.camera import Shot
-from trainer.config.recipe import Recipe
+from trainer.config.settings import Settings
 from trainer.data.data_module import DataModule
 from trainer.data.forward import ForwardPass, shards_on_this_rank
 from trainer.inference.decisions import Rules
@@ -28,7 +28,7 @@ from trainer.training.teacher import Teacher
 class TrainingJob:
     """All that another rank needs, but for the encoders' weights, which rank 0 then sends."""
 
-    recipe: Recipe
+    settings: Settings
     machine: Machine
     shards: Location
     cache: Path
@@ -40,19 +40,24 @@ class TrainingJob:
     shots: Sequence[Shot]
     saved: Checkpoint | None
 
+    def plan(self, data: DataModule, models: Sequence[Classifier]) -> TrainingPlan:
+        """Return what the first of these models learns from. A second is its teacher."""
+        rows, train = self.validation, self.settings.train
+        validation = None if rows is None else ValidationSet(data.dataset(rows), rows, self.rules)
+        teacher = Teacher(models[1], models[0].head.classes, data.forward.machine.device) if models[1:] else None
+        dataset = data.dataset(self.training, True, self.shots, train)
+        return TrainingPlan(
+            dataset, list(self.training["label"]), list(self.training["group"]), train, validation, teacher
+        )
+
     def __call__(self, group: ProcessGroup) -> None:
-        recipe, machine = self.recipe, self.machine.on_this_rank()
-        device = machine.device
-        model, *teachers = (Classifier(about.received(group, device), head).to(device) for about, head in self.models)
-        teacher = Teacher(teachers[0], model.head.classes, device) if teachers else None
+        machine = self.machine.on_this_rank()
+        models = [
+            Classifier(about.received(group, machine.device), head).to(machine.device) for about, head in self.models
+        ]
         with tempfile.TemporaryDirectory(prefix="fieldtune-") as scratch:
             cache = self.cache if self.cache.is_dir() else Path(scratch)
-            data = DataModule(
-                model.encoder, recipe, ForwardPass(shards_on_this_rank(self.shards, machine), machine, cache)
-            )
-            rows = self.validation
-            validation = None if rows is None else ValidationSet(data.dataset(rows), rows, self.rules)
-            dataset = data.dataset(self.training, True, self.shots)
-            Tuning(model, recipe.model, recipe.train.seed)
-            plan = TrainingPlan.of(dataset, self.training, recipe.train, validation, teacher)
-            fit(model, plan, machine, group, self.saved)
+            forward = ForwardPass(shards_on_this_rank(self.shards, machine), machine, cache)
+            plan = self.plan(DataModule(models[0].encoder, self.settings, forward), models)
+            Tuning(models[0], self.settings.model, self.settings.train.seed)
+            fit(models[0], plan, machine, group, self.saved)

@@ -1,4 +1,3 @@
-import json
 import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,23 +9,6 @@ import pytest
 from data_prep.io.array_cache import ArrayCache
 from data_prep.io.disk_cache import open_cache
 from tests.builders import put
-
-KEPT = {"Vulpes vulpes": {"genus": "Vulpes"}, "é": "an answer"}
-
-
-@pytest.mark.parametrize(
-    ("name", "content"),
-    [
-        ("gbif.json", json.dumps(KEPT)),
-        ("answers.jsonl", "".join(f"\n{json.dumps(entry)}" for entry in KEPT.items()) + '\n["cut sho'),
-    ],
-)
-def test_values_in_an_earlier_format_are_moved_in(tmp_path, name, content):
-    earlier = put(tmp_path / name, content)
-    for _ in range(2):
-        with open_cache(tmp_path / "values.sqlite", earlier=earlier) as cache:
-            assert cache.items() == KEPT
-        assert not earlier.exists()
 
 
 def test_a_damaged_cache_of_values_starts_again(tmp_path):

@@ -16,6 +16,7 @@ from data_prep.shards import tasks, writing
 from data_prep.shards.reading import Shards
 from data_prep.sources.source import Source
 from tests.builders import blotches, coco, jpeg, put
+from trainer.config.recipe import TrainSection
 from trainer.data.samples import training_samples
 
 
@@ -125,7 +126,7 @@ def test_frames_that_may_lack_their_animal_are_not_trained_on(tmp_path):
     ]
     detections = put(tmp_path / "md.json", {"images": [{"file": "undetected.jpg", "detections": []}]})
     shards = prepare(with_three_sites(tmp_path, *frames), tmp_path / "data", detections=detections)
-    taught = training_samples(shards, "all").query("file != 'x.jpg'")
+    taught = training_samples(shards, TrainSection()).query("file != 'x.jpg'")
     assert sorted(zip(taught["file"], taught["label"], strict=True)) == [
         ("pair.jpg", "fox"),
         ("pair.jpg", "jay"),

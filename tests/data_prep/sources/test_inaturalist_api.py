@@ -16,7 +16,7 @@ from data_prep.io.tables import read_table
 from data_prep.sources import inaturalist_api
 from data_prep.sources.source import PhotoRequest
 from tests.builders import clean_photo, jpeg
-from trainer.config.recipe_files import load_recipe
+from trainer.runs.locating import load_recipe
 
 FOX = {"kingdom": "Animalia", "family": "Canidae", "genus": "Vulpes", "species": "vulpes"}
 
@@ -83,7 +83,7 @@ def test_only_live_openly_licensed_animals_are_listed_and_few_by_one_observer(ap
     }
     api.oddities |= {number: {"user": -1} for number in range(5, 15)}
     classes = {"red fox": FOX, "canid": {"family": "Canidae"}, "vulpes sp": {"genus": "Vulpes"}, "thing": {}}
-    records = inaturalist_api.list_photos(PhotoRequest(12, api=api.url), classes, tmp_path / "list")
+    records = inaturalist_api.list_photos(PhotoRequest(12, ("cc0", "cc-by"), api=api.url), classes, tmp_path / "list")
     assert sorted(int(record.file[:-4]) for record in records) == [4, 5, 6, 7, 8, 9, 15, 16, 20, 21, 22, 23]
     assert records[0].url == f"{api.url}/photos/15/medium.jpeg?1536150664" and records[0].labels == ("red fox",)
     assert api.names == ["Vulpes vulpes"] and "No photo of canid, thing, vulpes sp" in caplog.text

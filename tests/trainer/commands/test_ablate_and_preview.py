@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 from tests.trainer.schema.test_stored_json import check
+from trainer.runs.run_folder import RunFolder
 from trainer.schema.studies import Ablation
 from trainer.schema.training import Preview
 
@@ -16,7 +17,8 @@ def test_an_ablation_adds_one_ingredient_at_a_time_and_reaches_the_report_and_wa
     check(ablation := json.loads((folder / "ablation.json").read_text()), Ablation)
     steps = ablation["steps"]
     assert [row["step"] for row in steps] == ["baseline", "probe", "stretch", "tuning", "camera", "other-cameras"]
-    for before, row in zip(steps, steps[1:], strict=False):  # noqa: RUF007
+    for before, row in zip([*steps[:2], steps[1], *steps[3:-1]], steps[1:], strict=True):
+        assert RunFolder(folder / row["step"]).record().settings.model.stretch == (row["step"] == "stretch")
         results = json.loads((folder / row["step"] / "results.json").read_text())
         assert (row["field"], row["shipped"]) == (results["tuned"]["field"], results["selected"])
         assert row["step_gain"]["value"] == pytest.approx(row["field"]["value"] - before["field"]["value"])

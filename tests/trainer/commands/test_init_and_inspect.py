@@ -8,7 +8,7 @@ from data_prep.schema.labels import label_key
 from data_prep.shards.reading import Shards
 from data_prep.sources.taxonomy_files import read_taxonomy
 from tests.builders import blotches, put, table
-from trainer.config.recipe_files import load_recipe
+from trainer.runs.locating import load_recipe
 from trainer.stages.preparation import corpus_plan
 
 

@@ -1,13 +1,15 @@
 import pytest
-from pydantic import BaseModel
 
 import fieldtune
 from data_prep.common.errors import UserError
+from docs.keys import reference
 from tests.builders import put
 from tests.conftest import ROOT
-from trainer.config.recipe import ExternalSection, Recipe, SourceSection
-from trainer.config.recipe_files import load_recipe, parse_assignments
-from trainer.runs.defaults import with_defaults
+from trainer.config.data_section import SourceSection
+from trainer.config.recipe import ExternalSection
+from trainer.config.recipe_files import parse_assignments
+from trainer.config.settings import with_defaults
+from trainer.runs.locating import load_recipe
 
 MINIMAL = "name: x\ndata:\n  field: [{path: labels.json}]\nmodel: {backbone: 'timm:local-dir:net'}\n"
 
@@ -62,11 +64,11 @@ def test_a_repeated_key_is_not_silently_dropped(tmp_path):
 
 
 def test_defaults_suit_the_device_and_yield_to_the_recipe(tmp_path):
-    cpu, gpu = (with_defaults(load(tmp_path), on_cpu) for on_cpu in (True, False))
+    cpu, gpu = (with_defaults(load(tmp_path), on_gpu) for on_gpu in (False, True))
     assert cpu.model.tune == gpu.model.tune == "lora"
     assert cpu.train.epochs < gpu.train.epochs and cpu.train.patch_dropout > gpu.train.patch_dropout
-    assert with_defaults(load(tmp_path, "model.tune=last-blocks"), on_cpu=True).train.views > 0
-    chosen = with_defaults(load(tmp_path, "model.tune=full", "train.epochs=7"), on_cpu=True)
+    assert with_defaults(load(tmp_path, "model.tune=last-blocks")).train.views > 0
+    chosen = with_defaults(load(tmp_path, "model.tune=full", "train.epochs=7"))
     assert (chosen.train.epochs, chosen.train.views) == (7, 0)
 
 
@@ -79,15 +81,33 @@ def test_built_in_recipes_are_listed_printed_and_valid(command):
     assert "Did you mean 'demo'" in command("run", "dmeo")[2]
 
 
-def test_every_key_is_documented():
-    def keys(section, prefix):
-        for name, field in section.model_fields.items():
-            is_section = isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel)
-            yield from keys(field.annotation, f"{prefix}{name}.") if is_section else [prefix + name]
+def test_the_table_of_keys_is_what_the_schema_says():
+    assert (ROOT / "docs/keys.md").read_text() == reference(), "run `python -m docs.keys`"
+    keys = [*load_recipe("demo")[0].by_key(), *SourceSection.model_fields, *ExternalSection.model_fields]
+    assert [key for key in keys if f"| `{key}` |" not in reference()] == []
 
-    manual = (ROOT / "docs/recipes.md").read_text()
-    assert [
-        key
-        for key in [*keys(Recipe, ""), *keys(SourceSection, ""), *keys(ExternalSection, "")]
-        if f"`{key}`" not in manual
-    ] == []
+
+def test_a_default_in_the_schema_is_the_one_that_a_run_gets(tmp_path):
+    recipe = load(tmp_path)
+    assert with_defaults(recipe).by_key() == recipe.by_key()
+
+
+@pytest.mark.parametrize(
+    ("assignments", "ignored"),
+    [
+        (["model.tune=probe", "train.epochs=5", "train.augment=field"], ["train.augment", "train.epochs"]),
+        (["data.species=[fox]", "train.lr=0.1"], ["train.lr"]),
+        (["model.tune=full", "model.blocks=2", "model.lora_rank=4"], ["model.blocks", "model.lora_rank"]),
+        (["data.species=[fox]", "data.clean=photos", "train.align=true"], ["train.align"]),
+        (["model.tune=probe", "train.batch_size=8", "distill.student=timm:x"], []),
+        (["train.epochs=5", "model.lora_rank=4", "model.blocks=2"], []),
+    ],
+)
+def test_keys_that_a_learner_would_ignore_are_known(tmp_path, assignments, ignored):
+    recipe = load(tmp_path, *assignments)
+    assert with_defaults(recipe).ignored_in(recipe) == ignored
+
+
+def test_another_method_on_the_command_line_replaces_the_files_keys_of_tuning(tmp_path):
+    recipe = load(tmp_path, "model.tune=probe", text=MINIMAL + "train: {epochs: 9, seed: 4}\n")
+    assert (with_defaults(recipe).ignored_in(recipe), recipe.train.seed) == ([], 4)

@@ -9,7 +9,7 @@ from data_prep.corpus.listing import list_corpus, read_sources
 from data_prep.schema.labels import is_animal, label_key
 from data_prep.schema.taxonomy import lowest_rank
 from tests.builders import coco, put
-from trainer.config.recipe_files import load_recipe
+from trainer.runs.locating import load_recipe
 from trainer.stages.preparation import corpus_plan
 
 CCT20 = "bobcat opossum empty coyote raccoon bird dog cat squirrel rabbit skunk rodent badger deer car fox"

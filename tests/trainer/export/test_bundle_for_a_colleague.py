@@ -12,8 +12,8 @@ import fieldtune
 from tests.builders import blotches, put
 from tests.trainer.inference.test_videos_and_repeats import write_clip
 from tests.trainer.models.test_yolo_detectors import CELLS, candidates, onnx_giving
-from trainer.config.recipe_files import load_recipe
 from trainer.export.detector import write_detector
+from trainer.runs.locating import load_recipe
 
 ANIMAL = candidates(3 * CELLS, [30, 30, 30, 30, 0.9, 1, 0, 0])
 

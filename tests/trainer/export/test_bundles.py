@@ -20,6 +20,7 @@ from tests import builders
 from tests.builders import put
 from tests.conftest import ROOT, new_process
 from tests.trainer.schema.test_stored_json import check
+from trainer.config.recipe import TrainSection
 from trainer.data.samples import training_samples, with_unlabelled_frames
 from trainer.export import forms, onnx_files
 from trainer.inference.bundle import load_bundle
@@ -206,7 +207,7 @@ def test_a_student_stays_finished_on_another_device_and_is_run_only_with_its_tea
 
 def test_a_student_sees_only_training_sites(finished_run):
     shards = Shards(finished_run / "data")
-    rows = with_unlabelled_frames(training_samples(shards, "clean"), shards)
+    rows = with_unlabelled_frames(training_samples(shards, TrainSection(labels="clean")), shards)
     assert set(rows["split"]) == {"train"} and set(rows.query("domain == 'field'")["label"]) == {""}
 
 

@@ -10,9 +10,8 @@ from hypothesis import strategies as st
 import fieldtune
 from data_prep.imaging import legibility
 from data_prep.schema.taxonomy import make_taxon
-from tests.builders import put
+from tests.builders import evidence_of_frames, put
 from trainer.evaluation.automation import automation
-from trainer.evaluation.evidence import Evidence
 from trainer.evaluation.tables import predictions_table
 from trainer.evaluation.thresholds import fit_rules, fit_temperature, fit_threshold
 from trainer.inference.deciding import Decider
@@ -38,7 +37,7 @@ def survey(images, seed, overconfidence=3.0):
     true = rng.normal(0, 4, (images, len(CLASSES)))
     true[:, 1] = true[:, 0] + rng.normal(0, 2, images)
     labels = (softmax(true).cumsum(axis=1) < rng.random((images, 1))).sum(axis=1)
-    return Evidence.of_single_frames(true * overconfidence, labels, np.full(images, -1), np.zeros(images, bool))
+    return evidence_of_frames(true * overconfidence, labels, is_empty=False)
 
 
 def even_rules(threshold=0.9):
@@ -70,10 +69,13 @@ def test_each_name_reaches_the_precision_on_fresh_images(precision):
 
 @given(st.lists(st.tuples(st.floats(0, 1), st.booleans()), max_size=60), st.floats(0.5, 0.99))
 def test_a_threshold_passes_at_least_five_answers_that_reach_the_precision(answers, precision):
-    answers += [(0.995, True)] * 4
-    confidence, right = map(np.array, zip(*answers, strict=True))
-    if (threshold := fit_threshold(confidence, right, precision, np.arange(len(right)))) is not None:
+    confidence, right = map(np.array, zip(*answers, *[(1.0, True)] * 4, strict=True))
+    threshold = fit_threshold(confidence, right, precision, np.arange(len(right)))
+    if threshold is not None:
         assert (confidence >= threshold).sum() >= 5 and right[confidence >= threshold].mean() >= precision
+    # With enough sure and right answers above the others, there must be a threshold.
+    confidence, right = np.append(confidence * 0.99, [1.0] * 5), np.append(right, [True] * 5)
+    assert fit_threshold(confidence, right, precision, np.arange(len(right))) is not None
 
 
 def test_a_class_that_is_confidently_wrong_or_barely_seen_gets_no_threshold():

@@ -36,9 +36,12 @@ def fill_in(path, label=truth):
 
 
 @pytest.fixture(scope="session")
-def first_model(tmp_path_factory, corpus, tiny_clip, tiny_vit):
+def first_model(once, corpus, tiny_clip, tiny_vit):
     """A folder with cards, a list of species, a recipe from `init`, and a run that has had no label."""
-    home = tmp_path_factory.mktemp("project")
+    return once("first-model", lambda home: make_first_model(home, corpus, tiny_clip, tiny_vit))
+
+
+def make_first_model(home, corpus, tiny_clip, tiny_vit):
     boxes = write_cards(
         home / "cards",
         [f"{place} camera" for place in ("north", "south", "east", "west", "bog", "=hill", "wood", "lake")],
@@ -56,7 +59,6 @@ def first_model(tmp_path_factory, corpus, tiny_clip, tiny_vit):
         out=home / "mine.yaml",
     )
     fieldtune.run(home / "mine.yaml", out=home / "run")
-    return home
 
 
 @pytest.fixture

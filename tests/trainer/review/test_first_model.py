@@ -153,10 +153,11 @@ def test_predict_takes_the_runs_detector(run, first_model, monkeypatch):
     recipe = yaml.safe_load((run / "recipe.yaml").read_text())
     recipe["data"]["field"][0] |= {"detector": "megadetector:MDV5B", "detection_threshold": 0.4}
     put(run / "recipe.yaml", yaml.safe_dump(recipe))
-    monkeypatch.setattr(predict_command, "run_job", lambda job, *_: f"{job.detector} {job.detection_threshold}")
-    job = predict_command.Job(first_model / "cards")
-    assert predict_command.predict(run / "model", job) == "megadetector:MDV5B 0.4"
-    assert predict_command.predict(run, predict_command.Job(job.images, detector="none")) == "None None"
+    jobs = []
+    monkeypatch.setattr(predict_command, "run_job", lambda job, *_: jobs.append(job))
+    fieldtune.predict(run / "model", first_model / "cards")
+    fieldtune.predict(run, first_model / "cards", detector="none")
+    assert [(job.detector, job.detection_threshold) for job in jobs] == [("megadetector:MDV5B", 0.4), (None, None)]
 
 
 def test_a_recurring_box_is_asked_about_once_and_a_clip_can_be_answered(run, tmp_path):

@@ -29,7 +29,7 @@ def remember(run):
 
 @pytest.fixture
 def session(run, remember):
-    opened = open_own(remember(), RunFolder(run).stored()[1], "first")
+    opened = open_own(remember(), "first")
     opened.learn()
     return opened
 
@@ -62,7 +62,7 @@ def test_only_the_printed_address_from_this_machine_is_served(session):
 
 
 def test_a_second_tab_cannot_overwrite_an_answer_that_it_has_not_seen(session, run, remember):
-    one, other = client_of(session), client_of(open_own(remember(), RunFolder(run).stored()[1], "second"))
+    one, other = client_of(session), client_of(open_own(remember(), "second"))
     card = one("/secret/api/page").json["cards"][0]
     assert one("/secret/api/answers", json=said(card, "FOX")).json["labels"] == {str(card["number"]): "fox"}
     assert other("/secret/api/answers", json=said(card, "jay")).status_code == 409

@@ -3,13 +3,13 @@ from contextlib import contextmanager
 import pytest
 
 import fieldtune
-from trainer.config.recipe_files import load_recipe
-from trainer.runs.defaults import WHEN_ABSENT, with_defaults
+from trainer.config.settings import with_defaults
+from trainer.runs.locating import load_recipe
 from trainer.runs.run_folder import RunFolder
 
 
 def defaults(backbone):
-    return with_defaults(load_recipe("cct20", {"model": {"backbone": backbone}, "train": {}})[0], on_cpu=True)
+    return with_defaults(load_recipe("cct20", {"model": {"backbone": backbone}, "train": {}})[0])
 
 
 @pytest.mark.parametrize("name", ["timm:vit_small_resnet26d_224", "timm:densenet121", "open_clip:convnext_base/laion"])
@@ -41,38 +41,41 @@ def test_a_convolutional_backbone_gets_a_method_that_it_can_take(name, tmp_path)
     [({}, "framing"), ({"labels": "clean"}, "field"), ({"augment": "field"}, "field"), ({"other_cameras": 1}, "field")],
 )
 def test_the_camera_model_is_on_when_it_is_asked_for_or_no_field_frame_is_learned(train, augment):
-    assert with_defaults(load_recipe("demo", {"train": train})[0], on_cpu=True).train.augment == augment
+    assert with_defaults(load_recipe("demo", {"train": train})[0]).train.augment == augment
+
+
+OTHER_DEFAULTS = {"model.pool_bursts": False, "train.refit": False, "train.other_cameras": 0.0}
 
 
 @contextmanager
-def as_first_released():
-    """Resolve recipes as a release would that has none of the later keys."""
-
-    def earlier(recipe, on_cpu):
-        return with_defaults(recipe, on_cpu).with_keys(dict.fromkeys(WHEN_ABSENT))
-
+def with_other_defaults():
+    """Resolve recipes as a release would that has other defaults."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("trainer.runs.defaults.with_defaults", earlier)
+        patch.setattr(
+            "trainer.runs.resolving.with_defaults", lambda recipe, **_: with_defaults(recipe).with_keys(OTHER_DEFAULTS)
+        )
         yield
 
 
-def test_the_student_of_an_earlier_release_does_without_the_later_defaults(tmp_path):
-    teacher = defaults("timm:resnet50").with_keys(dict.fromkeys(WHEN_ABSENT) | {"distill.student": "timm:resnet18"})
-    student = with_defaults(teacher.of_the_student(tmp_path), on_cpu=True)
+def test_a_student_keeps_to_its_teachers_defaults(tmp_path):
+    teacher = defaults("timm:resnet50").with_keys(OTHER_DEFAULTS | {"distill.student": "timm:resnet18"})
+    student = with_defaults(teacher.of_the_student(tmp_path))
     assert not (student.model.pool_bursts or student.train.refit or student.train.other_cameras)
 
 
-def test_the_later_folds_of_an_earlier_release_do_without_them_too(recipe, tmp_path):
+def test_later_folds_keep_to_the_first_ones_defaults(recipe, tmp_path):
     keys = {"model.tune": "probe", "data.split.folds": 3}
-    with as_first_released():
+    with with_other_defaults():
         fieldtune.train(recipe, overrides=keys | {"data.split.fold": 1}, out=tmp_path / "folds/1")
     fieldtune.run(recipe, overrides=keys, out=tmp_path)
     assert not list(tmp_path.rglob("previous"))
-    assert RunFolder(tmp_path / "folds/3").stored()[0].model.pool_bursts is None
+    assert RunFolder(tmp_path / "folds/3").record().settings.model.pool_bursts is False
 
 
-def test_an_ablation_of_an_earlier_release_gains_no_step(recipe, tmp_path):
-    skip = ["boxed", "stretch", "tuning", "camera"]
-    with as_first_released():
-        before = fieldtune.ablate(recipe, out=tmp_path, skip=[*skip, "other-cameras"])
-    assert fieldtune.ablate(recipe, out=tmp_path, skip=skip) == before
+def test_later_steps_of_an_ablation_gain_nothing_from_new_defaults(recipe, tmp_path):
+    skip = ["stretch", "tuning", "camera", "other-cameras"]
+    with with_other_defaults():
+        before = fieldtune.ablate(recipe, out=tmp_path, skip=[*skip, "boxed"])
+    assert fieldtune.ablate(recipe, out=tmp_path, skip=skip)["steps"][:2] == before["steps"]
+    assert not list(tmp_path.rglob("previous"))
+    assert RunFolder(tmp_path / "ablation/boxed").record().settings.train.refit is False

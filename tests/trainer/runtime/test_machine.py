@@ -1,7 +1,6 @@
 """What is chosen for a machine. The GPUs here are stand-ins for torch's answers about one."""
 
 import os
-import platform
 
 import pytest
 import torch
@@ -78,6 +77,5 @@ def test_a_gpu_that_torch_cannot_use_stops_a_run_before_any_default_is_stored(re
     ],
 )
 def test_a_cpu_uses_bf16_only_where_that_is_faster(monkeypatch, capabilities, precision):
-    assert {"amx_bf16", "avx512_bf16"} & torch.cpu.get_capabilities().keys() or platform.machine() != "x86_64"
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
     assert Machine.detect(MachineSection(accelerator="cpu")).precision == precision

@@ -12,8 +12,7 @@ from trainer.data.samples import background_samples
 from trainer.models.alignment import mixed_with
 from trainer.models.classifier import FEATURE_NORM, Head
 from trainer.models.heads import probe_head
-from trainer.stages.prober import Prober
-from trainer.stages.training import TrainingStage
+from trainer.stages.learners import Probe, ZeroShot
 
 KEYS = {"train.labels": "clean", "data.split": {"test_sites": ["0"], "val_sites": ["1"]}}
 
@@ -60,11 +59,11 @@ def test_mixed_copies_teach_a_probe_to_see_a_faint_animal_in_scenery_that_resemb
 def test_a_probe_replaces_zero_shot_only_where_the_names_fail_on_the_photos(
     recipe, tmp_path, monkeypatch, names_are_right, shipped
 ):
-    def of_names(training, *_):
-        head = Prober(training._data, training._heads).fit(training._all)
+    def of_names(zero_shot, rows):
+        head = Probe(zero_shot.data, zero_shot.heads).fit(rows)
         return head if names_are_right else Head(head.classes, head.weight.roll(1, 0) / 100, head.bias / 100)
 
-    monkeypatch.setattr(TrainingStage, "_baseline", of_names)
+    monkeypatch.setattr(ZeroShot, "fit", of_names)
     assert fieldtune.run(recipe, overrides={"train.labels": "clean"}, out=tmp_path)["selected"] == shipped
     assert ("so the baseline ships" in (tmp_path / "report.html").read_text()) == names_are_right
 
@@ -83,10 +82,10 @@ def test_a_run_says_when_no_background_can_be_seen(own_recipe, tmp_path, caplog)
     assert "train.align_to: crops" in caplog.text
 
 
-def test_a_run_on_clean_photos_says_that_it_does_not_use_the_namer(recipe, tiny_clip, tmp_path, caplog):
+def test_a_run_on_clean_photos_refuses_a_namer(recipe, tiny_clip, tmp_path):
     keys = {"train.labels": "clean", "model.namer": tiny_clip, "data.species": list(CLASSES)}
-    fieldtune.train(recipe, overrides=keys, out=tmp_path / "run")
-    assert "model.namer is not used" in caplog.text
+    with pytest.raises(fieldtune.UserError, match=r"model\.namer would be ignored.*train\.labels: clean"):
+        fieldtune.train(recipe, overrides=keys, out=tmp_path / "run")
 
 
 def test_blank_frames_serve_as_backgrounds(own_recipe, tmp_path):

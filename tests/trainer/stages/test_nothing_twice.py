@@ -18,7 +18,7 @@ from data_prep.shards.reading import Shards
 from tests.builders import blotches, put
 from trainer.data.samples import selection_samples
 from trainer.runtime.machine import Machine
-from trainer.stages import prober
+from trainer.stages import learners
 
 IMAGES = 288 + 48
 PROBE = {"model.tune": "probe", "train.refit": True}
@@ -35,7 +35,7 @@ def work(monkeypatch):
     count(digests, "identify", "hashed")
     count(samples, "stills", "cut")
     count(Machine, "output_of", "forward", lambda _, __, batch: len(batch))
-    count(prober, "probe_head", "probes")
+    count(learners, "probe_head", "probes")
     return counts
 
 

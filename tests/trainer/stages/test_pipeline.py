@@ -30,7 +30,7 @@ def test_a_run_leaves_what_the_docs_promise(finished_run):
     for file in ("data/split.csv", "data/skipped.csv", "last.ckpt", "model/model.json", "predictions/baseline.csv"):
         assert (finished_run / file).is_file()
     stored = yaml.safe_load((finished_run / "recipe.yaml").read_text())
-    assert (stored["format_version"], stored["train"]["views"]) == (1, 0)
+    assert (stored["format_version"], stored["train"]["views"]) == (2, 0)
     assert stored["provenance"]["versions"]["torch"] in torch.__version__
     assert all(stored["provenance"][key] for key in ("data_fingerprint", "backbone_digest", "wandb_id"))
 
@@ -130,6 +130,19 @@ def test_a_run_stored_before_a_key_existed_is_still_up_to_date(finished_run, tmp
     del stored["train"]["warmup"], stored["provenance"]["defaults"]["train.warmup"]
     put(run / "recipe.yaml", yaml.safe_dump(stored))
     assert "Nothing to do" in command("run", run)[1]
+
+
+def test_an_edit_of_the_runs_own_recipe_is_a_change(finished_run, tmp_path, command):
+    run = shutil.copytree(finished_run, tmp_path / "run")
+    stored = yaml.safe_load((run / "recipe.yaml").read_text())
+    stored["train"]["warmup"] = 0.3
+    put(run / "recipe.yaml", yaml.safe_dump(stored))
+    assert "train.warmup (0.1 to 0.3)" in command("evaluate", run)[2]
+
+
+def test_a_key_that_would_be_ignored_is_refused_before_anything_is_written(recipe, tmp_path, command):
+    status, _, errors = command("run", recipe, "--set=model.tune=probe", "--set=train.epochs=9", "--out", tmp_path)
+    assert status == 2 and "train.epochs would be ignored" in errors and not (tmp_path / "data").exists()
 
 
 def test_a_run_keeps_its_defaults_on_another_device(recipe, tmp_path, monkeypatch):

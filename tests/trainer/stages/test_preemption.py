@@ -8,7 +8,7 @@ import torch
 import fieldtune
 from benchmarks.processes import Trigger, exit_status, start
 from benchmarks.soak import PHASES, differences, moments, soak
-from trainer.config.recipe_files import load_recipe
+from trainer.runs.locating import load_recipe
 
 
 def test_a_kill_in_every_phase_changes_nothing(quick, quick_run, tmp_path):

@@ -16,6 +16,7 @@ from data_prep.shards.reading import Shards
 from tests.builders import put
 from trainer.data.forward import ForwardPass
 from trainer.evaluation.evidence import Evidence, calibration_samples
+from trainer.evaluation.selection import Selection
 from trainer.models.saved import load_model
 from trainer.reporting.tracking import Tracker
 from trainer.runs.run_folder import RunFolder
@@ -61,7 +62,7 @@ def test_thresholds_come_from_the_model_before_it_learned_the_validation_sites(r
     np.testing.assert_allclose(after.logits, before.logits, atol=1e-4)
     run = RunFolder(tmp_path / "after")
     shards = Shards(run.data)
-    model, rows = load_model(run.model).classifier, calibration_samples(run.stored()[0], shards)
+    model, rows = load_model(run.model).classifier, calibration_samples(run.record().settings, shards)
     own = model.head(ForwardPass(shards, Machine.detect(), tmp_path).features(model.encoder, rows, "")).numpy()
     assert np.abs(own - after.logits).max() > 0.05
 
@@ -139,3 +140,20 @@ def test_a_probe_has_the_zero_shot_weights_added_unless_names_are_not_to_be_used
         for folder in ("True/model", "False/model", "True/baseline")
     )
     np.testing.assert_allclose(named - plain, zero_shot, atol=1e-5)
+
+
+def test_the_final_model_is_the_candidate_that_validation_chose(recipe, tmp_path, monkeypatch):
+    monkeypatch.setattr("trainer.stages.training.keep_unless_beaten", lambda *_: Selection("untuned", {}, "a test"))
+    fieldtune.run(recipe, overrides={"model.tune": "probe", "train.final": True}, out=tmp_path)
+    final, baseline = ((tmp_path / name / "model.safetensors").read_bytes() for name in ("final", "baseline"))
+    assert final == baseline
+
+
+def test_a_run_with_a_list_of_species_starts_from_an_earlier_model(recipe, finished_run, tmp_path):
+    keys = {"data.species": ["fox", "frog", "jay"], "train.init_from": finished_run}
+    assert fieldtune.run(recipe, overrides=keys, out=tmp_path)["learns_from_names"]
+    own, earlier, namer = (
+        load_file(folder / "model.safetensors")["backbone.proj"]
+        for folder in (tmp_path / "model", finished_run / "model", tmp_path / "baseline")
+    )
+    assert (own == earlier).all() and (own != namer).any()

@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 
 import fieldtune
-from tests.builders import megadetector, put
-from trainer.evaluation.thresholds import Evidence, fit_rules
+from tests.builders import evidence_of_frames, megadetector, put
+from trainer.evaluation.thresholds import fit_rules
 from trainer.inference.decisions import Rules, SecondLook
 
 KEYS = {"model.tune": "full", "train.max_steps": 200, "train.lr": 1e-3, "train.refit": True, "data.clean": None}
@@ -85,11 +85,6 @@ def test_with_labelled_blanks_those_are_decided_and_missed_animals_are_not(own_r
 @pytest.mark.parametrize(("animals", "is_decided"), [(2, True), (20, False)])
 def test_the_detectors_blank_gets_a_threshold_only_if_it_reaches_the_precision(animals, is_decided):
     labels = np.array([0] * (100 - animals) + [1] * animals)
-    evidence = Evidence.of_single_frames(
-        np.random.default_rng(0).normal(0, 0.01, (100, 2)).round(1),
-        labels,
-        np.full(100, -1),
-        np.ones(100, bool),
-    )
+    evidence = evidence_of_frames(np.random.default_rng(0).normal(0, 0.01, (100, 2)).round(1), labels, is_empty=True)
     look = fit_rules(evidence, ["blank", "fox"], {}, 0.95, Rules(second_look=SecondLook(blank_log_odds=4))).second_look
     assert (look.threshold is not None) == is_decided

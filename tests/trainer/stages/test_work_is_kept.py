@@ -11,7 +11,7 @@ import pytest
 import fieldtune
 from data_prep.shards.reading import Shards
 from tests.builders import put
-from trainer.stages.training import TrainingStage
+from trainer.stages.training import Training
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def run(own_recipe, tiny_vit, tmp_path):
 
 
 def forbid_training(monkeypatch):
-    monkeypatch.setattr(TrainingStage, "run", lambda *_: pytest.fail("it was trained again"))
+    monkeypatch.setattr(Training, "train", lambda *_: pytest.fail("it was trained again"))
 
 
 def edit_images(run, **keys):
@@ -53,19 +53,6 @@ def test_a_corrected_date_or_an_added_taxonomy_trains_nothing(run, monkeypatch, 
     assert not list(run.out.rglob("previous"))
 
 
-def test_a_run_without_the_newer_fingerprints_is_compared_by_its_index(run, monkeypatch):
-    run()
-    stored = (run.out / "recipe.yaml").read_text().splitlines(keepends=True)
-    put(
-        run.out / "recipe.yaml",
-        "".join(line for line in stored if not line.startswith(("  samples_f", "  settings_f"))),
-    )
-    forbid_training(monkeypatch)
-    edit_images(run, datetime="2023-01-01 10:00:00")
-    run()
-    assert not (run.out / "previous").exists()
-
-
 def test_a_taxonomy_that_changes_the_prompts_does_train_again(run, tiny_clip):
     run(model__backbone=tiny_clip)
     run(model__backbone=tiny_clip, data__taxonomy=str(run.corpus / "taxonomy.csv"))
@@ -82,7 +69,7 @@ def test_a_change_that_cannot_be_trained_moves_nothing(run, monkeypatch):
     def refuse(*_):
         raise fieldtune.UserError("refused")
 
-    monkeypatch.setattr(TrainingStage, "run", refuse)
+    monkeypatch.setattr(Training, "train", refuse)
     with pytest.raises(fieldtune.UserError, match="refused"):
         run(train__seed=5)
     assert fieldtune.evaluate(run.out)["selected"] and not (run.out / "previous/1").exists()

@@ -11,8 +11,8 @@ import fieldtune
 from data_prep.common.throughput import Throughput
 from tests import builders
 from trainer.config.recipe import MachineSection
-from trainer.config.recipe_files import load_recipe
 from trainer.models.loading import load_pretrained
+from trainer.runs.locating import load_recipe
 from trainer.runtime.machine import Machine
 from trainer.training.speed import report_speed
 

@@ -17,14 +17,14 @@ from data_prep.imaging.images import Preprocessing
 from data_prep.shards.reading import Shards
 from tests.builders import clean_photo, put
 from trainer.config.recipe import MachineSection
-from trainer.config.recipe_files import load_recipe
+from trainer.config.settings import with_defaults
 from trainer.data.datasets import PixelDataset
 from trainer.inference.decisions import Rules
 from trainer.models.classifier import Classifier, Encoder, Head
 from trainer.models.open_clip_backbone import OpenClipBackbone
 from trainer.models.tuning import Tuning
 from trainer.reporting.tracking import Tracker
-from trainer.runs.defaults import with_defaults
+from trainer.runs.locating import load_recipe
 from trainer.runtime.machine import Machine
 from trainer.runtime.process_group import ProcessGroup
 from trainer.training.callbacks import Saving, ValidationSet
@@ -240,7 +240,7 @@ def test_the_rate_warms_up_then_follows_a_cosine(finished_run):
 
 
 def test_one_real_step_of_the_bioclip_recipe_on_a_random_vit_l14(finished_run, tmp_path):
-    recipe = with_defaults(load_recipe("bioclip2-lora", {"train.max_steps": 1, "train.batch_size": 1})[0], on_cpu=False)
+    recipe = with_defaults(load_recipe("bioclip2-lora", {"train.max_steps": 1, "train.batch_size": 1})[0], on_gpu=True)
     published = open_clip.get_model_config("ViT-L-14")
     backbone = OpenClipBackbone.build({key: published[key] for key in ("embed_dim", "vision_cfg")})
     assert sum(parameter.numel() for parameter in backbone.parameters()) > 300e6
@@ -255,7 +255,8 @@ def test_one_real_step_of_the_bioclip_recipe_on_a_random_vit_l14(finished_run, t
     checkpoints = (tmp_path / "last.ckpt", tmp_path / "older.ckpt")
     validation = ValidationSet(PixelDataset(shards, rows[:1], preprocessing, recipe.train), rows[:1], Rules())
     saving = Recording(Saving(lambda checkpoint: save_checkpoint(checkpoint, *checkpoints)))
-    (point,) = fit(model, TrainingPlan.of(dataset, rows, recipe.train, validation), CPU, ProcessGroup(), None, saving)
+    plan = TrainingPlan(dataset, list(rows["label"]), list(rows["group"]), recipe.train, validation)
+    (point,) = fit(model, plan, CPU, ProcessGroup(), None, saving)
     assert math.isfinite(point["train/loss"])
     fused = [up for name, up in trained_weights(tmp_path).items() if name.endswith("in_proj_weight.0.up")]
     assert [tuple(up.shape) for up in fused] == [(3 * 1024, 8)] * 24

@@ -3,7 +3,8 @@
 from data_prep.common.errors import UserError
 from data_prep.detection.detecting import Detector
 from data_prep.detection.onnx_detector import OnnxDetector
-from trainer.config.recipe import MachineSection, check_detector
+from trainer.config.data_section import check_detector
+from trainer.config.recipe import MachineSection
 from trainer.models.detectors.megadetector import MegaDetector
 from trainer.models.detectors.transformers_detector import TransformersDetector
 
