@@ -70,7 +70,7 @@ def no_plots(request, monkeypatch):
     """Drawing them takes a third of a tiny run. The runs that session fixtures make do have their plots."""
     if not request.node.get_closest_marker("plots"):
         for name in ("legibility_plot", "calibration_plot", "curves_plot"):
-            monkeypatch.setattr(plots, name, lambda *_: None)
+            monkeypatch.setattr(plots, name, lambda *_: b"<svg/>")
 
 
 @pytest.fixture(scope="session")

@@ -18,6 +18,8 @@ from data_prep.io.user_files import HARMLESS_BYTES, MOST_EXPANSION, MOST_LABEL_B
 
 _DECOMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1250", "cp1251", "cp1252", "cp932")
+_LEAST_CONFIDENCE = 0.0025
+"""chardet is never sure of a table. Below this, it has found no language in it."""
 
 
 def suffix_within(path: Path) -> str:
@@ -63,6 +65,8 @@ def _encoding(path: Path, most_bytes: int, _version: str) -> str:
     guess = chardet.detect(content, max_bytes=most_bytes, include_encodings=_ENCODINGS, compat_names=False)
     encoding = guess["encoding"] or "utf-8"
     if encoding.startswith("cp"):
+        if guess["confidence"] < _LEAST_CONFIDENCE:
+            raise UserError(f"{path} is not UTF-8, and its encoding cannot be told. Save it again, as UTF-8.")
         log.warning("%s is not UTF-8, and is read as %s. If its names look wrong, save it as UTF-8.", path, encoding)
     return encoding
 

@@ -96,10 +96,13 @@ class Web:
                 reason += f": {tidy(next(response.iter_content(200), b'').decode(errors='replace'))}"
             raise FetchError(reason, is_transient=response.status_code in _WORTH_RETRYING)
         content, deadline = bytearray(), time.monotonic() + _LONGEST_TRANSFER_SECONDS
+        too_large = FetchError(f"over {most_bytes // 10**6} MB", is_transient=False)
+        if (response.raw.length_remaining or 0) > most_bytes:
+            raise too_large
         for chunk in response.iter_content(2**16):
             content += chunk
-            if len(content) + (response.raw.length_remaining or 0) > most_bytes:
-                raise FetchError(f"over {most_bytes // 10**6} MB", is_transient=False)
+            if len(content) > most_bytes:
+                raise too_large
             if time.monotonic() > deadline or self._cancelled.is_set():
                 raise FetchError("timed out", is_transient=True)
         return bytes(content)

@@ -82,13 +82,19 @@ def test_one_bad_time_costs_that_time_and_its_line_is_named(tmp_path, caplog):
         ("cp1252", ["Tejón", "Ñandú", "Reeves\N{RIGHT SINGLE QUOTATION MARK}s muntjac"]),
         ("cp1250", ["Łoś", "Żubr", "Zając"]),
         ("cp1251", ["Волк", "Лось", "Медведь"]),
-        ("cp932", ["ニホンジカ", "タヌキ", "野兎", "ツキノワグマ"]),
+        ("cp932", ["ニホンジカ", "タヌキ", "野兎", "ツキノワグマ", "猪", "狸", "狐", "鳥類"]),
         ("utf-16", ["Волк", "鹿"]),
     ],
 )
 def test_labels_in_a_windows_code_page_keep_their_spelling(tmp_path, encoding, names):
     text = table("file,species", *((f"{number}.jpg", name) for number, name in enumerate(names)))
     assert set(fieldtune.inspect(put(tmp_path / "a.csv", text.encode(encoding)))["classes"]) == set(names)
+
+
+def test_names_whose_encoding_cannot_be_told_are_refused_and_not_garbled(tmp_path):
+    text = table("file,species", *((f"{number}.jpg", name) for number, name in enumerate(["ニホンジカ", "タヌキ"] * 9)))
+    with pytest.raises(fieldtune.UserError, match="Save it again, as UTF-8"):
+        fieldtune.inspect(put(tmp_path / "a.csv", text.encode("cp932")))
 
 
 @pytest.mark.parametrize("given", [{}, {"columns.label": ["elk", "hog"]}])

@@ -278,9 +278,9 @@ def test_the_probe_gives_a_rare_class_its_due(classes):
 
 def test_names_settle_what_the_labels_leave_open_and_their_leaning_is_removed():
     probe = Head(["a", "b"], torch.zeros(2, 3), torch.zeros(2))
-    leaning = Head(["b", "a"], torch.tensor([[0.0, 1, 5], [1, 0, 0]]), torch.zeros(2))
+    leaning = Head(["a", "b"], torch.tensor([[1, 0, 0], [0.0, 1, 5]]), torch.zeros(2))
     features = torch.tensor([[1.0, 0, 1], [0, 1, 1]])
-    assert leaning(features).argmax(dim=1).tolist() == [0, 0]
+    assert leaning(features).argmax(dim=1).tolist() == [1, 1]
     assert with_names(probe, leaning, features.mean(dim=0))(features).argmax(dim=1).tolist() == [0, 1]
 
 
@@ -289,8 +289,8 @@ def test_a_general_model_is_prompted_with_common_names(corpus):
     assert all("red fox" in prompt and "Vulpes" not in prompt for prompt in prompts_of("fox", taxon, "common"))
 
 
-@pytest.mark.parametrize(("prompts", "frozen"), [(None, 0), ("auto", 2)], ids=["a stored run", "a new run"])
-def test_an_open_clip_siglip_keeps_the_adapters_that_its_run_began_with(tmp_path, prompts, frozen):
+@pytest.mark.parametrize(("blocks", "frozen"), [(None, 0), (1, 2)])
+def test_an_open_clip_siglip_gets_adapters_in_the_blocks_that_are_asked_for(tmp_path, blocks, frozen):
     name = builders.write_open_clip_siglip(tmp_path)
-    settings = ModelSection(backbone=name, tune="lora", blocks=1, prompts=prompts)
+    settings = ModelSection(backbone=name, tune="lora", blocks=blocks)
     assert frozen_blocks(load_pretrained(name).backbone, settings) == frozen
