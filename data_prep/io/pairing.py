@@ -61,8 +61,9 @@ def pair_paths(
     if len(pairs.theirs) in (len(ours), len(theirs)):
         return pairs
     home = path_key(folder).strip("/")
-    our_keys, their_keys = _by_key(ours), _by_key(theirs)
-    repeats = Counter(map(_name, our_keys)), Counter(map(_name, their_keys))
+    our_keys = _unambiguous((path_key(path), path) for path in ours)
+    their_keys = _unambiguous((path_key(path), path) for path in theirs)
+    repeated = {name for keys in (our_keys, their_keys) for name, uses in Counter(map(_name, keys)).items() if uses > 1}
 
     def is_species(name: str) -> bool:
         return label_key(name) in labels if labels else looks_like_a_label(name)
@@ -72,14 +73,11 @@ def pair_paths(
 
     def attempt(shortened: Callable[[str], str | None], is_doubtful: bool = False, only_sure: bool = False) -> None:
         taken = set(pairs.theirs.values())
-        left = [(shortened(key), file) for key, file in our_keys.items() if file not in pairs.theirs]
-        uses = Counter(short for short, _ in left)
-        file_of = {short: file for short, file in left if short and uses[short] == 1}
+        left = ((shortened(key), file) for key, file in our_keys.items() if file not in pairs.theirs)
+        file_of = _unambiguous((short, file) for short, file in left if short)
         free = {key for key, other in their_keys.items() if other not in taken}
         for short, key in _by_tails(list(file_of), free, _name(home)).items():
-            is_sure = _verdict(
-                f"{home}/{short}", key, [counts[_name(key)] > 1 for counts in repeats], path_key(file_of[short])
-            )
+            is_sure = _verdict(f"{home}/{short}", key, _name(key) in repeated, path_key(file_of[short]))
             if is_sure or (is_sure is False and not only_sure):
                 pairs.theirs[file_of[short]] = their_keys[key]
                 if is_doubtful or not is_sure:
@@ -90,14 +88,14 @@ def pair_paths(
         for test in (is_species, may_be_species):
             if len(pairs.theirs) < min(len(ours), len(theirs)):
                 attempt(partial(_without_folder, depth=depth, is_species=test), only_sure=test is may_be_species)
-    attempt(lambda key: None if is_counted(name := _name(key)) or max(own[name] for own in repeats) > 1 else name)
+    attempt(lambda key: None if is_counted(name := _name(key)) or name in repeated else name)
     shared = posixpath.commonprefix([key.rpartition("/")[0] for key in our_keys]).rpartition("/")[0]
     if shared and not pairs.theirs:  # as for `images/A/1.JPG` and `/mnt/data/A/1.JPG`
         attempt(partial(_below, shared), is_doubtful=True)
     return pairs
 
 
-def _verdict(whole: str, theirs: str, is_repeated: Sequence[bool], ours: str) -> bool | None:
+def _verdict(whole: str, theirs: str, is_repeated: bool, ours: str) -> bool | None:
     """Return True for a sure pair, False for a doubtful one, and None for one that may be another camera's."""
     own, other = whole.split("/"), theirs.split("/")
     shared = []
@@ -110,7 +108,7 @@ def _verdict(whole: str, theirs: str, is_repeated: Sequence[bool], ours: str) ->
     # All that the two share, any camera could have written.
     if theirs == ours:
         return True
-    if is_a_series or any(is_repeated):
+    if is_a_series or is_repeated:
         return None
     return not any(other)
 
@@ -126,20 +124,20 @@ def _by_tails(ours: Sequence[str], theirs: set[str], folder: str) -> dict[str, s
     for other in unmatched:
         for tail in _tails(other):
             ending_in[tail].append(other)
-    claims = defaultdict(list)
+    claims = []
     for file in ours:
         if file not in matches:
             candidates = ending_in.get(file) or [tail for tail in _tails(file) if tail in unmatched][:1]
             if len(candidates) == 1:
-                claims[candidates[0]].append(file)
-    return matches | {files[0]: other for other, files in claims.items() if len(files) == 1}
+                claims.append((candidates[0], file))
+    return matches | {file: other for other, file in _unambiguous(claims).items()}
 
 
-def _by_key(paths: Iterable[str]) -> dict[str, str]:
-    """Paths that differ only in their spelling cannot be told apart by it, and are left out."""
-    keyed = [(path_key(path), path) for path in paths]
-    uses = Counter(key for key, _ in keyed)
-    return {key: path for key, path in keyed if uses[key] == 1}
+def _unambiguous(keyed: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Return paths by their keys. Those that share a key cannot be told apart by it, and are left out."""
+    listed = list(keyed)
+    uses = Counter(key for key, _ in listed)
+    return {key: path for key, path in listed if uses[key] == 1}
 
 
 def _without_folder(path: str, depth: int, is_species: Callable[[str], bool]) -> str | None:

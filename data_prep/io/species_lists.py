@@ -30,12 +30,8 @@ def species_rows(path: Path) -> list[list[str]]:
     if any(map(_HEADINGS.fullmatch, header := list(map(label_key, rows[0])))):
         named = [dict(zip(header, row, strict=False)) for row in rows[1:]]
         if presence := next(filter(_PRESENCE.fullmatch, header), None):
-            return [
-                cells
-                for row in named
-                if label_key(row.pop(presence, "")) not in _DENIALS | {"0", "n"}
-                if (cells := _label_first(row))
-            ]
+            present = [row for row in named if label_key(row.pop(presence, "")) not in _DENIALS | {"0", "n"}]
+            return list(filter(None, map(_label_first, present)))
         rows = list(map(_label_first, named))
     elif len(rows) == 1:  # one line that holds the whole list
         rows = [[cell] for cell in rows[0]]

@@ -50,8 +50,9 @@ class Table:
     def __init__(self, path: Path, expected: Iterable[str], quoted_tabs: bool = True) -> None:
         self.path = path
         self._quoted_tabs = quoted_tabs
+        self._is_workbook = path.suffix.lower() in WORKBOOK_SUFFIXES
         wanted = set(map(column_key, expected))
-        openings = [(layout, number, row) for layout, rows in self._openings() for number, row in enumerate(rows)]
+        openings = list(self._openings())
         if not any("".join(row).strip() for *_, row in openings):
             raise UserError(f"{path} is empty. It needs a header row, and rows under it.")
 
@@ -62,15 +63,15 @@ class Table:
         self._layout, self._header_row, header = max(openings, key=likeness)
         self.header = [cell.strip() for cell in header]
         self._keys = list(map(column_key, self.header))
-        self._other_sheets = {
-            layout: (number, row)
-            for layout, number, row in reversed(openings)
-            if self._is_workbook
-            and layout != self._layout
-            and wanted & set(map(column_key, row)) == wanted & set(self._keys)
-        }
-        alike = (layout for layout, _, row in openings if len(wanted & set(map(column_key, row)) & set(self._keys)) > 1)
-        self.sheets_left_out = sorted(set(alike) - {self._layout, *self._other_sheets}) if self._is_workbook else []
+        self._other_sheets: dict[str, tuple[int, list[str]]] = {}
+        alike = set()
+        for sheet, number, row in reversed(openings) if self._is_workbook else ():
+            known = wanted & set(map(column_key, row))
+            if sheet != self._layout and known == wanted & set(self._keys):
+                self._other_sheets[sheet] = number, row
+            if len(known & set(self._keys)) > 1:
+                alike.add(sheet)
+        self.sheets_left_out = sorted(alike - {self._layout, *self._other_sheets})
         """Those that have some of its columns, but not all."""
 
     def has(self, *names: str) -> bool:
@@ -142,15 +143,12 @@ class Table:
             )
         return (row + [""] * width)[:width]
 
-    @property
-    def _is_workbook(self) -> bool:
-        return self.path.suffix.lower() in WORKBOOK_SUFFIXES
-
-    def _openings(self) -> Iterator[tuple[str, list[list[str]]]]:
-        """Give the first rows under each layout: a sheet's name, or a delimiter."""
+    def _openings(self) -> Iterator[tuple[str, int, list[str]]]:
+        """Yield the first rows, with their numbers, under each layout: a sheet's name, or a delimiter."""
         for layout in _workbook(self.path).sheetnames if self._is_workbook else _DELIMITERS:
             with closing(self._lines(layout, strict=False)) as lines:
-                yield layout, [row for _, row in islice(lines, _MOST_TITLE_ROWS)]
+                for number, (_, row) in enumerate(islice(lines, _MOST_TITLE_ROWS)):
+                    yield layout, number, row
 
     def _lines(self, layout: str, strict: bool) -> Generator[tuple[int, list[str]], None, None]:
         if self._is_workbook:

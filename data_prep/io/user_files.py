@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from data_prep.common.errors import UserError
 
@@ -35,14 +35,14 @@ def portable(file: str) -> str:
 def is_file(path: Path) -> bool:
     """Return whether this is a file, on disk or inside a zip."""
     if inside := _inside_zip(path):
-        return inside[1] in inside[0].members
+        return inside.name in inside.members
     return os.path.isfile(path)  # noqa: PTH113, since Path.is_file raises on a name that is too long
 
 
 def is_folder(path: Path) -> bool:
     """Return whether this is a folder. A zip counts as one."""
     if inside := _inside_zip(path):
-        return any(name.startswith(inside[1] + "/") for name in inside[0].members)
+        return any(name.startswith(inside.name + "/") for name in inside.members)
     return path.is_dir() or (path.suffix.lower() == ".zip" and path.is_file())
 
 
@@ -59,8 +59,8 @@ def walk(folder: Path, on_fault: Callable[[str, str], None] = lambda *_: None) -
     Hidden ones, such as macOS's `._a.JPG`, are left out. `on_fault` is given each place that cannot be listed, and why.
     """
     if inside := _inside_zip(folder / "any"):
-        start = inside[1].removesuffix("any")
-        names = (name.removeprefix(start) for name in inside[0].members if name.startswith(start))
+        start = inside.name.removesuffix("any")
+        names = (name.removeprefix(start) for name in inside.members if name.startswith(start))
         return sorted(name for name in names if not any(part.startswith(_CLUTTER) for part in name.split("/")))
     found, visited, waiting = [], set(), deque([""])
     while waiting:
@@ -92,14 +92,14 @@ def size_of(path: Path) -> int | None:
         return path.stat().st_size
     except OSError:
         inside = _inside_zip(path)
-        return member.file_size if inside and (member := inside[0].members.get(inside[1])) else None
+        return member.file_size if inside and (member := inside.members.get(inside.name)) else None
 
 
 def stamp(path: Path) -> str:
     """Return text that changes when the file does. It is empty if there is no such file."""
     try:
         if inside := _inside_zip(path):
-            member = inside[0].members[inside[1]]
+            member = inside.members[inside.name]
             return f"{path}:{member.file_size}:{member.CRC}"
         status = path.stat()
     except (KeyError, OSError, ValueError):
@@ -111,11 +111,11 @@ def stamp(path: Path) -> str:
 def open_binary(path: Path, most_bytes: int) -> Iterator[IO[bytes]]:
     """Open a file, on disk or inside a zip. Whatever is wrong with it comes as an OSError."""
     if inside := _inside_zip(path):
-        if (member := inside[0].members.get(inside[1])) is None:
+        if (member := inside.members.get(inside.name)) is None:
             raise FileNotFoundError(errno.ENOENT, "No such file in the zip")
         _check_size(member.file_size, most_bytes)
         try:
-            with inside[0].zip.open(member) as file:
+            with inside.archive.open(member) as file:
                 yield file
         except (*_ZIP_FAULTS, NotImplementedError) as error:
             raise OSError(errno.EIO, f"the zip is damaged or of an unusual kind ({error})") from error
@@ -160,29 +160,30 @@ def _check_size(size: int, most_bytes: int) -> None:
         raise OSError(errno.EFBIG, f"it has {size / 1e6:,.0f} MB, and the limit is {most_bytes / 1e6:,.0f} MB")
 
 
-class _Archive:
-    def __init__(self, path: Path) -> None:
-        try:
-            self.zip = zipfile.ZipFile(path)
-        except (*_ZIP_FAULTS, NotImplementedError, OSError, ValueError) as error:
-            raise UserError(f"{path} cannot be opened as a zip ({error}). Copy or export it again.") from error
-        check_zip(path, self.zip)
-        named = ((portable(member.filename), member) for member in self.zip.infolist())
-        self.members = {name: member for name, member in named if not name.endswith("/") and not name.startswith("/")}
+class _InZip(NamedTuple):
+    archive: zipfile.ZipFile
+    members: dict[str, zipfile.ZipInfo]
+    name: str
 
 
 @lru_cache(maxsize=8)
-def _archive(path: Path, *_version: int) -> _Archive:
-    return _Archive(path)
+def _open_zip(path: Path, *_version: int) -> tuple[zipfile.ZipFile, dict[str, zipfile.ZipInfo]]:
+    try:
+        archive = zipfile.ZipFile(path)
+    except (*_ZIP_FAULTS, NotImplementedError, OSError, ValueError) as error:
+        raise UserError(f"{path} cannot be opened as a zip ({error}). Copy or export it again.") from error
+    check_zip(path, archive)
+    named = ((portable(member.filename), member) for member in archive.infolist())
+    return archive, {name: member for name, member in named if not name.endswith("/") and not name.startswith("/")}
 
 
-def _inside_zip(path: Path) -> tuple[_Archive, str] | None:
+def _inside_zip(path: Path) -> _InZip | None:
     if ".zip" not in str(path).lower():
         return None
     for parent in reversed(path.parents):
         if parent.suffix.lower() == ".zip" and parent.is_file():
             status = parent.stat()
             # A forked process must not share its parent's place in the file.
-            archive = _archive(parent, status.st_size, status.st_mtime_ns, os.getpid())
-            return archive, path.relative_to(parent).as_posix()
+            archive, members = _open_zip(parent, status.st_size, status.st_mtime_ns, os.getpid())
+            return _InZip(archive, members, path.relative_to(parent).as_posix())
     return None

@@ -48,12 +48,13 @@ def burst_leaders(shots: Sequence[Shot], most_seconds: float = BURST_GAP_SECONDS
     for timeline in timelines.values():
         timeline.sort()
         overlapping = _overlapping_clips(timeline, shots)
-        in_step = [(moment, place) for moment, place in timeline if place not in overlapping]
-        starts = _burst_starts([moment for moment, _ in in_step], most_seconds)
-        leader = 0
-        for (_, place), is_start in zip(in_step, starts, strict=True):
-            leader = place if is_start else leader
-            leaders[place] = leader
+        in_step = [place for _, place in timeline if place not in overlapping]
+        starts = _burst_starts([moment for moment, place in timeline if place not in overlapping], most_seconds)
+        first = 0
+        for number, place in enumerate(in_step):
+            if number in starts or number - first == LONGEST_BURST:
+                first = number
+            leaders[place] = in_step[first]
     return leaders
 
 
@@ -67,19 +68,14 @@ def _overlapping_clips(timeline: Sequence[tuple[float, int]], shots: Sequence[Sh
     return overlapping
 
 
-def _burst_starts(moments: Sequence[float], most_seconds: float) -> list[bool]:
-    """Return whether each frame begins a burst: after a pause, and at each step of a time-lapse."""
+def _burst_starts(moments: Sequence[float], most_seconds: float) -> set[int]:
+    """Return the numbers of the frames that begin a new burst: after a pause, and at each step of a time-lapse."""
     gaps = [later - earlier for earlier, later in pairwise(moments)]
-    starts = [True, *(gap > most_seconds for gap in gaps)][: len(moments)]
+    starts = {place + 1 for place, gap in enumerate(gaps) if gap > most_seconds}
     # A time-lapse may take several frames at each step, so the shortest gaps are passed over.
     steps = [place for place, gap in enumerate(gaps) if gap >= _LEAST_INTERVAL]
     for is_even, group in groupby(pairwise(steps), lambda pair: abs(gaps[pair[0]] - gaps[pair[1]]) <= _JITTER):
         places = {place for pair in group for place in pair}
         if is_even and len(places) >= _LEAST_REPEATS:
-            for place in places:
-                starts[place + 1] = True
-    length = 0
-    for place, is_start in enumerate(starts):
-        length = 1 if is_start or length == LONGEST_BURST else length + 1
-        starts[place] = length == 1
+            starts.update(place + 1 for place in places)
     return starts
