@@ -72,34 +72,24 @@ def _records(folder: Path, suffix: str, objects_in: Callable[[Path], Iterator[_O
     return records
 
 
-def names_file(folder: Path) -> Path | None:
-    """Return the file that names a YOLO folder's classes."""
-    inside = [*children(folder), *(children(folder / "labels") if is_folder(folder / "labels") else ())]
-    found = {path.name.lower(): path for path in reversed(inside)}
-    return next((found[name] for name in YOLO_NAMES if name in found), None) or next(
-        filter(lists_classes, inside), None
-    )
-
-
 def lists_classes(path: Path) -> bool:
     """Return whether a file is YAML with YOLO's `names`."""
-    return (
-        path.suffix.lower() in (".yaml", ".yml")
-        and is_file(path)
-        and bool(re.search(r"(?m)^names *:", read_text(path)))
-    )
+    is_yaml = path.suffix.lower() in (".yaml", ".yml") and is_file(path)
+    return is_yaml and bool(re.search(r"(?m)^names *:", read_text(path)))
 
 
 def _class_names(folder: Path) -> dict[str, str]:
-    if not (path := names_file(folder)):
+    inside = [*children(folder), *(children(folder / "labels") if is_folder(folder / "labels") else ())]
+    usual = (path for name in YOLO_NAMES for path in inside if path.name.lower() == name)
+    path = next(usual, None) or next(filter(lists_classes, inside), None)
+    if not path:
         raise UserError(f"{folder} is a YOLO export, but nothing names its classes. Add its data.yaml or classes.txt.")
-    names: object = [
-        re.sub(rf"^{number}[:\s]+(?=\D)", "", line)
-        for number, line in enumerate(read_text(path, _MOST_BYTES).strip().splitlines())
-    ]
+    text = read_text(path, _MOST_BYTES)
+    lines = text.strip().splitlines()
+    names: object = [re.sub(rf"^{number}[:\s]+(?=\D)", "", line) for number, line in enumerate(lines)]
     if path.suffix.lower() in (".yaml", ".yml"):
         try:
-            content = yaml.load(read_text(path, _MOST_BYTES), yaml.BaseLoader)  # as text, or `no` would be False
+            content = yaml.load(text, yaml.BaseLoader)  # as text, or `no` would be False
         except (yaml.YAMLError, RecursionError) as error:
             raise UserError(
                 f"{path} is not valid YAML ({getattr(error, 'problem', error)}). Indent with spaces."

@@ -41,12 +41,13 @@ def read_camtrap_dp(source: Source) -> Listing:
     sites = _sites(list(package.rows("deployments", ["deploymentID"], _DEPLOYMENT)), source.path)
     media = list(package.rows("media", ["mediaID", "deploymentID", "filePath"], _MEDIA))
     observations = list(package.rows("observations", ["deploymentID", "observationType"], _OBSERVATION))
-    events = [row for row in observations if _is_for_event(row)]
-    times, events_of = _join_events(media, events, source)
-    own_of = defaultdict(list)
+    events, own_of = [], defaultdict(list)
     for row in observations:
-        if not _is_for_event(row):
+        if _is_for_event(row):
+            events.append(row)
+        else:
             own_of[row["mediaID"]].append(row)
+    times, events_of = _join_events(media, events, source)
 
     records, boxes = [], BoxFaults()
     for row, time, covering in zip(media, times, events_of, strict=True):
@@ -197,17 +198,14 @@ def _observed(frame: Record, own: list[Row], events: list[Row], faults: BoxFault
     looked = [[row for row in rows if row["observationType"].lower() != "unclassified"] for rows in (own, events)]
     reviewed = [[row for row in rows if not _is_by_machine(row)] for rows in looked]
     chosen = next(filter(None, reviewed + looked), [])
-    by_machine = bool(chosen) and _is_by_machine(chosen[0])
     boxes = [box for row in chosen if (box := _box(row, faults, _label(row)))]
+    if not boxes:  # a model's box says where an animal is, even if its name is not to be trusted
+        boxes = [box for row in own if _is_by_machine(row) and row not in chosen and (box := _box(row, faults, None))]
     return frame._replace(
         labels=frame_labels(map(_label, chosen)),
         label_level="sequence" if chosen and _is_for_event(chosen[0]) else "image",
-        # A model's box says where an animal is, even if its name is not to be trusted.
-        boxes=tuple(
-            boxes
-            or (box for row in own if _is_by_machine(row) and row not in chosen and (box := _box(row, faults, None)))
-        ),
-        by_machine=by_machine,
+        boxes=tuple(boxes),
+        by_machine=bool(chosen) and _is_by_machine(chosen[0]),
         shows_person=any(map(_shows_person, own + events)),
     )
 
@@ -222,19 +220,16 @@ def _is_by_machine(row: Row) -> bool:
 
 
 def _label(row: Row) -> str | None:
-    tagged = re.search(
-        r"(?:^|\|)\s*label:([^|]*)", row["observationTags"]
-    )  # how fieldtune writes a class without a taxon
+    # fieldtune writes a class without a taxon as a tag.
+    tagged = re.search(r"(?:^|\|)\s*label:([^|]*)", row["observationTags"])
     named = parse_label(row["scientificName"]) or (parse_label(tagged[1]) if tagged else None)
     return _LABEL_OF_TYPE.get(row["observationType"].lower()) or named
 
 
 def _box(row: Row, faults: BoxFaults, label: str | None) -> Box | None:
-    if (
-        _is_for_event(row)
-        or _label(row) == BLANK
-        or not (rect := faults.read(row["place"], partial(rect_in, row, _BOX)))
-    ):
+    if _is_for_event(row) or _label(row) == BLANK:
+        return None
+    if not (rect := faults.read(row["place"], partial(rect_in, row, _BOX))):
         return None
     origin = "detector" if _is_by_machine(row) else "labels"
     try:

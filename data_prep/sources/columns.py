@@ -78,7 +78,7 @@ def choose_columns(table: Table, source: Source, dialect: Dialect) -> Columns:
         else:
             _choose_label(columns, named["label"], values)
         in_use = {column_key(name) for names in columns.roles.values() for name in names}
-        others = [name for name in values.names if is_person(name, source.people) and column_key(name) not in in_use]
+        others = [name for name in values.unassigned(columns) if is_person(name, source.people)]
         people = dict.fromkeys([*_present(table, PERSON_TICKS, in_use), *others])
         columns.ticks = [name for name in _present(table, BLANK_TICKS, in_use) if values.has_a_tick(name)]
         columns.ticks += [name for name in people if values.marks_people(name)]
@@ -101,11 +101,9 @@ def is_count(cell: str) -> bool:
 
 def is_marked(cell: str) -> bool:
     """Return whether a cell says anything but no."""
-    return (
-        cell.casefold() not in ("", "-", "none", "absent")
-        and cell not in NOTHING
-        and (is_true(cell) or not is_tick(cell))
-    )
+    if cell in NOTHING or cell.casefold() in ("", "-", "none", "absent"):
+        return False
+    return is_true(cell) or not is_tick(cell)
 
 
 class _Values:
@@ -123,12 +121,14 @@ class _Values:
     def distinct(self, name: str) -> set[str]:
         return set(self.raw(name)) - NOTHING - {""}
 
-    def unassigned(self, columns: Columns, besides: str) -> list[str]:
-        in_use = {column_key(name) for role, names in columns.roles.items() if role != besides for name in names}
+    def unassigned(self, columns: Columns) -> list[str]:
+        in_use = {column_key(name) for names in columns.roles.values() for name in names}
         return [name for name in self.names if column_key(name) not in in_use]
 
-    def are_ticks(self, name: str) -> bool:
-        return bool(found := self.distinct(name)) and all(map(is_tick, found))
+    def paths(self, columns: Columns) -> list[str]:
+        """Each row's folder and file. There are none if no column gives either."""
+        parts = [*columns.roles.get("folder", ()), *columns.roles.get("file", ())]
+        return ["/".join(row) for row in zip(*map(self.raw, parts), strict=True)]
 
     def are_counts(self, name: str) -> bool:
         return all(map(is_count, self.distinct(name)))
@@ -143,10 +143,8 @@ class _Values:
     def marks_people(self, name: str) -> bool:
         """Whether a column that is named for people marks some frames, and is not each row's observer or team."""
         marked = sum(map(is_marked, self.raw(name)))
-        if self.are_counts(name) and column_key(name) in map(column_key, PERSON_TICKS):
-            return True
         if self.are_counts(name):
-            return marked < len(self.raw(name))
+            return column_key(name) in map(column_key, PERSON_TICKS) or marked < len(self.raw(name))
         return "human" in name.casefold() and 2 * marked <= len(self.raw(name))
 
     def agree(self, one: str, other: str) -> bool:
@@ -160,12 +158,11 @@ class _Values:
 
     def ambiguity(self, role: str, candidates: Sequence[str], why: str) -> UserError:
         shown = "; ".join(f"{name} ({name_some(sorted(self.distinct(name)), 3)[:80]})" for name in candidates[:8])
+        hint = " If each species has a column, list them, as in [fox, deer]." if role == "label" else ""
         return UserError(
             f"Cannot tell which column of {self.table.path} is the {role}: {why}. The candidates are: {shown}. "
             f"Say which in the source's `columns`: {{{role}: ITS NAME}}. "
-            f"For `inspect` and `init`, that is --set columns.{role}=NAME."
-            + " If each species has a column, list them, as in [fox, deer]."
-            * (role == "label")
+            f"For `inspect` and `init`, that is --set columns.{role}=NAME.{hint}"
         )
 
 
@@ -182,10 +179,8 @@ def _choose_site(columns: Columns, named: list[str], values: _Values, dialect: D
         return not (are_files or (found and {cell.casefold() for cell in found} <= {"true", "false"}))
 
     columns.roles.pop("site", None)
-    named, free = (
-        list(filter(could_be, named)),
-        [name for name in values.unassigned(columns, "") if values.distinct(name)],
-    )
+    named = list(filter(could_be, named))
+    free = [name for name in values.unassigned(columns) if values.distinct(name)]
     cameras = [name for name in named if column_key(name) in map(column_key, CAMERAS)]
     places = [name for name in named if name not in cameras and values.distinct(name)]
     if not places and is_needed:
@@ -211,11 +206,8 @@ def _genus_column(columns: Columns, values: _Values) -> str | None:
         return None
     pairs = {pair for pair in zip(values.raw(labels[0]), values.raw(genus), strict=True) if all(map(is_marked, pair))}
     epithets = {epithet for epithet, _ in pairs}
-    return (
-        genus
-        if len(epithets) < len(pairs) and all(own.isalpha() and not looks_like_a_label(own) for own in epithets)
-        else None
-    )
+    are_epithets = all(epithet.isalpha() and not looks_like_a_label(epithet) for epithet in epithets)
+    return genus if are_epithets and len(epithets) < len(pairs) else None
 
 
 def _numbers_rows(values: _Values, name: str) -> bool:
@@ -225,8 +217,8 @@ def _numbers_rows(values: _Values, name: str) -> bool:
 
 def _warn_of_a_wider_place(columns: Columns, free: list[str], values: _Values) -> None:
     """Warn of a column that names the images' folders, and that one camera has several values of."""
-    camera, parts = columns.roles["site"][0], [*columns.roles.get("folder", ()), *columns.roles.get("file", ())]
-    folders = [set(portable("/".join(row)).split("/")) for row in zip(*map(values.raw, parts), strict=True)]
+    camera = columns.roles["site"][0]
+    folders = [set(portable(path).split("/")) for path in values.paths(columns)]
     for name in free:
         cells = values.raw(name)
         is_a_folder = bool(folders) and all(cell in own for cell, own in zip(cells, folders, strict=True))
@@ -240,7 +232,7 @@ def _warn_of_a_wider_place(columns: Columns, free: list[str], values: _Values) -
 
 def _choose_label(columns: Columns, named: list[str], values: _Values) -> None:
     columns.roles.pop("label", None)
-    free = values.unassigned(columns, "")
+    free = values.unassigned(columns)
     numbered = [name for name in values.names if _FURTHER_SPECIES.fullmatch(column_key(name))]
     if numbered:
         columns.roles["label"] = numbered + _present(values.table, ["species"], set())
@@ -273,7 +265,7 @@ def _choose_label(columns: Columns, named: list[str], values: _Values) -> None:
 def _why_not_species(name: str, columns: Columns, values: _Values) -> str | None:
     if not (found := values.distinct(name)):
         return None
-    if values.are_ticks(name):
+    if all(map(is_tick, found)):
         return "ticks"
     keys = {label_key(cell).removesuffix(".0") for cell in found}
     if keys <= _DETECTORS_WORDS and not keys.isdisjoint({"animal", "1", "2", "3"}):
@@ -306,12 +298,8 @@ def _na_is_a_site(columns: Columns, values: _Values) -> bool:
     """R writes NA for an empty cell, and a project may call a site that."""
     if len(names := list(columns.roles.get("site", ()))) != 1 or "NA" not in (sites := values.raw(names[0])):
         return False
-    paths = zip(
-        sites, *map(values.raw, [*columns.roles.get("folder", ()), *columns.roles.get("file", ())]), strict=True
-    )
-    is_in_a_path = any(
-        site == "NA" and re.search(r"(?<![A-Za-z])NA(?![A-Za-z])", " ".join(own)) for site, *own in paths
-    )
+    paths = (path for site, path in zip(sites, values.paths(columns), strict=False) if site == "NA")
+    is_in_a_path = any(re.search(r"(?<![A-Za-z])NA(?![A-Za-z])", path) for path in paths)
     if is_in_a_path or any(re.fullmatch("[A-Z]{2}", site) for site in values.distinct(names[0])):
         return True
     if any("NA" in values.raw(name) for name in values.names if column_key(name) != column_key(names[0])):
@@ -321,13 +309,13 @@ def _na_is_a_site(columns: Columns, values: _Values) -> bool:
 
 
 def _check_is_complete(table: Table, columns: Columns) -> None:
-    missing = ["file"] * (not {"file", "url"} & columns.roles.keys()) + ["label"] * ("label" not in columns.roles)
+    present = {"file" if role == "url" else role for role in columns.roles}
+    missing = [role for role in ("file", "label") if role not in present]
     if missing:
         example = ", ".join(f"{role}: ITS NAME" for role in missing)
+        hint = " If nothing is labelled, add an empty `label` column." if "label" in missing else ""
         raise UserError(
             f"Cannot tell which column of {table.path} is the {' or the '.join(missing)}; its header has "
             f"{table.describe_header()}. Say so in the source's `columns`: {{{example}}}. For `inspect` and `init`, "
-            f"that is --set columns.{missing[0]}=NAME. If another table has it, name that one as `join`."
-            + " If nothing is labelled, add an empty `label` column."
-            * ("label" in missing)
+            f"that is --set columns.{missing[0]}=NAME. If another table has it, name that one as `join`.{hint}"
         )

@@ -47,12 +47,8 @@ def read_darwin_core(source: Source) -> Listing:
             "At GBIF, choose the Darwin Core Archive download, not the simple one."
         )
     pairs = list(_joined(media, shared or "coreid", occurrences) if media else _associated(occurrences))
-    times = iso_times(
-        [_first(row, _TIME) for _, row in pairs],
-        source.day_first,
-        core_path,
-        lambda number: f"occurrence {pairs[number][0]}",
-    )
+    texts = [_first(medium, _TIME) for _, medium in pairs]
+    times = iso_times(texts, source.day_first, core_path, lambda number: f"occurrence {pairs[number][0]}")
 
     records, taxa = [], {}
     for (key, medium), time in zip(pairs, times, strict=True):

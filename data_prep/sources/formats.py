@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import replace
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from data_prep.common.caveats import caveat
 from data_prep.common.errors import UserError
@@ -37,7 +37,7 @@ def unwrapped(source: Source) -> Source:
         return source
     if not is_folder(source.path):
         return _with_its_partner(source)
-    if _export_in(source):
+    if _export_in(source.path):
         return source
     inside = [path for path in children(source.path) if not _NOTES.fullmatch(path.name)]
     if len(inside) != 1:
@@ -46,10 +46,11 @@ def unwrapped(source: Source) -> Source:
     if not is_folder(inside[0]):
         return replace(source, path=inside[0]) if suffix_within(inside[0]) in _LABEL_SUFFIXES else source
     deeper = unwrapped(replace(source, path=inside[0]))
+    if not is_folder(deeper.path) or _export_in(deeper.path):
+        return deeper
     # A lone folder of images is a label, and must stay in their paths.
-    holds_images = is_folder(deeper.path) and any(path.suffix.lower() in IMAGE_SUFFIXES for path in children(inside[0]))
-    is_wrapper = source.path.suffix.lower() == ".zip" or not is_folder(deeper.path)
-    return deeper if (is_folder(deeper.path) and _export_in(deeper)) or (is_wrapper and not holds_images) else source
+    holds_images = any(path.suffix.lower() in IMAGE_SUFFIXES for path in children(inside[0]))
+    return deeper if source.path.suffix.lower() == ".zip" and not holds_images else source
 
 
 def _with_its_partner(source: Source) -> Source:
@@ -72,7 +73,7 @@ def _export_below(source: Source) -> Source:
     else:  # a folder of images may be huge
         files = [path for depth in (1, 2) for name in _MARKS for path in source.path.glob(f"{'[!._]*/' * depth}{name}")]
     folders = sorted({file.parent for file in files if file.name in _MARKS} - {source.path})
-    exports = [folder for folder in folders if _export_in(replace(source, path=folder))]
+    exports = [folder for folder in folders if _export_in(folder)]
     if len(exports) > 1:
         raise UserError(f"{source.path} holds several exports. Give one, such as {exports[0]}, or each as a source.")
     return replace(source, path=exports[0]) if exports else source
@@ -82,7 +83,7 @@ def detect_format(source: Source) -> str:
     """Return the name of a source's format, or raise a UserError if it has none that is known."""
     path, suffix = source.path, suffix_within(source.path)
     if is_folder(path):
-        return _export_in(source) or _folder_per_label(source)
+        return _export_in(path) or _folder_per_label(source)
     if suffix == ".json":
         return "camtrap-dp" if path.name.lower().startswith("datapackage") else "coco"
     if path.name.lower() in YOLO_NAMES or lists_classes(path):
@@ -92,9 +93,8 @@ def detect_format(source: Source) -> str:
     if suffix not in TABLE_SUFFIXES:
         remedy = "Save it as .xlsx or CSV." if suffix in (".xls", ".ods", ".ddb") else "docs/data.md lists the formats."
         raise UserError(f"Cannot tell the format of {path}, which is not JSON, CSV, TSV, xlsx or a zip. {remedy}")
-    if path.name in ("deployments.csv", "projects.csv", "cameras.csv", "categories.csv") and (
-        export := _export_in(replace(source, path=path.parent))
-    ):
+    is_a_side_table = path.name in ("deployments.csv", "projects.csv", "cameras.csv", "categories.csv")
+    if is_a_side_table and (export := _export_in(path.parent)):
         return export
     if not (source.columns or source.join):
         table = Table(path, [name for options in _SIGNATURES.values() for names in options for name in names])
@@ -105,8 +105,9 @@ def detect_format(source: Source) -> str:
     return next(name for name, dialect in DIALECTS.items() if table.has(*dialect.signature))
 
 
-def _export_in(source: Source) -> str | None:
-    names = {path.name.lower().removesuffix(".gz") for path in children(source.path)}
+def _export_in(folder: Path) -> str | None:
+    inside = children(folder)
+    names = {path.name.lower().removesuffix(".gz") for path in inside}
     if "datapackage.json" in names or {"media.csv", "observations.csv"} <= names:
         return "camtrap-dp"
     if {"deployments.csv", "projects.csv"} & names and any(
@@ -118,14 +119,14 @@ def _export_in(source: Source) -> str | None:
     if {"annotations", "jpegimages"} <= names:
         return "voc"
     has_names = {"data.yaml", "data.yml", "dataset.yaml", "dataset.yml", "obj.names"} & names
-    if (has_names or any(map(lists_classes, children(source.path)))) and _has_boxes(source, ".txt"):
+    if (has_names or any(map(lists_classes, inside))) and _has_boxes(folder, ".txt"):
         return "yolo"
     return "darwin-core" if any(map(OCCURRENCES.fullmatch, names)) else None
 
 
-def _has_boxes(source: Source, suffix: str) -> bool:
+def _has_boxes(folder: Path, suffix: str) -> bool:
     """Whether most of a folder's images have a file of their own name with this suffix."""
-    files = [PurePosixPath(file.lower()) for file in walk(source.path)]
+    files = [PurePosixPath(file.lower()) for file in walk(folder)]
     boxed = {file.stem for file in files if file.suffix == suffix}
     images = [file.stem for file in files if file.suffix in IMAGE_SUFFIXES]
     return sum(image in boxed for image in images) > len(images) / 4
@@ -135,7 +136,7 @@ def _folder_per_label(source: Source) -> str:
     inside = children(source.path)
     if not any(looks_like_a_label(path.name) for path in inside if is_folder(path)) and not source.site_pattern:
         for name, suffix in (("voc", ".xml"), ("yolo", ".txt")):
-            if _has_boxes(source, suffix):
+            if _has_boxes(source.path, suffix):
                 return name
     files = [path for path in inside if suffix_within(path) in _LABEL_SUFFIXES]
     if files and sum(map(is_folder, inside)) <= 1:
@@ -148,8 +149,5 @@ def _folder_per_label(source: Source) -> str:
         caveat(f"{source.path} is read as a folder per label. If {shown} holds the labels, give that.")
     if "{label}" in (source.site_pattern or ""):
         return "folders"
-    return (
-        "cards"
-        if are_cards([file for file in walk(source.path) if suffix_of(file) in IMAGE_SUFFIXES | VIDEO_SUFFIXES])
-        else "folders"
-    )
+    media = [file for file in walk(source.path) if suffix_of(file) in IMAGE_SUFFIXES | VIDEO_SUFFIXES]
+    return "cards" if are_cards(media) else "folders"

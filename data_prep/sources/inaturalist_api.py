@@ -77,9 +77,8 @@ class _Client:
 
     def photos(self, name: str) -> Iterator[_Photo]:
         """Yield one photo of each observation, first of those that are marked as alive, and a few by each observer."""
-        if not (
-            taxa := self._ask("taxa", {"q": name, "is_active": "true"}, lambda results: _taxa_named(name, results))
-        ):
+        taxa = self._ask("taxa", {"q": name, "is_active": "true"}, lambda results: _taxa_named(name, results))
+        if not taxa:
             return
         query = {"taxon_id": taxa[0], "quality_grade": "research", "photo_license": ",".join(self._request.licences)}
         query |= {"photos": "true", "per_page": _PER_PAGE}

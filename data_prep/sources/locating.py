@@ -61,11 +61,8 @@ def located(records: list[Record], source: Source, layouts: Sequence[Callable[[R
         file = layout(record) if layout else record.file
         if record.url and not ((source.images or record.url != record.file) and is_file(root / file)):
             return record
-        return (
-            record
-            if (root, file, None) == (home, record.file, record.url)
-            else record._replace(root=root, file=file, url=None)
-        )
+        is_in_place = root == home and file == record.file and not record.url
+        return record if is_in_place else record._replace(root=root, file=file, url=None)
 
     return found_elsewhere(list(map(moved_there, records)), root, is_named=bool(source.images))
 

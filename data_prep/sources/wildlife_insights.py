@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 from data_prep.common.caveats import Faults, caveat
@@ -19,7 +19,8 @@ from data_prep.sources.locating import located
 from data_prep.sources.places import Place, one_name_for_each_place
 from data_prep.sources.source import Listing, Source
 
-_IDENTIFICATION = ("is_blank", "identified_by", *RANKS[2:], "common_name", "license")
+_NAMES = (*RANKS[2:], "common_name")
+_IDENTIFICATION = ("is_blank", "identified_by", *_NAMES, "license")
 _IMAGE = ("project_id", "location", "filename", "image_id", "sequence_id", "timestamp", "bounding_boxes")
 _IMAGES_TABLE = re.compile(r"images.*\.(csv(\.gz)?|xlsx)", re.IGNORECASE)
 _BOX = re.compile(r"detectionBox\W*?\[([^\]]*)\]")
@@ -35,15 +36,6 @@ def read_wildlife_insights(source: Source) -> Listing:
             of_sequence[row["deployment_id"], row["sequence_id"]].append(row)
 
     records, taxa, unplaced = [], dict[str, Taxon](), set()
-    labels_seen: dict[tuple[str, ...], str | None] = {}
-
-    def label_of(row: Row) -> str | None:
-        if (key := tuple(row[name] for name in _IDENTIFICATION)) not in labels_seen:
-            label, taxon = _identified(row)
-            labels_seen[key] = label
-            taxa.setdefault(label or "", taxon)
-        return labels_seen[key]
-
     for path in _images_tables(source.path, folder, of_sequence, places):
         columns = (*_IMAGE, *_IDENTIFICATION)
         stamps = [(line, row["timestamp"]) for line, row in Table(path, columns).rows(["deployment_id"], ["timestamp"])]
@@ -60,11 +52,13 @@ def read_wildlife_insights(source: Source) -> Listing:
             alias = f"{deployment}/{portable(row['filename'])}"
             rects = (boxes.read(line, partial(_rect, numbers)) for numbers in _BOX.findall(row["bounding_boxes"]))
             own_boxes = tuple(Box(rect, origin="detector") for rect in rects if rect)
-            records += [
-                Record(
+            for identification in for_burst or [row]:
+                label, taxon = _identified(identification["is_blank"], *(identification[name] for name in _NAMES))
+                taxa.setdefault(label or "", taxon)
+                record = Record(
                     _file(row, alias, line),
                     folder,
-                    labels=frame_labels([label_of(identification)]),
+                    labels=frame_labels([label]),
                     label_level="sequence" if for_burst else "image",
                     boxes=own_boxes,
                     site=places.get(deployment) or deployment,
@@ -74,8 +68,7 @@ def read_wildlife_insights(source: Source) -> Listing:
                     licence=row["license"] or identification["license"] or None,
                     by_machine=label_key(identification["identified_by"]) == "computer vision",
                 )
-                for identification in for_burst or [row]
-            ]
+                records.append(record)
         bad_rows.report(path, "row(s) that cannot be used", "Correct them, or delete them.", is_fatal=not records)
         boxes.report(path)
     if unplaced:
@@ -134,11 +127,13 @@ def _images_tables(
     )
 
 
-def _identified(row: Row) -> tuple[str | None, Taxon]:
-    taxon = make_taxon({name: row[name] for name in (*RANKS[2:], "common_name") if parse_label(row[name])})
-    label = parse_label(row["common_name"] or scientific_name(taxon))
+@lru_cache(maxsize=2**14)
+def _identified(is_blank: str, *cells: str) -> tuple[str | None, Taxon]:
+    names = dict(zip(_NAMES, cells, strict=True))
+    taxon = make_taxon({key: name for key, name in names.items() if parse_label(name)})
+    label = parse_label(names["common_name"] or scientific_name(taxon))
     # Some blanks say so only in their name.
-    return (BLANK, {}) if is_true(row["is_blank"]) or label == BLANK else (label, taxon)
+    return (BLANK, {}) if is_true(is_blank) or label == BLANK else (label, taxon)
 
 
 def _rect(numbers: str) -> Rect:
