@@ -13,6 +13,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from data_prep.catalogue.answers import Answers
+from data_prep.catalogue.database import Catalogue
 from data_prep.corpus.listing import CorpusPlan
 from data_prep.corpus.loading import Workspace, load_corpus
 
@@ -101,7 +103,9 @@ def coco(frames):
 
 
 def loaded(folder, *field, **plan):
-    return load_corpus(CorpusPlan(field, **plan), Workspace(folder / ".cache"))
+    cache = folder / ".cache"
+    with Catalogue(cache, is_a_copy=True) as catalogue:
+        return load_corpus(CorpusPlan(field, answers=Answers(catalogue), **plan), Workspace(cache, cache / "downloads"))
 
 
 def table(header, *rows, delimiter=","):

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
-from pathlib import Path
 
 from data_prep.catalogue import corrections
 from data_prep.catalogue.answer import Answer
@@ -17,11 +16,9 @@ class Answers:
 
     def __init__(self, catalogue: Catalogue, people: Sequence[str] = ()) -> None:
         self.catalogue, self._people = catalogue, tuple(people)
-        self._log = catalogue.folder and catalogue.folder / corrections.CORRECTIONS
-        self._newest: int
+        self._log = catalogue.folder / corrections.CORRECTIONS
         self.read_again()
-        if self._log:
-            self._reconcile_with(self._log)
+        self._reconcile_with_the_log()
 
     def __iter__(self) -> Iterator[Answer]:
         """Yield the answers that stand."""
@@ -70,11 +67,11 @@ class Answers:
 
     def log(self, answers: Sequence[Answer]) -> None:
         """Add stored answers to corrections.csv. If that fails, the next command writes the file again."""
-        if not (self._log and answers):
+        if not answers:
             return
         try:
             with self._log.open("a", encoding="utf-8", newline="") as file:
-                file.write(("" if file.tell() else corrections.header()) + corrections.as_lines(answers))
+                file.write(("" if file.tell() else corrections.HEADER) + corrections.as_lines(answers))
         except OSError as error:
             log.warning("The answers are saved, but %s cannot be written (%s).", self._log, error.strerror)
 
@@ -90,40 +87,40 @@ class Answers:
     def read_again(self) -> None:
         """Start afresh, since `recognise` may have changed old answers."""
         self._history: dict[str, list[Answer]] = {}
-        self._newest = 0
+        self._newest: int = 0
         self.with_a_person: set[str] = set()
         self.without_a_person: set[str] = set()
         """The pictures of which someone has said that they show no person, whatever else says so."""
         self.refresh()
 
-    def _reconcile_with(self, path: Path) -> None:
+    def _reconcile_with_the_log(self) -> None:
         """Take from the log what the catalogue lacks, and write the log again if it is not the catalogue's."""
-        if (path.read_bytes() if path.exists() else b"") == self._text().encode():
+        if (self._log.read_bytes() if self._log.exists() else b"") == self._text().encode():
             return
         with self.catalogue.transaction():
             self.refresh()
-            logged = corrections.read_log(path) if path.exists() and path.stat().st_size else None
+            logged, has_more = corrections.read_log(self._log)
             known = set(map(_gist, self.every()))
-            unknown = [answer for answer in (logged.answers if logged else ()) if _gist(answer) not in known]
+            unknown = [answer for answer in logged if _gist(answer) not in known]
             taken = [answer for answer in unknown if not self._is_superseded(answer)]
             self.add(taken)
         self.refresh()
         if self.catalogue.is_a_copy:
             return
-        if logged and (logged.has_more or len(taken) < len(unknown)):
+        if has_more or len(taken) < len(unknown):
             log.warning(
                 "%s is only a log, and was edited. It is kept as %s. To change an answer, use `fieldtune review`.",
-                path,
-                keep_a_copy(path),
+                self._log,
+                keep_a_copy(self._log),
             )
-        write_text(path, self._text())
+        write_text(self._log, self._text())
 
     def _is_superseded(self, answer: Answer) -> bool:
         last = self.last(answer.picture)
         return last is not None and last.answered_at >= answer.answered_at
 
     def _text(self) -> str:
-        return corrections.header() + corrections.as_lines(self.every()) if self._history else ""
+        return corrections.HEADER + corrections.as_lines(self.every()) if self._history else ""
 
 
 def _gist(answer: Answer) -> tuple[str, str, str]:

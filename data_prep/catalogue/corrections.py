@@ -2,10 +2,9 @@
 
 import csv
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from data_prep.catalogue.answer import Answer
 from data_prep.imaging.identity import DIGEST_LENGTH, identify
@@ -15,22 +14,10 @@ from data_prep.io.text import read_text
 
 CORRECTIONS = "corrections.csv"
 COLUMNS = Answer._fields[:-1]
+HEADER = ",".join(COLUMNS) + "\n"
 _HASHES = ("digest", "picture", "inferred_from")
 _PREFIX = "sha256:"
 """Keeps a spreadsheet from taking a hash for a number."""
-
-
-class Logged(NamedTuple):
-    """What a log holds."""
-
-    answers: list[Answer]
-    has_more: bool
-    """Whether it also has rows or columns that `review` did not write."""
-
-
-def header() -> str:
-    """Return the log's first line."""
-    return _lines([COLUMNS])
 
 
 def as_lines(answers: Iterable[Answer]) -> str:
@@ -39,11 +26,19 @@ def as_lines(answers: Iterable[Answer]) -> str:
     def cell(column: str, text: str) -> str:
         return _PREFIX + text if text and column in _HASHES else escaped(text)
 
-    return _lines([cell(column, getattr(answer, column)) for column in COLUMNS] for answer in answers)
+    lines = io.StringIO()
+    rows = ([cell(column, getattr(answer, column)) for column in COLUMNS] for answer in answers)
+    csv.writer(lines, lineterminator="\n").writerows(rows)
+    return lines.getvalue()
 
 
-def read_log(path: Path) -> Logged:
-    """Read a log of any release, also after a spreadsheet has saved it or a crash has cut it short."""
+def read_log(path: Path) -> tuple[list[Answer], bool]:
+    """Return a log's answers, and whether it also has rows or columns that `review` did not write.
+
+    It may be of any release, and a spreadsheet may have saved it or a crash have cut it short.
+    """
+    if not (path.exists() and path.stat().st_size):
+        return [], False
     text = read_text(path)
     reader = csv.DictReader(io.StringIO(text), delimiter=";" if text.startswith("file;") else ",")
     rows = [row for row in reader if any(row.values())]
@@ -51,7 +46,7 @@ def read_log(path: Path) -> Logged:
     if answers and answers[-1] is None and not text.endswith("\n"):
         answers.pop()
     has_more = None in answers or not set(reader.fieldnames or ()) <= set(COLUMNS)
-    return Logged(_with_pictures(list(filter(None, answers)), path.parent), has_more)
+    return _with_pictures(list(filter(None, answers)), path.parent), has_more
 
 
 def _answer_in(row: dict[str, str]) -> Answer | None:
@@ -70,9 +65,3 @@ def _with_pictures(answers: list[Answer], run: Path) -> list[Answer]:
             with suppress(UnreadableImageError):
                 pictures[answer.digest] = identify(run / answer.copy).picture
     return [own._replace(picture=own.picture or pictures.get(own.digest, own.digest)) for own in answers]
-
-
-def _lines(rows: Iterable[Sequence[str]]) -> str:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(rows)
-    return text.getvalue()

@@ -41,16 +41,16 @@ _SCHEMA = (
 class Catalogue:
     """The open catalogue of a run. Several processes may have it open, and any thread may use it."""
 
-    def __init__(self, folder: Path | None = None, is_a_copy: bool = False) -> None:
-        """Without a folder it is empty. A copy, which a read-only run always gets, is dropped when it is closed."""
-        self.folder = folder
-        self.is_a_copy = is_a_copy or folder is None or not _can_be_written(folder)
+    def __init__(self, folder: Path, is_a_copy: bool = False) -> None:
+        """A copy, which a read-only run always gets, is dropped when it is closed."""
+        self.folder, self.path = folder, folder / CATALOGUE
+        self.is_a_copy = is_a_copy or not _can_be_written(folder)
         self._turn = threading.RLock()
         with self._in_plain_words():
             self._database = sqlite3.connect(
                 "" if self.is_a_copy else self.path, _LONGEST_WAIT, isolation_level=None, check_same_thread=False
             )
-            if self.is_a_copy and folder and self.path.exists():
+            if self.is_a_copy and self.path.exists():
                 with closing(sqlite3.connect(f"{self.path.absolute().as_uri()}?mode=ro", uri=True)) as stored:
                     stored.backup(self._database)
         if not self._version():
@@ -65,10 +65,6 @@ class Catalogue:
     def __exit__(self, *_: object) -> None:
         with self._turn:
             self._database.close()
-
-    @property
-    def path(self) -> Path:
-        return (self.folder or Path()) / CATALOGUE
 
     def rows(self, query: str, *parameters: object) -> list[Any]:
         with self._turn, self._in_plain_words():

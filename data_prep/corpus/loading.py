@@ -3,12 +3,11 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 from data_prep.catalogue.answers import Answers
-from data_prep.catalogue.database import Catalogue
 from data_prep.catalogue.sites import first_names, site_spellings
 from data_prep.common.caveats import caveat
 from data_prep.common.errors import SourceAbsentError, UserError
@@ -43,8 +42,8 @@ class Workspace:
     """The folders and workers that loading a corpus may use."""
 
     cache: Path
-    downloads: Path | None = None
-    """Inside `cache` unless given."""
+    downloads: Path
+    """Folds and ablations share it, although their caches differ."""
     workers: int = 1
     connections: int = 8
     fetch: bool = True
@@ -56,11 +55,6 @@ class Workspace:
     open_detector: OpenDetector | None = None
     digests: Path | None = None
     """The file of the images' digests, which many runs may share. It is inside `cache` unless given."""
-
-    @property
-    def shared(self) -> Path:
-        """Return the folder of downloads, which folds and ablations share although their caches differ."""
-        return self.downloads or self.cache / "downloads"
 
 
 @dataclass(frozen=True)
@@ -83,9 +77,7 @@ class Corpus:
 
 def load_corpus(plan: CorpusPlan, workspace: Workspace) -> Corpus:
     """Read the sources, fetch and check their images, run their detectors, and add what the catalogue knows."""
-    if plan.answers is None:
-        with Catalogue() as catalogue:
-            return load_corpus(replace(plan, answers=Answers(catalogue)), workspace)
+    assert plan.answers, "only listing can do without a catalogue"
     answers, catalogue = plan.answers, plan.answers.catalogue
     listings = read_sources(plan)
     sources = {name: source for name, (_, source) in plan.named_sources().items() if not source.online}
@@ -188,23 +180,23 @@ def _online_photos(plan: CorpusPlan, listed: Listed, workspace: Workspace) -> li
     requests = {name: source.online for name, (_, source) in plan.named_sources().items() if source.online}
     if not (requests and workspace.fetch):
         return []
-    if not (workspace.may_start_downloading or (path := workspace.shared / _PHOTO_LIST).exists()):
+    path = workspace.downloads / _PHOTO_LIST
+    if not (workspace.may_start_downloading or path.exists()):
         raise SourceAbsentError(f"The list of iNaturalist's photos is not in {path}, and today's would be another.")
     labels = {
         label for record in listed.records if record.domain == "field" and not record.skip for label in record.labels
     }
     classes = {label: listed.taxa.get(label_key(label), {}) for label in {*labels, *listed.species} if is_animal(label)}
-    return [
-        record._replace(source=name)
-        for name, request in requests.items()
-        for record in list_photos(request, classes, workspace.shared / _PHOTO_LIST)
-    ]
+    photos = []
+    for name, request in requests.items():
+        photos += [photo._replace(source=name) for photo in list_photos(request, classes, path)]
+    return photos
 
 
 def _downloaded(records: list[Record], workspace: Workspace) -> list[Record]:
     if not (urls := [record.url for record in records if record.url and not record.skip]):
         return records
-    folder, failed = workspace.shared, {}
+    folder, failed = workspace.downloads, {}
     if not (workspace.may_start_downloading or folder.exists()):
         raise SourceAbsentError(f"The images have not been downloaded to {folder}.")
     if workspace.fetch:
@@ -227,7 +219,7 @@ def _with_detectors_boxes(
     ]
     if not due:
         return records
-    path, records = workspace.shared / CACHE_FILE, list(records)
+    path, records = workspace.downloads / CACHE_FILE, list(records)
     if not (workspace.may_start_downloading or path.exists()):  # another machine's rounding would change the data
         raise SourceAbsentError(f"The detector's boxes are not in {path}. To detect again, delete the run's shards.")
     assert workspace.open_detector, "whoever names a detector brings the means to run it"

@@ -23,8 +23,7 @@ def with_answers(records: Sequence[Record], answers: Answers, classes: Classes) 
 
 def kept_copies(answers: Answers) -> list[Record]:
     """Return a record for each answered frame of which the run keeps a copy."""
-    run = answers.catalogue.folder
-    copies = (_copy(answer, run) for answer in answers if run and answer.copy)
+    copies = (_copy(answer, answers.catalogue.folder) for answer in answers if answer.copy)
     return [copy for copy in copies if copy.path.exists()]
 
 

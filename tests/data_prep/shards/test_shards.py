@@ -8,22 +8,20 @@ import webdataset
 
 import fieldtune
 from data_prep.common.errors import UserError
-from data_prep.corpus.listing import CorpusPlan
-from data_prep.corpus.loading import Workspace, load_corpus
 from data_prep.corpus.splits import SplitPlan, split_records
 from data_prep.io.tables import read_table
 from data_prep.shards import tasks, writing
 from data_prep.shards.reading import Shards
 from data_prep.sources.source import Source
-from tests.builders import blotches, coco, jpeg, put
+from tests.builders import blotches, coco, jpeg, loaded, put
 from trainer.config.recipe import TrainSection
 from trainer.data.samples import training_samples
 
 
 def prepare(labels, folder, workers=2, scheduler=None, **source):
-    loaded = load_corpus(CorpusPlan([Source(labels, **source)]), Workspace(folder.parent / "cache"))
-    split = split_records(loaded.records, SplitPlan())
-    writing.write_shards(loaded, split, folder, workers, scheduler, images_per_shard=40)
+    corpus = loaded(folder.parent, Source(labels, **source))
+    split = split_records(corpus.records, SplitPlan())
+    writing.write_shards(corpus, split, folder, workers, scheduler, images_per_shard=40)
     return Shards(folder)
 
 
@@ -64,8 +62,8 @@ def test_the_fingerprint_is_the_one_that_stored_runs_hold(tmp_path):
     """If it changes, every finished run is set aside and trained again."""
     put(tmp_path / "a.jpg", b"BM" + struct.pack("<IIIIHHHH", 30, 0, 26, 12, 1, 1, 1, 24) + bytes(4))
     labels = coco([{"file_name": "a.jpg", "location": "x", "animals": [("fox", {"bbox": [8, 12, 16, 24]})]}])
-    plan = CorpusPlan([Source(put(tmp_path / "labels.json", labels))])
-    assert load_corpus(plan, Workspace(tmp_path)).fingerprint == "1f9c662121b2c5ca3715"
+    source = Source(put(tmp_path / "labels.json", labels))
+    assert loaded(tmp_path, source).fingerprint == "1f9c662121b2c5ca3715"
 
 
 def test_new_pixels_change_the_fingerprint_even_with_the_old_time(tmp_path):
