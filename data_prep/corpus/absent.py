@@ -31,16 +31,16 @@ def with_absent_frames(
     records: list[Record], unread: Collection[str], stored: StoredFrames, answers: Answers, rules: LabelRules
 ) -> list[Record]:
     """Add the stored frames whose pictures no record has. `unread` names the records whose files cannot be read."""
-    absent = stored.other_than({record.picture for record in records})
+    absent = [_unanswered(frame) for frame in stored.other_than({record.picture for record in records})]
     if not absent:
         return records
     listed = {record.name: record for record in records}
     roots = {record.source: record.root for record in records}
     known = {label for record in records for label in record.labels}
-    classes = classes_of(sorted({label for frame in absent for label in _unanswered(frame).labels}), known, rules)
+    classes = classes_of(sorted({label for frame in absent for label in frame.labels}), known, rules)
 
     kept, lost = [], []
-    for frame in map(_unanswered, absent):
+    for frame in absent:
         namesake = listed.get(frame.name)
         if namesake and namesake.skip is SkipReason.PERSON and not namesake.picture:
             continue

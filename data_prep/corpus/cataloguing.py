@@ -7,6 +7,7 @@ from data_prep.catalogue.files import Boxed, Entry, boxes_known, record_own_file
 from data_prep.catalogue.sites import first_names, meet_sites, site_spellings
 from data_prep.common.caveats import caveat
 from data_prep.common.errors import name_some
+from data_prep.corpus.sites import at_sites
 from data_prep.detection.detections import Doubt, joined
 from data_prep.schema.labels import SEPARATOR, label_key
 from data_prep.schema.paths import as_text
@@ -19,7 +20,7 @@ def in_known_spellings(records: Sequence[Record], catalogue: Catalogue) -> list[
     """Spell each site as the catalogue first met it."""
     spellings = site_spellings(catalogue)
     names = {site: spellings.get(label_key(site), site) for site in {record.site for record in records} if site}
-    return _at_sites(records, names)
+    return at_sites(records, names)
 
 
 def with_known_boxes(records: Sequence[Record], catalogue: Catalogue, detections: Mapping[str, str]) -> list[Record]:
@@ -76,12 +77,7 @@ def under_present_names(records: Sequence[Record], catalogue: Catalogue) -> list
     # A season's site has no frame of its own here, and goes by the last of its names.
     now = {first: site for sites in (former, present) for site, first in firsts.items() if site in sites}
     now |= {site: site for site in present if site}
-    return _at_sites(records, {site: now.get(firsts.get(site, site), site) for site in former})
-
-
-def _at_sites(records: Sequence[Record], names: Mapping[str, str]) -> list[Record]:
-    changed = {site: name for site, name in names.items() if site != name}
-    return [record._replace(site=changed[record.site]) if record.site in changed else record for record in records]
+    return at_sites(records, {site: now.get(firsts.get(site, site), site) for site in former})
 
 
 def _is_own(record: Record) -> bool:

@@ -37,6 +37,11 @@ class LabelRules:
     machine_made: Literal["unlabel", "keep"] = "unlabel"
     people: Sequence[str] = ()
 
+    @property
+    def new_names(self) -> list[tuple[str, str]]:
+        """Each label that is renamed or merged, with its new name."""
+        return [*self.rename.items(), *((old, new) for new, olds in self.merge.items() for old in olds)]
+
 
 def to_classes(
     records: list[Record], stated: Mapping[str, Taxon], rules: LabelRules, look_up: Lookup
@@ -47,7 +52,7 @@ def to_classes(
     """
     spellings = common_spellings(label for record in records for label in record.labels)
     known = look_up({label: stated.get(label_key(label), {}) for label in set(spellings.values())})
-    ruled = {label_key(old) for old in (*rules.rename, *(old for olds in rules.merge.values() for old in olds))}
+    ruled = {label_key(old) for old, _ in rules.new_names}
     synonyms = _synonyms(records, spellings, known, ruled)
     for synonym, name in synonyms.items():
         known[name] = known[synonym] | known[name]
@@ -85,8 +90,8 @@ def to_classes(
 
 def classes_of(labels: Sequence[str], known: Collection[str], rules: LabelRules) -> dict[str, str | None]:
     """Return the class of each label that no source gave, by the same rules and in the `known` classes' spelling."""
-    pairs = [*rules.rename.items(), *((old, new) for new, olds in rules.merge.items() for old in olds)]
-    new_of, spelled = {label_key(old): new for old, new in pairs}, {label_key(name): name for name in known}
+    new_of = {label_key(old): new for old, new in rules.new_names}
+    spelled = {label_key(name): name for name in known}
     dropped = set(map(label_key, rules.drop))
 
     def class_of(label: str) -> str | None:
@@ -102,11 +107,10 @@ def classes_of(labels: Sequence[str], known: Collection[str], rules: LabelRules)
 
 def _by_the_recipe(spellings: Mapping[str, str], rules: LabelRules) -> dict[str, str | None]:
     """Each label's new name. Rules look at the sources' labels, and do not chain."""
-    pairs = [*rules.rename.items(), *((old, new) for new, olds in rules.merge.items() for old in olds)]
-    new_of = {label_key(parse_label(old) or old): parse_label(new) for old, new in pairs}
+    new_of = {label_key(parse_label(old) or old): parse_label(new) for old, new in rules.new_names}
     targets = {label_key(new): new for new in new_of.values() if new}
     present = {label_key(label): spelling for label, spelling in spellings.items()}
-    absent = [old for old, _ in pairs if label_key(parse_label(old) or old) not in present]
+    absent = [old for old, _ in rules.new_names if label_key(parse_label(old) or old) not in present]
     absent += [old for old in rules.drop if (label := parse_label(old)) and label_key(label) not in present | targets]
     if unknowns := [old for old in absent if not parse_label(old)]:
         raise UserError(

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from data_prep.corpus.sites import at_sites
 from data_prep.schema.copies import Filed, find_copies
 from data_prep.schema.records import Record, SkipReason, frame_labels
 
@@ -16,10 +17,7 @@ def without_copies(records: list[Record], known_sites: Collection[str]) -> tuple
     for copy, original in copies.original_of.items():
         result[original] = _merged(result[original], records[copy])
         result[copy] = records[copy]._replace(skip=f"{SkipReason.COPY}: {records[original].file}")
-    for place, record in enumerate(result):
-        if record.site in copies.same_sites:
-            result[place] = record._replace(site=copies.same_sites[record.site])
-    return result, copies.related_sites
+    return at_sites(result, copies.same_sites), copies.related_sites
 
 
 def _may_be_used(record: Record) -> bool:

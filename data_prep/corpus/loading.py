@@ -227,13 +227,11 @@ def _with_detectors_boxes(
     with open_cache(path, waits=True) as cache:
         for name, source in sources.items():
             places = [place for place in due if records[place].source == name]
+            paths = (records[place].path for place in places)
             digests = (found[records[place].name] for place in places)
-            images = zip(
-                (records[place].path for place in places), ((own.view, own.content) for own in digests), strict=True
-            )
-            results = detect(
-                detectors[str(source.detector)], images, source.detection_threshold, cache, _unless_damaged
-            )
+            images = zip(paths, ((digest.view, digest.content) for digest in digests), strict=True)
+            detector = detectors[str(source.detector)]
+            results = detect(detector, images, source.detection_threshold, cache, _unless_damaged)
             for place, detected in zip(progress("Detecting", places), results, strict=True):
                 reason = SkipReason.PERSON if detected.shows_person else None
                 records[place] = joined(records[place], detected).skipped(reason)
@@ -265,9 +263,10 @@ def _in_bursts(records: list[Record], found: dict[str, Digest], listed: Listed) 
 def _with_earlier_read_errors(found: dict[str, Digest], workspace: Workspace) -> dict[str, Digest]:
     """Keep out the images that a fault kept out when training began, or the data would change under it."""
     failing = {name: digest.problem for name, digest in found.items() if digest.may_pass}
-    if not failing and not (workspace.cache / "unreadable.sqlite").exists():
+    path = workspace.cache / "unreadable.sqlite"
+    if not failing and not path.exists():
         return found
-    with open_cache(path := workspace.cache / "unreadable.sqlite") as cache:
+    with open_cache(path) as cache:
         recovered = {name: problem for name, problem in cache.items().items() if name in found and name not in failing}
         for name, problem in failing.items():
             cache.put(name, problem)

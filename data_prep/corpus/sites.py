@@ -1,6 +1,6 @@
-"""Keep the site ids of several corpora apart."""
+"""Renames sites, and keeps the site ids of several corpora apart."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from data_prep.common.caveats import caveat
 from data_prep.common.errors import name_some
@@ -36,7 +36,10 @@ class SiteNames:
                 "go to the same split in case they are not. Give the sources one `corpus` name if they share sites, "
                 "and different ones if not."
             )
-        return [
-            record._replace(site=names[record.site]) if record.site and names[record.site] != record.site else record
-            for record in records
-        ]
+        return at_sites(records, names)
+
+
+def at_sites(records: Sequence[Record], names: Mapping[str, str]) -> list[Record]:
+    """Return the records with their sites renamed. A site that is not in `names` stays."""
+    changed = {site: name for site, name in names.items() if site != name}
+    return [record._replace(site=changed[record.site]) if record.site in changed else record for record in records]

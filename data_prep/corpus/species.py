@@ -23,7 +23,6 @@ def listed_species(given: Path | Sequence[str]) -> dict[str, Taxon]:
             latin = next(filter(_BINOMIAL.fullmatch, others), "")
             species.setdefault(label_key(label), (label, make_taxon({"common_name": label}, latin) if latin else {}))
     if given and not species:
-        raise UserError(
-            f"data.species names no species{f' in {given}' * isinstance(given, Path)}. Put one on each line."
-        )
+        where = f" in {given}" if isinstance(given, Path) else ""
+        raise UserError(f"data.species names no species{where}. Put one on each line.")
     return dict(species.values())

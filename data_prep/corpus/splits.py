@@ -182,14 +182,9 @@ def _fixed_sites(sites: Sequence[str], official: Sequence[tuple[str, str]], plan
 def _count_by_site(frames: Sequence[Record], sites: Sequence[str], tied_to: Mapping[str, str]) -> NDArray[np.float64]:
     """Sites by classes, and a last column for all frames."""
     seen = Counter((tied_to[str(frame.site)], frame.labels[0]) for frame in frames if len(frame.labels) == 1)
-    row = {site: number for number, site in enumerate(sites)}
-    column = {label: number for number, label in enumerate(sorted({label for _, label in seen}))}
-    counts = np.zeros((len(sites), len(column) + 1))
-    for (site, label), images in seen.items():
-        counts[row[site], column[label]] = images
-    for site, images in Counter(tied_to[str(frame.site)] for frame in frames).items():
-        counts[row[site], -1] = images
-    return counts
+    totals = Counter(tied_to[str(frame.site)] for frame in frames)
+    classes = sorted({label for _, label in seen})
+    return np.array([[seen[site, label] for label in classes] + [totals[site]] for site in sites], dtype=float)
 
 
 def _best_deal(
@@ -241,10 +236,8 @@ def _split_groups(records: Sequence[Record], groups: Sequence[str], plan: SplitP
         test = min(max(1, round(plan.test * len(members))), len(members) - 1)
         if plan.folds:
             tested = members[(plan.fold or 1) - 1 :: plan.folds]
-            test, members = (
-                len(tested),
-                tested + sorted(set(members) - set(tested), key=partial(fingerprint, plan.fold)),
-            )
+            others = sorted(set(members) - set(tested), key=partial(fingerprint, plan.fold))
+            test, members = len(tested), tested + others
         val = min(max(1, round(plan.val * len(members))), len(members) - test - 1)
         for position, group in enumerate(members):
             of_group[group] = "test" if position < test else "val" if position < test + val else "train"
