@@ -9,10 +9,6 @@ from data_prep.common.errors import UserError
 _LENGTH = 20
 
 
-class DamagedShardError(UserError):
-    """A stored crop is not the one that was written."""
-
-
 def bytes_digest(content: bytes) -> str:
     """Return a short hash of some bytes."""
     return hashlib.sha256(content).hexdigest()[:_LENGTH]
@@ -31,9 +27,9 @@ def is_intact(jpeg: bytes, box_in_crop: Sequence[float] | None, digest: str) -> 
 
 
 def check_crop(jpeg: bytes, box_in_crop: Sequence[float] | None, digest: str, shard: str) -> None:
-    """Raise a DamagedShardError unless a crop is intact."""
+    """Raise a UserError unless a crop is intact."""
     if not is_intact(jpeg, box_in_crop, digest):
-        raise DamagedShardError(
+        raise UserError(
             f"The shard {shard} is damaged: a crop differs from the one that was written. Restore it from a copy, "
             "or delete its folder and run the same command where the images are."
         )

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import pandas as pd
 import pyarrow
@@ -21,15 +21,6 @@ BACKGROUNDS_PER_SITE = 3
 TAR = re.compile(rf"({'|'.join(SPLITS)})-(\d{{6}})\.tar")
 
 
-@dataclass(frozen=True)
-class Layout:
-    """The earlier tars that stay as they are, and the tars to write."""
-
-    kept: pd.DataFrame
-    """Their rows of the earlier index."""
-    tasks: list[ShardTask]
-
-
 def reusable_rows(folder: Folder) -> pd.DataFrame:
     """Return the rows of a folder's index whose crops can be used again. `is_whole` says whether their tar can."""
     entries, manifest = folder.listing(), read_manifest(folder.location)
@@ -45,8 +36,11 @@ def reusable_rows(folder: Folder) -> pd.DataFrame:
 
 def plan_layout(
     corpus: Corpus, split: Split, folder: Folder, earlier: Folder, rows: pd.DataFrame, images_per_shard: int
-) -> Layout:
-    """Plan the tars of `folder`, given the `rows` that can be used again from the folder `earlier`."""
+) -> tuple[pd.DataFrame, list[ShardTask]]:
+    """Return the rows of the tars that stay as they are, and the tars to write in `folder`.
+
+    `rows` are those that can be used again from the folder `earlier`.
+    """
     backgrounds = _choose_backgrounds(corpus.records)
     members = {
         name: [_member(record, name, record.name in backgrounds) for record in records]
@@ -63,7 +57,7 @@ def plan_layout(
         for number, start in enumerate(range(0, len(due), images_per_shard), start=first):
             tar = f"{name}-{number:06d}.tar"
             tasks.append(ShardTask(folder, tar, name, due[start : start + images_per_shard], earlier))
-    return Layout(kept.drop(columns="is_whole"), tasks)
+    return kept.drop(columns="is_whole"), tasks
 
 
 def in_order(rows: pd.DataFrame, corpus: Corpus, split: Split, images_per_shard: int) -> pd.DataFrame:
@@ -71,24 +65,15 @@ def in_order(rows: pd.DataFrame, corpus: Corpus, split: Split, images_per_shard:
 
     None of these depends on which tar holds a row, so training is the same however the shards came about.
     """
+    places = []
+    for name, records in _shuffled(corpus, split).items():
+        for position, record in enumerate(records):
+            group = f"{name}-{position // images_per_shard:06d}"
+            places.append((record.source, record.file, name, group, record.picture, record.burst, str(record.doubt)))
     columns = ["split", "group", "picture", "burst", "doubt"]
-    places = pd.DataFrame(
-        [
-            (
-                own.source,
-                own.file,
-                name,
-                f"{name}-{position // images_per_shard:06d}",
-                own.picture,
-                own.burst,
-                str(own.doubt),
-            )
-            for name, records in _shuffled(corpus, split).items()
-            for position, own in enumerate(records)
-        ],
-        columns=["source", "file", *columns],
-    )
-    placed = rows.drop(columns=columns, errors="ignore").merge(places.reset_index(), on=["source", "file"])
+    order = pd.DataFrame(places, columns=["source", "file", *columns]).reset_index()
+    del places
+    placed = rows.drop(columns=columns, errors="ignore").merge(order, on=["source", "file"])
     return placed.sort_values("index", kind="stable").drop(columns="index").reset_index(drop=True)
 
 

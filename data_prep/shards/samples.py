@@ -13,6 +13,9 @@ from data_prep.schema.labels import SEPARATOR
 from data_prep.schema.records import Box, Record, ranked
 from data_prep.shards.integrity import crop_digest
 
+TEXT_FIELDS = ("site", "sequence", "observation", "time", "licence", "credit")
+"""The fields of a record that a sample holds under the same name, as empty text where they are None."""
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -59,12 +62,7 @@ def describe_samples(record: Record, as_background: bool) -> list[dict[str, Any]
         "source": record.source,
         "domain": record.domain,
         "file": record.file,
-        "site": record.site or "",
-        "sequence": record.sequence or "",
-        "observation": record.observation or "",
-        "time": record.time or "",
-        "licence": record.licence or "",
-        "credit": record.credit or "",
+        **{name: getattr(record, name) or "" for name in TEXT_FIELDS},
         "image_label": SEPARATOR.join(record.labels),
         "label_level": record.label_level,
         "detector_answer": record.detector_answer or "",

@@ -11,6 +11,7 @@ import pyarrow
 from data_prep.io.storage import fingerprint
 from data_prep.schema.labels import SEPARATOR
 from data_prep.schema.records import Box, Record, StoredCrops, boxes_as_text, ranked
+from data_prep.shards.samples import TEXT_FIELDS
 
 Row = dict[str, Any]
 
@@ -40,6 +41,7 @@ def _lesson(record: Record, split: str | None) -> str:
 def _record(samples: Sequence[Row]) -> Record:
     first = samples[0]
     labels = _labels(first["image_label"])
+    text: Row = {name: first[name] or None for name in TEXT_FIELDS}
     return Record(
         first["file"],
         Path(),
@@ -50,12 +52,6 @@ def _record(samples: Sequence[Row]) -> Record:
         boxes=tuple(_box(row, labels) for row in samples if row["boxed"] and not row["background"]),
         detector_answer=first["detector_answer"] or None,
         detector_confidence=first["detector_confidence"],
-        site=first["site"] or None,
-        sequence=first["sequence"] or None,
-        observation=first["observation"] or None,
-        time=first["time"] or None,
-        licence=first["licence"] or None,
-        credit=first["credit"] or None,
         split=first["split"],
         listed_labels=None if first.get("listed_label") is None else _labels(first["listed_label"]),
         is_chosen=bool(first.get("chosen")),
@@ -63,6 +59,7 @@ def _record(samples: Sequence[Row]) -> Record:
         burst=first["burst"],
         doubt=first["doubt"],
         stored=StoredCrops(first.get("cut", ""), any(row["background"] for row in samples)),
+        **text,
     )
 
 

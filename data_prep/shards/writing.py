@@ -19,7 +19,7 @@ from data_prep.io.storage import fingerprint, write_json
 from data_prep.io.tables import write_table
 from data_prep.schema.records import Skipped, count_reasons
 from data_prep.shards.integrity import bytes_digest
-from data_prep.shards.layout import TAR, Layout, in_order, plan_layout, reusable_rows
+from data_prep.shards.layout import TAR, in_order, plan_layout, reusable_rows
 from data_prep.shards.reading import (
     BORROWING_VERSION,
     CREDITS,
@@ -31,7 +31,7 @@ from data_prep.shards.reading import (
     Manifest,
     Shards,
 )
-from data_prep.shards.tasks import RECEIPTS, write_on_cluster, write_on_threads
+from data_prep.shards.tasks import RECEIPTS, ShardTask, write_on_cluster, write_on_threads
 
 IMAGES_PER_SHARD = 500
 _BEGUN = f"{RECEIPTS}begun"
@@ -69,12 +69,12 @@ def write_shards(
             if earlier:
                 source = open_folder(earlier)
                 rows = reusable_rows(source)
-        layout = plan_layout(corpus, split, folder, source, rows, images_per_shard)
-        _write_tars(layout, folder, len(corpus.records), workers, scheduler)
+        kept, tasks = plan_layout(corpus, split, folder, source, rows, images_per_shard)
+        _write_tars(tasks, folder, len(corpus.records), workers, scheduler)
         if source != folder:
-            for tar in layout.kept["shard"].unique():
+            for tar in kept["shard"].unique():
                 copy_file(source, folder, tar)
-        rows, damaged = _gather(layout, folder)
+        rows, damaged = _gather(kept, tasks, folder)
         skipped = [*corpus.skipped, *damaged]
         if rows.empty:
             raise UserError(f"No image could be decoded ({skipped[-1].file}: {skipped[-1].reason}). Check the files.")
@@ -131,11 +131,11 @@ def _claim(folder: Folder) -> None:
         partial.write_text("Shards are being written.\n")
 
 
-def _write_tars(layout: Layout, folder: Folder, images: int, workers: int, scheduler: str | None) -> None:
-    present, expected = folder.listing(), {_BEGUN, *(task.receipt for task in layout.tasks)}
+def _write_tars(tasks: list[ShardTask], folder: Folder, images: int, workers: int, scheduler: str | None) -> None:
+    present, expected = folder.listing(), {_BEGUN, *(task.receipt for task in tasks)}
     # Another plan's receipts go first, or they could vouch for these tars.
     folder.remove(name for name in present if name.startswith(RECEIPTS) and name not in expected)
-    pending = [task for task in layout.tasks if task.receipt not in present or task.tar not in present]
+    pending = [task for task in tasks if task.receipt not in present or task.tar not in present]
     with progress("Writing shards", total=images, done=images - sum(len(task.members) for task in pending)) as bar:
         if scheduler:
             write_on_cluster(pending, scheduler, bar.update)
@@ -143,12 +143,12 @@ def _write_tars(layout: Layout, folder: Folder, images: int, workers: int, sched
             write_on_threads(pending, workers, bar.update)
 
 
-def _gather(layout: Layout, folder: Folder) -> tuple[pd.DataFrame, list[Skipped]]:
+def _gather(kept: pd.DataFrame, tasks: list[ShardTask], folder: Folder) -> tuple[pd.DataFrame, list[Skipped]]:
     """Return the rows of all the tars, and the images that could not be decoded."""
-    parts, skipped = [layout.kept], []
+    parts, skipped = [kept], []
     try:
         with ThreadPoolExecutor(CONNECTIONS) as pool:
-            for receipt in map(json.loads, pool.map(folder.read, [task.receipt for task in layout.tasks])):
+            for receipt in map(json.loads, pool.map(folder.read, [task.receipt for task in tasks])):
                 parts.append(pd.DataFrame(receipt["rows"]))
                 skipped += [Skipped(**item) for item in receipt["skipped"]]
     except FileNotFoundError as error:
