@@ -45,11 +45,6 @@ OpenDetector = Callable[[str], Detector]
 CACHE_FILE = "detections.sqlite"
 
 
-def cache_key(detector: Detector, version: str) -> str:
-    """Return the key under which a detector's boxes for one version of an image are kept."""
-    return fingerprint(detector.identity, version)
-
-
 def detect(
     detector: Detector,
     images: Iterable[tuple[Path, Sequence[str]]],
@@ -66,7 +61,7 @@ def detect(
     upcoming, cut = iter(images), detector.usual_threshold if threshold is None else threshold
 
     def key_of(versions: Sequence[str]) -> str:
-        keys = [cache_key(detector, version) for version in versions]
+        keys = [fingerprint(detector.identity, version) for version in versions]
         if cache.get(keys[0]) is None:
             earlier = (store.get(key) for key in keys for store in (cache, known or {}))
             entries = next((entries for entries in earlier if entries is not None), None)
@@ -97,13 +92,8 @@ def detect(
             for key, entries in zip(frames, detector.detect(list(frames.values())) if frames else [], strict=True):
                 cache.put(key, entries)
             for key, path in keys:
-                found = detected_in(
-                    {"detections": cache.get(key)},
-                    CATEGORIES,
-                    cut,
-                    detector.usual_threshold,
-                    is_clip=is_video(path.name),
-                )
+                image, is_clip = {"detections": cache.get(key)}, is_video(path.name)
+                found = detected_in(image, CATEGORIES, cut, detector.usual_threshold, is_clip=is_clip)
                 is_unsure = found.answer == BLANK and detector.is_general
                 yield replace(found, doubt=Doubt.GENERAL_DETECTOR) if is_unsure else found
             keys, decoding = following

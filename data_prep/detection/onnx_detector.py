@@ -93,19 +93,17 @@ def _run(session: Any, images: Floats) -> Floats:
     size = wanted.shape[0] if isinstance(wanted.shape[0], int) else len(images)
     padded = np.resize(images, (-(-len(images) // size) * size, *images.shape[1:]))
     batches = np.split(padded.astype(np.float16 if "float16" in wanted.type else np.float32), len(padded) // size)
-    return np.concatenate([session.run(None, {wanted.name: batch})[0] for batch in batches])[: len(images)].astype(
-        float
-    )
+    outputs = np.concatenate([session.run(None, {wanted.name: batch})[0] for batch in batches])
+    return outputs[: len(images)].astype(float)
 
 
 def _cells(size: tuple[int, int], levels: int) -> Floats:
     """Return the column, row and stride of each cell of a feature pyramid."""
-    grids = [
-        (np.mgrid[: size[1] // stride, : size[0] // stride].reshape(2, -1), stride) for stride in _STRIDES[:levels]
-    ]
-    return np.concatenate(
-        [np.stack([grid[1], grid[0], np.full(grid.shape[1], stride)], axis=1) for grid, stride in grids]
-    )
+    cells = []
+    for stride in _STRIDES[:levels]:
+        rows, columns = np.mgrid[: size[1] // stride, : size[0] // stride].reshape(2, -1)
+        cells.append(np.stack([columns, rows, np.full(len(rows), stride)], axis=1))
+    return np.concatenate(cells)
 
 
 def _family(shape: tuple[int, ...], size: tuple[int, int]) -> tuple[_Family, int]:

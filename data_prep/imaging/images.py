@@ -195,10 +195,10 @@ def cut_crop(frame: Frame, rect: Rect | None) -> Crop:
     crop, spare = crop.reduce(shrink) if shrink > 1 else crop, _shorter_side(view) / shrink / LARGEST_INPUT
     if rect is None:  # most frames of a corpus may be blanks, so here the disk counts for more than the time
         width, height = (side / shrink for side in frame.size)
-        size = (math.ceil(width / spare), math.ceil(height / spare))
-        return Crop(
-            _encode(crop.resize(size, Image.Resampling.BICUBIC, (0, 0, width, height)) if spare > 1 else crop), None
-        )
+        if spare > 1:
+            size = (math.ceil(width / spare), math.ceil(height / spare))
+            crop = crop.resize(size, Image.Resampling.BICUBIC, (0, 0, width, height))
+        return Crop(_encode(crop), None)
     left, top, right, bottom = to_pixels(rect, frame.size)
     width, height = crop.width * shrink, crop.height * shrink
     inner = ((left - x) / width, (top - y) / height, (right - left) / width, (bottom - top) / height)
@@ -218,9 +218,8 @@ def model_view(crop: Crop, preprocessing: Preprocessing) -> Pixels:
     """
     frame, side = open_crop(crop, preprocessing), preprocessing.size
     region, method = preprocessing.region(frame.size, crop.rect), preprocessing.interpolation.upper()
-    return contrast_stretched(
-        np.array(frame.image.resize((side, side), Image.Resampling[method], box=region)), preprocessing
-    )
+    view = frame.image.resize((side, side), Image.Resampling[method], box=region)
+    return contrast_stretched(np.array(view), preprocessing)
 
 
 def contrast_stretched(pixels: Pixels, preprocessing: Preprocessing) -> Pixels:
@@ -242,8 +241,8 @@ def contrast_stretched(pixels: Pixels, preprocessing: Preprocessing) -> Pixels:
 
 def _frame(content: bytes, header: Image.Image, shrink: int, bottom: float) -> Frame:
     original, rows = _upright_size(header), math.ceil(bottom) + _CONTEXT_ROWS
-    if rows < header.height and orientation_of(header) == 1 and (jpeg := whole_jpeg(content)):
-        header = open_header(jpeg.top(rows))
+    if rows < header.height and orientation_of(header) == 1 and (jpeg := whole_jpeg(content, claimed_rows=rows)):
+        header = open_header(jpeg)
     shrink, stored = min(shrink, 8), header.width
     if shrink > 1 and (
         drafted := header.draft(None, (max(header.width // shrink, 1), max(header.height // shrink, 1)))

@@ -2,7 +2,6 @@
 
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 _BASELINE, _START_OF_SCAN, _END = (0xC0, 0xC1), 0xDA, b"\xff\xd9"
 _METADATA = (*range(0xE1, 0xEE), 0xFE)
@@ -10,37 +9,23 @@ _METADATA = (*range(0xE1, 0xEE), 0xFE)
 _APPLICATIONS = range(0xE0, 0xF0)
 
 
-@dataclass(frozen=True)
-class WholeJpeg:
-    """A file that is stored top to bottom in one scan, and was not cut short."""
+def whole_jpeg(content: bytes, claimed_rows: int) -> bytes | None:
+    """Return a whole JPEG under a header that claims only some of its rows, so that a decoder stops there.
 
-    content: bytes
-    _frame_at: int
-    _kept: tuple[slice, ...]
-    """All but its metadata, which takes longer to parse than a few rows take to decode."""
-
-    def top(self, rows: int) -> bytes:
-        """Return the same file with a header that claims only this many rows, so that a decoder stops there."""
-        content, at = memoryview(self.content), self._frame_at + 5
-        return b"".join(
-            b"".join([content[part.start : at], struct.pack(">H", rows), content[at + 2 : part.stop]])
-            if part.start == self._frame_at
-            else content[part]
-            for part in self._kept
-        )
-
-
-def whole_jpeg(content: bytes) -> WholeJpeg | None:
-    """Parse a baseline JPEG's markers. Return None for any other file, and for one that was cut short."""
-    frame, kept = 0, [slice(0, 2)]
+    Return None unless the file is stored top to bottom in one scan, and was not cut short.
+    """
+    header, channels = bytearray(content[:2]), None
     for marker, part in _segments(content):
         if marker == _START_OF_SCAN:
-            is_one_scan = frame and content[part.start + 4] == content[frame + 9]
+            is_one_scan = content[part.start + 4] == channels
             has_end = content.rfind(_END, part.start) > 0  # from the scan on, since a thumbnail has an end of its own
-            return WholeJpeg(content, frame, (*kept, slice(part.start, None))) if is_one_scan and has_end else None
-        frame = part.start if marker in _BASELINE else frame
-        if marker not in _METADATA:
-            kept.append(part)
+            return b"".join([header, memoryview(content)[part.start :]]) if is_one_scan and has_end else None
+        if marker in _BASELINE:
+            height_at, channels = part.start + 5, content[part.start + 9]
+            header += content[part.start : height_at] + struct.pack(">H", claimed_rows)
+            header += content[height_at + 2 : part.stop]
+        elif marker not in _METADATA:  # which takes longer to parse than a few rows take to decode
+            header += content[part]
     return None
 
 
