@@ -42,7 +42,7 @@ class Catalogue:
     """The open catalogue of a run. Several processes may have it open, and any thread may use it."""
 
     def __init__(self, folder: Path, is_a_copy: bool = False) -> None:
-        """A copy, which a read-only run always gets, is dropped when it is closed."""
+        """Open it, or a copy that is dropped when it is closed. A read-only run always gets a copy."""
         self.folder, self.path = folder, folder / CATALOGUE
         self.is_a_copy = is_a_copy or not _can_be_written(folder)
         self._turn = threading.RLock()

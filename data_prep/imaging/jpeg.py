@@ -24,7 +24,7 @@ def whole_jpeg(content: bytes, claimed_rows: int) -> bytes | None:
             height_at, channels = part.start + 5, content[part.start + 9]
             header += content[part.start : height_at] + struct.pack(">H", claimed_rows)
             header += content[height_at + 2 : part.stop]
-        elif marker not in _METADATA:  # which takes longer to parse than a few rows take to decode
+        elif marker not in _METADATA:  # metadata takes longer to parse than a few rows take to decode
             header += content[part]
     return None
 
