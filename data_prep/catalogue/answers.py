@@ -17,6 +17,7 @@ class Answers:
     def __init__(self, catalogue: Catalogue, people: Sequence[str] = ()) -> None:
         self.catalogue, self._people = catalogue, tuple(people)
         self._log = catalogue.folder / corrections.CORRECTIONS
+        self._newest: int
         self.read_again()
         self._reconcile_with_the_log()
 
@@ -87,7 +88,7 @@ class Answers:
     def read_again(self) -> None:
         """Start afresh, since `recognise` may have changed old answers."""
         self._history: dict[str, list[Answer]] = {}
-        self._newest: int = 0
+        self._newest = 0
         self.with_a_person: set[str] = set()
         self.without_a_person: set[str] = set()
         """The pictures of which someone has said that they show no person, whatever else says so."""
