@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from data_prep.schema.labels import BLANK
-from trainer.schema.model import StoredOption, StoredRules, StoredSecondLook
+from trainer.schema.model import StoredRules
 
 Scores = NDArray[np.floating]
 """Animals by classes."""
@@ -95,20 +95,10 @@ class Rules:
         )
 
     def to_json(self) -> StoredRules:
-        options = [
-            StoredOption(name=item.name, level=item.level, members=list(item.members), threshold=item.threshold)
-            for item in self.options
-        ]
-        stored = StoredRules(
-            precision=self.precision, temperature=self.temperature, options=options, absent=list(self.absent)
-        )
-        if self.second_look:
-            stored["second_look"] = cast(StoredSecondLook, asdict(self.second_look))
-        if self.pools_boxes:
-            stored["pools_boxes"] = True
-        if self.pools_bursts:
-            stored["pools_bursts"] = True
-        return stored
+        options = [asdict(option) | {"members": list(option.members)} for option in self.options]
+        fields = asdict(self) | {"options": options, "absent": list(self.absent)}
+        stored = {name: value for name, value in fields.items() if value or name in StoredRules.__required_keys__}
+        return cast(StoredRules, stored)
 
     def unfitted(self) -> Self:
         """Return the rules without their temperature, thresholds and list of species."""
