@@ -13,10 +13,9 @@ from data_prep.io.tables import read_table
 from data_prep.schema.labels import PERSON
 from data_prep.schema.paths import as_text, site_of
 from trainer.inference.rows import picture_in
-from trainer.project.purging import purge
 from trainer.project.sorted_folder import Placed, SortedFolder, picture_of
-from trainer.project.table import brought_up_to_date, files_in, memory_behind
-from trainer.survey.frames import COLUMNS, by_label, frames_in
+from trainer.project.table import files_in, open_table
+from trainer.survey.frames import COLUMNS, by_label
 
 
 def sort(answers: Path, images: Path, out: Path, link: bool) -> dict[str, int]:
@@ -29,17 +28,13 @@ def sort(answers: Path, images: Path, out: Path, link: bool) -> dict[str, int]:
             f"One of {out} and {images} is inside the other, so copies would mix with originals. Give another --out."
         )
     table = read_table(answers, ("file", "decision"), COLUMNS)
-    with memory_behind(table, answers) as memory:
-        if memory:
-            table = brought_up_to_date(table, answers, memory)
-        rows, folder = frames_in(table, answers, memory.people if memory else ()), SortedFolder(out)
+    with open_table(table, answers) as (rows, memory):
+        folder = SortedFolder(out)
         rows = _with_pictures(_present(rows, answers, images), answers, images, folder.pictures())
         rows = by_label(rows.assign(labels=rows["labels"].mask(rows["person_in_burst"], PERSON)))
         if memory:
             record_output(memory.catalogue, SORTED, out)
         folder.arrange(_places(rows, images), images, link)
-        if memory:
-            purge(memory.answers)
     counts = dict(Counter(rows["label"]).most_common())
     say("".join(f"{count:>9,}  {label}\n" for label, count in counts.items()) + f"Sorted into {out}")
     return counts

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, cast, get_args
+from typing import Any, get_args
 
 import pandas as pd
 
@@ -17,14 +17,13 @@ from data_prep.schema.labels import UNKNOWN
 from data_prep.schema.taxonomy import Taxon
 from data_prep.sources.taxonomy_files import read_taxonomy
 from trainer.project.memory import Memory
-from trainer.project.purging import purge
 from trainer.project.summary_folder import SummaryFolder
-from trainer.project.table import brought_up_to_date, memory_behind
+from trainer.project.table import open_table
 from trainer.reporting.survey_page import write_survey_page
 from trainer.runs.run_folder import RunFolder
 from trainer.schema.survey import FORMAT_VERSION, SurveySummary
 from trainer.survey.events import Independence, as_text, record_table
-from trainer.survey.frames import COLUMNS, frames_in
+from trainer.survey.frames import COLUMNS
 from trainer.survey.package import DESCRIPTOR, write_package
 from trainer.survey.records import OPEN
 from trainer.survey.survey import Survey
@@ -56,12 +55,9 @@ def summarise(
     if not gap_minutes >= 0 or occasion_days < 1 or not -14 <= (utc_offset or 0) <= 14:
         raise UserError("--gap-minutes must be 0 or more, --occasion-days 1 or more, and --utc-offset within 14 hours.")
     table = read_table(answers, _NEEDED, COLUMNS)
-    with collecting_caveats() as caveats, memory_behind(table, answers) as memory:
-        if memory:
-            table = brought_up_to_date(table, answers, memory)
-        rows = frames_in(table, answers, memory.people if memory else ())
-        settings = (gap_minutes, occasion_days, cast(Independence, rule), day_first, _taxa(taxonomy, memory))
-        survey = Survey.of(rows, answers, deployments, *settings)
+    with collecting_caveats() as caveats, open_table(table, answers) as (rows, memory):
+        taxa = _taxa(taxonomy, memory)
+        survey = Survey(rows, answers, deployments, gap_minutes, occasion_days, rule, day_first, taxa)
         tables, places = _tables(survey), survey.occasions.spells[["latitude", "longitude"]].notna().all(axis=1)
         if to_review := int((survey.undecided_events["label"] != UNKNOWN).sum()):
             caveat(f"{to_review} event(s) still need review. They are in to_review.csv, and in no count or history.")
@@ -79,7 +75,6 @@ def summarise(
         if memory:
             for package in filter(Path.is_dir, (own / _PACKAGE for own in (out, kept) if own)):
                 record_output(memory.catalogue, PACKAGE, package)
-            purge(memory.answers)
     write_survey_page(out / _PAGE, survey, answers.stem, caveats)
     summary: SurveySummary = {
         "format_version": FORMAT_VERSION,

@@ -1,6 +1,5 @@
 """One call of `predict`: check what is asked, classify the folder, and write every output as the answers come."""
 
-import functools
 import gc
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -33,12 +32,13 @@ from trainer.inference.predictor import Predictor
 from trainer.inference.project import Project
 from trainer.inference.repeats import mark_repeats
 from trainer.inference.rows import Write, csv_writer
-from trainer.inference.season import Season, identify_files, make_season, put_away, taken_out
+from trainer.inference.season import bursts_of, identify_files, make_season, put_away, taken_out
 from trainer.inference.species import absent_classes, read_species
 from trainer.inference.stream import classified, versions_of
 
 ReadDetections = Callable[[Path, float | None], Mapping[str, Detected]]
 Progress = Callable[[str, Sequence[str]], Iterable[str]]
+_Part = list[Observation]
 
 
 @dataclass(frozen=True)
@@ -104,28 +104,22 @@ def run_job(
     """Classify the folder, write every output, and return a summary. `also` is a further writer."""
     project, throughput, tally = project or Project(), Throughput(), advice.Tally()
     files = _find_frames(job.images)
-
-    @functools.cache
-    def loaded() -> Predictor:
-        model = _for_the_region(load(), job)
-        advice.warn_of_what_is_lacking(model)
-        return model
-
-    if detector:  # it may take hours, and a fault of the model should not wait for that
-        loaded()
+    # The detector may take hours, and a fault of the model should not wait for that.
+    model = _loaded(load, job) if detector else None
     with open_cache(job.progress_file) as cache, TemporaryFile() as waiting, ExitStack() as stack:
         # A large season is laid out on disk first, so that it and the model are not in memory together.
         season = _season(job, files, read_detections, detector, cache, project, progress)
-        outputs, whole_frames = Outputs(job.targets, season.pictures(), cache), advice.whole_frames(season.observations)
-        put_away(season.parts(job.burst_seconds), waiting)
+        outputs = Outputs(job.targets, (observation.picture for observation in season), cache)
+        whole_frames = advice.whole_frames(season)
+        put_away(bursts_of(season, job.burst_seconds), waiting)
         del season
         gc.collect()
         outputs.make_way()
 
-        model = loaded()
+        model = model or _loaded(load, job)
         advice.warn_of_whole_frames(whole_frames, model)
         writers = [*_open_writers(job, model, files, project, stack), *filter(None, [also]), tally.add]
-        rows = stack.enter_context(closing(_decided(taken_out(waiting), model, cache, throughput, project)))
+        rows = stack.enter_context(closing(_decided(taken_out(waiting), job.images, model, cache, throughput, project)))
         for _, row in zip(progress("Classifying", files), rows, strict=True):
             for write in writers:
                 write(row)
@@ -143,7 +137,7 @@ def _season(
     cache: DiskCache,
     project: Project,
     progress: Progress,
-) -> Season:
+) -> list[Observation]:
     """Return the files with all that can be known of them without the classifier."""
     from_file = {}
     if job.detections:
@@ -151,36 +145,41 @@ def _season(
         from_file = detections_by_file([Record(file, job.images) for file in files], listed, job.detections)
     site_of_file = partial(site_of, folder=job.images.resolve().name, pattern=_site_pattern(job, files, project))
     identified = dict(identify_files(job.images, progress("Checking images", files), cache))
-    pictures = (identity.picture for identity in identified.values() if isinstance(identity, Identity))
+    pictures = [identity.picture for identity in identified.values() if isinstance(identity, Identity)]
     stated = {} if job.site_pattern else project.stated(pictures)
-    season = make_season(job.images, identified, site_of_file, project.known_sites(), stated)
+    season = make_season(identified, site_of_file, project.known_sites(), stated)
 
     # A pass of its own, so that each model has the machine to itself.
     if detector:
-        _detect(season, detector, job.detection_threshold, cache, project, progress)
+        # An image that cannot be decoded is reported when it is classified.
+        readable = [observation for observation in season if not observation.error]
+        images = ((job.images / observation.file, versions_of(observation, job.images)) for observation in readable)
+        results = detect(detector, images, job.detection_threshold, cache, known=project.detector_entries())
+        steps = progress("Detecting", [observation.file for observation in readable])
+        for _, observation, detected in zip(steps, readable, results, strict=True):
+            observation.detected = detected
     elif job.detections:
         _join(season, from_file)
     project.meet(season, job.detections)
-    mark_repeats(season.observations)
+    mark_repeats(season)
     return season
 
 
 def _decided(
-    parts: Iterable[Season], model: Predictor, cache: DiskCache, throughput: Throughput, project: Project
+    parts: Iterable[_Part], folder: Path, model: Predictor, cache: DiskCache, throughput: Throughput, project: Project
 ) -> Generator[Observation, None, None]:
     """Yield each file with its decisions, and then its copies."""
     for part in parts:
-        for observation in part.observations:
+        for observation in part:
             observation.gets_second_look = observation.detected.answer == BLANK and bool(model.rules.second_look)
-        with closing(classified(part.observations, part, model, cache, throughput)) as stream:
+        with closing(classified(part, folder, model, cache, throughput)) as stream:
             for _, files in groupby(stream, lambda observation: observation.burst):
                 burst = list(files)
                 decide(burst, model.decider)
                 for observation in burst:
                     yield observation
-                    for copy in part.copies.get(observation.file, ()):
-                        yield replace(observation, file=copy, copy_of=observation.file)
-        project.record(part)
+                    yield from observation.of_copies()
+        project.record(folder, part)
 
 
 def _find_frames(images: Path) -> list[str]:
@@ -216,32 +215,23 @@ def _site_pattern(job: Job, files: Sequence[str], project: Project) -> str | Non
     return None
 
 
-def _join(season: Season, from_file: Mapping[str, Detected]) -> None:
+def _join(season: Sequence[Observation], from_file: Mapping[str, Detected]) -> None:
     """Give each picture what a detections file says of it, under any of its names."""
-    for observation in season.observations:
-        names = [*season.copies.get(observation.file, ()), observation.file]
+    for observation in season:
+        names = [*(file for file, _ in observation.copies), observation.file]
         entries = [from_file[name] for name in names if name in from_file]
         observation.detected = reduce(Detected.with_later, entries) if entries else Detected(doubt=Doubt.NOT_LISTED)
 
 
-def _detect(
-    season: Season, detector: Detector, threshold: float | None, cache: DiskCache, project: Project, progress: Progress
-) -> None:
-    """Run the detector. An image that cannot be decoded is reported when it is classified."""
-    readable = [observation for observation in season.observations if not observation.error]
-    files = [observation.file for observation in readable]
-    images = ((season.folder / file, versions_of(season, file)) for file in files)
-    results = detect(detector, images, threshold, cache, known=project.detector_entries())
-    for _, observation, detected in zip(progress("Detecting", files), readable, results, strict=True):
-        observation.detected = detected
-
-
-def _for_the_region(model: Predictor, job: Job) -> Predictor:
-    if not job.species:
-        return model
-    present = read_species(job.species) if isinstance(job.species, Path) else job.species
-    absent = absent_classes(present, model.classes, model.taxonomy)
-    return replace(model, rules=model.rules.without(absent))
+def _loaded(load: Callable[[], Predictor], job: Job) -> Predictor:
+    """Return the model for the job's region, and say what it lacks."""
+    model = load()
+    if job.species:
+        present = read_species(job.species) if isinstance(job.species, Path) else job.species
+        absent = absent_classes(present, model.classes, model.taxonomy)
+        model = replace(model, rules=model.rules.without(absent))
+    advice.warn_of_what_is_lacking(model)
+    return model
 
 
 def _open_writers(job: Job, model: Predictor, files: Sequence[str], project: Project, stack: ExitStack) -> list[Write]:

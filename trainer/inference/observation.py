@@ -1,18 +1,20 @@
 """All that is known of one image or clip, from its boxes to its decisions."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from data_prep.detection.detections import Detected
+from data_prep.imaging.identity import Identity
 from data_prep.imaging.video import is_video
 from data_prep.schema.labels import PERSON, is_animal
 from data_prep.schema.records import Box, ranked
 from trainer.inference.decisions import LABEL, Decision, Scores
 
 _NO_SCORES = np.zeros((0, 0))
+_UNREAD = Identity("", "")
 
 
 class Verdict(NamedTuple):
@@ -64,7 +66,12 @@ class Observation:
     """`exif` or `labels`, or for a clip, `metadata` or `file`."""
     burst: str = ""
     """The file that its burst starts with."""
+    stated_burst: str | None = None
+    """The burst that a labels file puts it in, if one lists its picture."""
     error: str = ""
+    identity: Identity = _UNREAD
+    copies: tuple[tuple[str, Identity], ...] = ()
+    """The other files with its picture."""
     copy_of: str = ""
     """Another file with the same picture, which counts in its place."""
     gets_second_look: bool = False
@@ -107,6 +114,10 @@ class Observation:
     @property
     def needs_review(self) -> bool:
         return bool(self.review_reason)
+
+    def of_copies(self) -> list[Self]:
+        """Return the same observation for each of its copies."""
+        return [replace(self, file=file, identity=identity, copy_of=self.file) for file, identity in self.copies]
 
     def decided_boxes(self) -> list[tuple[Decision, Box | None]]:
         """Return each decision with its box, or with None if it is about the whole frame."""

@@ -2,7 +2,7 @@
 
 import glob
 import hashlib
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from data_prep.common.progress import log
@@ -18,8 +18,8 @@ _KEY_LENGTH = 12
 class Outputs:
     """A job's output files, and the record of what was last written to them."""
 
-    def __init__(self, targets: Sequence[Path], pictures: Collection[str], cache: DiskCache) -> None:
-        self._covered = " ".join(picture[:_KEY_LENGTH] for picture in pictures)
+    def __init__(self, targets: Sequence[Path], pictures: Iterable[str], cache: DiskCache) -> None:
+        self._covered = " ".join(picture[:_KEY_LENGTH] for picture in pictures if picture)
         self._targets, self._cache = targets, cache
 
     def make_way(self) -> bool:

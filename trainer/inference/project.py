@@ -1,10 +1,11 @@
 """What a job asks of the run that its model belongs to. A bundle, or a model on its own, has none."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from data_prep.detection.detecting import Entries
-from trainer.inference.season import Season, Stated
+from trainer.inference.observation import Observation
+from trainer.inference.season import Stated
 
 
 class Project:
@@ -18,7 +19,7 @@ class Project:
         """Return each site's name by its `label_key`."""
         return {}
 
-    def stated(self, pictures: Iterable[str]) -> Mapping[str, Stated]:
+    def stated(self, pictures: Sequence[str]) -> Mapping[str, Stated]:
         """Return what labels files say of these pictures."""
         return {}
 
@@ -30,8 +31,8 @@ class Project:
         """Return every label that people have used."""
         return ()
 
-    def meet(self, season: Season, detections: Path | None) -> None:
+    def meet(self, season: Sequence[Observation], detections: Path | None) -> None:
         """Remember a season's sites, bursts and people, and give its files all that is known of their pictures."""
 
-    def record(self, part: Season) -> None:
+    def record(self, folder: Path, part: Sequence[Observation]) -> None:
         """Remember some of a season's files, with the model's verdicts."""

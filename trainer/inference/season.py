@@ -1,11 +1,10 @@
 """A folder of cards before it is classified: which picture each file holds, its site, its copies and its burst."""
 
 import pickle
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -33,59 +32,28 @@ class Stated(NamedTuple):
     burst: str
 
 
-@dataclass
-class Season:
-    """The files of a folder. Each picture has one observation, which its copies share."""
-
-    folder: Path
-    observations: list[Observation]
-    identities: dict[str, Identity]
-    """Of each file that could be read."""
-    copies: dict[str, list[str]] = field(default_factory=dict)
-    """The other files with an observation's picture, by its own file."""
-    stated: Mapping[str, Stated] = field(default_factory=dict)
-
-    def bursts(self, most_seconds: float, as_stated: bool = True) -> list[list[Observation]]:
-        """Return the bursts in the order of their first files. Unless `as_stated`, no labels file plays a part."""
-        stated = self.stated if as_stated else {}
-        shots = [self._shot(observation, stated.get(observation.picture)) for observation in self.observations]
-        members = defaultdict(list)
-        for observation, leader in zip(self.observations, burst_leaders(shots, most_seconds), strict=True):
-            members[leader].append(observation)
-        return list(members.values())
-
-    def pictures(self) -> set[str]:
-        return {identity.picture for identity in self.identities.values()}
-
-    def parts(self, most_seconds: float) -> Iterator["Season"]:
-        """Name each file's burst, and yield the season as smaller ones of whole bursts."""
-        bursts, members = self.bursts(most_seconds), []
-        for burst in bursts:
-            for observation in burst:
-                observation.burst = burst[0].file
-            members += burst
-            if len(members) >= _FILES_IN_A_PART or burst is bursts[-1]:
-                copies = {own.file: self.copies[own.file] for own in members if own.file in self.copies}
-                files = chain((own.file for own in members if own.picture), *copies.values())
-                yield Season(self.folder, members, {file: self.identities[file] for file in files}, copies)
-                members = []
-
-    def _shot(self, observation: Observation, stated: Stated | None) -> Shot:
-        if stated:
-            return Shot(None, sequence=stated.burst)
-        identity = self.identities.get(observation.file)
-        if identity is None:
-            return Shot(None)
-        return Shot((observation.site, camera_folder(observation.file)), identity.camera_time, "", identity.seconds)
+def bursts_of(season: Sequence[Observation], most_seconds: float, as_stated: bool = True) -> list[list[Observation]]:
+    """Return the bursts in the order of their first files. Unless `as_stated`, no labels file plays a part."""
+    shots = [_shot(observation, as_stated) for observation in season]
+    members = defaultdict(list)
+    for observation, leader in zip(season, burst_leaders(shots, most_seconds), strict=True):
+        members[leader].append(observation)
+    return list(members.values())
 
 
-def put_away(parts: Iterable[Season], file: IO[bytes]) -> None:
-    """Write a season's parts to a temporary file."""
-    for part in parts:
-        pickle.dump(part, file)
+def put_away(bursts: Sequence[list[Observation]], file: IO[bytes]) -> None:
+    """Name each file's burst, and write the bursts to a temporary file, in parts."""
+    part = []
+    for burst in bursts:
+        for observation in burst:
+            observation.burst = burst[0].file
+        part += burst
+        if len(part) >= _FILES_IN_A_PART or burst is bursts[-1]:
+            pickle.dump(part, file)
+            part = []
 
 
-def taken_out(file: IO[bytes]) -> Iterator[Season]:
+def taken_out(file: IO[bytes]) -> Iterator[list[Observation]]:
     """Yield the parts that this process has put away in a file."""
     end = file.tell()
     file.seek(0)
@@ -116,51 +84,55 @@ def identify_files(folder: Path, files: Iterable[str], cache: DiskCache) -> Iter
 
 
 def make_season(
-    folder: Path,
     identified: Mapping[str, Identity | str],
     site_of: Callable[[str], str],
     known_sites: Mapping[str, str],
     stated: Mapping[str, Stated],
-) -> Season:
-    """Place each file at its site, and set the copies apart. `known_sites` has each site's name by its `label_key`."""
-    identities = {file: identity for file, identity in identified.items() if isinstance(identity, Identity)}
+) -> list[Observation]:
+    """Return one observation for each picture, at its site. `known_sites` has each site's name by its `label_key`."""
     observations = [_observation(file, identity, stated) for file, identity in identified.items()]
-    _give_sites(observations, site_of, known_sites, stated)
+    _give_sites(observations, site_of, known_sites)
     copies = find_copies([Filed(own.picture, own.site, own.file) for own in observations], set(known_sites.values()))
-    season = Season(folder, [], identities, stated=stated)
+    copies_of = defaultdict(list)
+    for copy, original in copies.original_of.items():
+        copies_of[original].append((observations[copy].file, observations[copy].identity))
     for place, observation in enumerate(observations):
         observation.site = copies.same_sites.get(observation.site, observation.site)
-        if place in copies.original_of:
-            season.copies.setdefault(observations[copies.original_of[place]].file, []).append(observation.file)
-        else:
-            season.observations.append(observation)
-    return season
+        observation.copies = tuple(copies_of.get(place, ()))
+    return [observation for place, observation in enumerate(observations) if place not in copies.original_of]
 
 
 def _observation(file: str, identity: Identity | str, stated: Mapping[str, Stated]) -> Observation:
     if isinstance(identity, str):
         return Observation(file, _NOTHING_FOUND, error=identity)
-    time, time_source = identity.time, identity.time_source
-    if not identity.camera_time and identity.picture in stated and stated[identity.picture].time:
-        time, time_source = stated[identity.picture].time, "labels"
-    return Observation(file, _NOTHING_FOUND, identity.picture, time=time, time_source=time_source)
+    observation = Observation(file, _NOTHING_FOUND, identity.picture, identity=identity)
+    observation.time, observation.time_source = identity.time, identity.time_source
+    if identity.picture in stated:
+        observation.site, time, observation.stated_burst = stated[identity.picture]
+        if time and not identity.camera_time:
+            observation.time, observation.time_source = time, "labels"
+    return observation
 
 
-def _give_sites(
-    observations: Sequence[Observation],
-    site_of: Callable[[str], str],
-    known_sites: Mapping[str, str],
-    stated: Mapping[str, Stated],
-) -> None:
-    """Take a site from the labels, or from the path. A folder whose labelled files are all at one site is that site."""
-    by_path = [site_of(observation.file) for observation in observations]
-    by_labels = [stated[own.picture].site if own.picture in stated else "" for own in observations]
+def _give_sites(season: Sequence[Observation], site_of: Callable[[str], str], known_sites: Mapping[str, str]) -> None:
+    """Take each site that the labels lack from the path. A folder with labels from one site alone is that site."""
+    folders = [site_of(observation.file) for observation in season]
     in_folder = defaultdict[str, set[str]](set)
-    for folder, site in Counter(zip(by_path, by_labels, strict=True)):
-        in_folder[folder] |= {site} - {""}
+    for observation, folder in zip(season, folders, strict=True):
+        if observation.site:
+            in_folder[folder].add(observation.site)
     names = {
         folder: min(in_folder[folder]) if len(in_folder[folder]) == 1 else known_sites.get(label_key(folder), spelling)
-        for folder, spelling in common_spellings(by_path).items()
+        for folder, spelling in common_spellings(folders).items()
     }
-    for observation, folder, site in zip(observations, by_path, by_labels, strict=True):
-        observation.site = site or names[folder]
+    for observation, folder in zip(season, folders, strict=True):
+        observation.site = observation.site or names[folder]
+
+
+def _shot(observation: Observation, as_stated: bool) -> Shot:
+    if as_stated and observation.stated_burst is not None:
+        return Shot(None, sequence=observation.stated_burst)
+    if not observation.picture:
+        return Shot(None)
+    camera = observation.site, camera_folder(observation.file)
+    return Shot(camera, observation.identity.camera_time, seconds=observation.identity.seconds)

@@ -22,23 +22,22 @@ from data_prep.io.user_files import stamp
 from trainer.inference.decisions import Scores
 from trainer.inference.observation import Observation
 from trainer.inference.predictor import Predictor
-from trainer.inference.season import Season
 
 _CHUNK = 32
 
 
-def versions_of(season: Season, file: str) -> list[str]:
+def versions_of(observation: Observation, folder: Path) -> list[str]:
     """Return the keys under which work on a file is found: its picture's, its bytes', and its name, size and time.
 
     Work is kept under the first. Progress files and runs from before the catalogue have the others.
     """
-    path, identity = season.folder / file, season.identities[file]
+    path, identity = folder / observation.file, observation.identity
     size_and_time = stamp(path).removeprefix(f"{path}:").split(":")[:2]
-    return [identity.view, identity.content, ":".join([file, *size_and_time])]
+    return [identity.view, identity.content, ":".join([observation.file, *size_and_time])]
 
 
 def classified(
-    found: Iterable[Observation], season: Season, model: Predictor, cache: DiskCache, throughput: Throughput
+    found: Iterable[Observation], folder: Path, model: Predictor, cache: DiskCache, throughput: Throughput
 ) -> Generator[Observation, None, None]:
     """Yield each file with its logits, in order. What the cache holds is not read again.
 
@@ -51,13 +50,13 @@ def classified(
         chunk = list(islice(upcoming, max(_CHUNK, 2 * model.batch_size)))
         new = {}
         for observation in (observation for observation in chunk if not observation.error):
-            keys = _keys(observation, season, model)
+            keys = _keys(observation, folder, model)
             known = next(filter(None, map(cache.get, keys)), None)
             if known:
                 observation.logits = np.array(known[1], dtype=np.float32)
             else:
                 new[keys[0]] = observation
-        decode = partial(decoders.map, partial(_views, season.folder, model.preprocessing), new.values())
+        decode = partial(decoders.map, partial(_views, folder, model.preprocessing), new.values())
         return chunk, new, _when_asked(decode) if model.is_on_cpu else decode()
 
     try:
@@ -78,9 +77,9 @@ def classified(
         decoders.shutdown(cancel_futures=True)
 
 
-def _keys(observation: Observation, season: Season, model: Predictor) -> list[str]:
+def _keys(observation: Observation, folder: Path, model: Predictor) -> list[str]:
     places = [box and (*box.rect, *[box.frame] * bool(box.frame)) for box in observation.shown]
-    versions = versions_of(season, observation.file)
+    versions = versions_of(observation, folder)
     return [fingerprint(model.identity, VIEW_VERSION, version, places) for version in versions]
 
 

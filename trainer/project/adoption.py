@@ -1,10 +1,11 @@
 """Makes a season's table one of a run's own, when a bundle, another run or a model on its own wrote it."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
-from data_prep.catalogue.files import Entry, record_files, unjudged
+from data_prep.catalogue.files import record_files, unjudged
 from data_prep.catalogue.people import record_bursts, record_detected_people
 from data_prep.common.errors import UserError
 from data_prep.common.progress import progress
@@ -13,11 +14,12 @@ from data_prep.io.disk_cache import open_cache
 from data_prep.io.tables import flags
 from data_prep.schema.paths import as_text, site_of
 from trainer.inference.outputs import PROGRESS_SUFFIX
-from trainer.inference.rows import picture_cell, picture_in, run_cell
+from trainer.inference.rows import COLUMNS, picture_cell, picture_in, run_cell
 from trainer.inference.season import identify_files
 from trainer.project.memory import Memory
-from trainer.project.table import observation_in, with_every_column
-from trainer.survey.frames import burst_keys, is_same_time
+from trainer.project.seasons import entry_of
+from trainer.project.table import observation_in
+from trainer.survey.frames import burst_keys, is_same_time, with_columns
 
 
 def adopted(table: pd.DataFrame, path: Path, images: Path, files: pd.Series, memory: Memory) -> pd.DataFrame:
@@ -27,7 +29,7 @@ def adopted(table: pd.DataFrame, path: Path, images: Path, files: pd.Series, mem
     """
     if "site" not in table:
         table = table.assign(site=[site_of(file, images.name) for file in table["file"]])
-    table, way = with_every_column(table), run_cell(memory.run.home, path.parent)
+    table, way = with_columns(table, COLUMNS), run_cell(memory.run.home, path.parent)
     table = table.assign(last_answer=table["last_answer"].where(table["run"] == way, "0"), run=way)
     table["file"] = files.map(as_text).where(files != "", table["file"]).astype("str")
 
@@ -60,12 +62,9 @@ def _refuse_other_frames(rows: pd.DataFrame, identities: dict[str, Identity], pa
 
 
 def _record(rows: pd.DataFrame, identities: dict[str, Identity], path: Path, images: Path, memory: Memory) -> None:
-    folder, entries = as_text(str(images.resolve())), []
-    for row in rows.itertuples():
-        seen = observation_in(row, path)
-        place = (folder, row.file, identities[row.name].content, "", row.picture, row.site, row.time, row.burst)
-        found = (row.box_coordinates, seen.detected.answer or "", seen.detected.confidence)
-        entries.append(Entry(*place, *found, verdict=seen.verdict.to_json()))
+    folder = images.resolve()
+    observations = (replace(observation_in(row, path), identity=identities[row.name]) for row in rows.itertuples())
+    entries = [entry_of(observation, folder) for observation in observations]
     is_detected = flags(rows["shows_person"]) & ~rows["picture"].isin(memory.answers.with_a_person)
     with memory.catalogue.transaction():
         record_files(memory.catalogue, entries)

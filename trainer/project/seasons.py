@@ -3,9 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
-from typing import TypeVar
 
 from data_prep.catalogue.files import Boxed, Entry, boxes_known, record_files, stated_files, with_outdated_boxes
 from data_prep.catalogue.people import find_people, record_bursts, record_detected_people
@@ -20,11 +18,10 @@ from data_prep.schema.paths import as_text
 from data_prep.schema.records import boxes_as_text
 from trainer.inference.observation import Observation
 from trainer.inference.project import Project
-from trainer.inference.season import Season, Stated
+from trainer.inference.season import Stated, bursts_of
 from trainer.project.memory import Memory
 
 _AT_ONCE = 5000
-_Item = TypeVar("_Item")
 
 
 class RunProject(Project):
@@ -41,8 +38,9 @@ class RunProject(Project):
     def known_sites(self) -> Mapping[str, str]:
         return site_spellings(self._catalogue)
 
-    def stated(self, pictures: Iterable[str]) -> Mapping[str, Stated]:
-        entries = (entry for part in _in_parts(pictures) for entry in stated_files(self._catalogue, part).values())
+    def stated(self, pictures: Sequence[str]) -> Mapping[str, Stated]:
+        parts = (pictures[start : start + _AT_ONCE] for start in range(0, len(pictures), _AT_ONCE))
+        entries = (entry for part in parts for entry in stated_files(self._catalogue, part).values())
         return {entry.picture: Stated(entry.site, entry.time, entry.burst) for entry in entries}
 
     def detector_entries(self) -> Mapping[str, Entries]:
@@ -54,9 +52,9 @@ class RunProject(Project):
     def answered_labels(self) -> Sequence[str]:
         return sorted({label for answer in self._memory.answers for label in self._memory.classes_in(answer)})
 
-    def meet(self, season: Season, detections: Path | None) -> None:
-        read = [observation for observation in season.observations if observation.picture]
-        self._memory.answers.recognise((own.content, own.picture) for own in season.identities.values())
+    def meet(self, season: Sequence[Observation], detections: Path | None) -> None:
+        read = [observation for observation in season if observation.picture]
+        self._memory.answers.recognise((file.identity.content, file.picture) for file in _files_read(season))
         if detections:
             self._detections = detections_version(detections)
             self._disown_outdated_boxes(read, detections)
@@ -64,7 +62,7 @@ class RunProject(Project):
             self._recall_boxes(read)
 
         # The labels' own bursts are known already, and a job's --burst-seconds must not part a person from theirs.
-        bursts = enumerate(season.bursts(BURST_GAP_SECONDS, as_stated=False))
+        bursts = enumerate(bursts_of(season, BURST_GAP_SECONDS, as_stated=False))
         with self._catalogue.transaction():
             meet_sites(self._catalogue, {own.picture: as_text(own.site) for own in read})
             record_bursts(self._catalogue, ((own.picture, number) for number, burst in bursts for own in burst))
@@ -77,13 +75,11 @@ class RunProject(Project):
             if observation.picture in people.found:
                 observation.detected = replace(observation.detected, shows_person=True)
 
-    def record(self, part: Season) -> None:
-        folder = as_text(str(part.folder.resolve()))
+    def record(self, folder: Path, part: Sequence[Observation]) -> None:
+        folder = folder.resolve()
         entries = (
-            self._entry(observation, folder, file, part.identities[file].content)
-            for observation in part.observations
-            if observation.picture
-            for file in (*part.copies.get(observation.file, ()), observation.file)
+            entry_of(file, folder, "" if file.picture in self._recalled else self._detections)
+            for file in _files_read(part)
         )
         record_files(self._catalogue, entries)
 
@@ -102,12 +98,13 @@ class RunProject(Project):
             )
 
     def _recall_boxes(self, observations: Sequence[Observation]) -> None:
-        lacking = (
+        lacking = [
             observation
             for observation in observations
             if observation.detected.doubt in (Doubt.NOT_LISTED, Doubt.PAIRING) or observation.detected == Detected()
-        )
-        for part in _in_parts(lacking):
+        ]
+        for start in range(0, len(lacking), _AT_ONCE):
+            part = lacking[start : start + _AT_ONCE]
             known = boxes_known(self._catalogue, (observation.picture for observation in part))
             self._recalled.update(known)
             for observation in part:
@@ -115,27 +112,29 @@ class RunProject(Project):
                     shows_person = observation.detected.shows_person
                     observation.detected = replace(known[observation.picture], shows_person=shows_person)
 
-    def _entry(self, observation: Observation, folder: str, file: str, content: str) -> Entry:
-        detected = observation.detected
-        return Entry(
-            folder=folder,
-            file=as_text(file),
-            content=content,
-            source="",
-            picture=observation.picture,
-            site=as_text(observation.site),
-            time=observation.time,
-            burst=as_text(observation.burst),
-            boxes=boxes_as_text(observation.boxes),
-            detector_answer=detected.answer or "",
-            detector_confidence=detected.confidence,
-            doubt=str(detected.doubt or ""),
-            detections="" if observation.picture in self._recalled else self._detections,
-            verdict=observation.verdict.to_json(),
-        )
+
+def entry_of(observation: Observation, folder: Path, detections: str = "") -> Entry:
+    """Return what the catalogue keeps of a file. `detections` is the version of the file that its boxes came from."""
+    return Entry(
+        folder=as_text(str(folder)),
+        file=as_text(observation.file),
+        content=observation.identity.content,
+        source="",
+        picture=observation.picture,
+        site=as_text(observation.site),
+        time=observation.time,
+        burst=as_text(observation.burst),
+        boxes=boxes_as_text(observation.boxes),
+        detector_answer=observation.detected.answer or "",
+        detector_confidence=observation.detected.confidence,
+        doubt=str(observation.detected.doubt or ""),
+        detections=detections,
+        verdict=observation.verdict.to_json(),
+    )
 
 
-def _in_parts(items: Iterable[_Item]) -> Iterator[list[_Item]]:
-    upcoming = iter(items)
-    while part := list(islice(upcoming, _AT_ONCE)):
-        yield part
+def _files_read(observations: Iterable[Observation]) -> Iterator[Observation]:
+    """Yield each file that could be read. Copies come before their original, since the catalogue's latest counts."""
+    for observation in observations:
+        if observation.picture:
+            yield from (*observation.of_copies(), observation)

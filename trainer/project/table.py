@@ -28,13 +28,14 @@ from trainer.inference.observation import Observation, Verdict
 from trainer.inference.outputs import PROGRESS_SUFFIX, Outputs
 from trainer.inference.rows import COLUMNS, cell_text, decision_cells, picture_in
 from trainer.project.memory import Memory, open_memory
+from trainer.project.purging import purge
 from trainer.runs.run_folder import RunFolder
-from trainer.survey.frames import burst_keys
+from trainer.survey.frames import burst_keys, frames_in, with_columns
 
 
 @contextmanager
-def memory_behind(table: pd.DataFrame, path: Path) -> Iterator[Memory | None]:
-    """Open the run that a table names, if it names one that can be found."""
+def open_table(table: pd.DataFrame, path: Path) -> Iterator[tuple[pd.DataFrame, Memory | None]]:
+    """Yield a table's frames as they stand now, and its run if that can be found. The run is purged afterwards."""
     ways = [way for way in table["run"].unique() if way] if {"run", "picture"} <= set(table) else []
     runs = (RunFolder((start / way).resolve()) for way in ways for start in (path.parent, Path.cwd()))
     run = next((run for run in runs if run.stored()), None)
@@ -44,20 +45,16 @@ def memory_behind(table: pd.DataFrame, path: Path) -> Iterator[Memory | None]:
                 f"The run of {path} is not at {ways[0]}, so any answer that review has not written into the table is "
                 "missing. `fieldtune review RUN IMAGES --answers` with this table brings it up to date."
             )
-        yield None
+        yield frames_in(table, path), None
         return
     with open_memory(run) as memory:
-        yield memory
-
-
-def with_every_column(table: pd.DataFrame) -> pd.DataFrame:
-    """Return a table with an empty column for each of `predict`'s that it lacks."""
-    return table.assign(**{name: "" for name in COLUMNS if name not in table})
+        yield frames_in(brought_up_to_date(table, path, memory), path, memory.people), memory
+        purge(memory.answers)
 
 
 def brought_up_to_date(table: pd.DataFrame, path: Path, memory: Memory) -> pd.DataFrame:
     """Return a table with the run's latest answers and marks. A row that none of those changes stays as it is."""
-    table, answers = with_every_column(table), memory.answers
+    table, answers = with_columns(table, COLUMNS), memory.answers
     pictures, bursts = table["picture"].map(picture_in), burst_keys(table)
     numbers = {answer.picture: answer.number for answer in answers.every()}
     latest = pictures.map(numbers).fillna(0).groupby(bursts).transform("max").astype(int)
@@ -88,9 +85,8 @@ def brought_up_to_date(table: pd.DataFrame, path: Path, memory: Memory) -> pd.Da
 
 def save_table(table: pd.DataFrame, path: Path) -> None:
     """Write a table over its file, of which a copy is kept if it was edited."""
-    pictures = set(table["picture"].map(picture_in)) - {""}
     with open_cache(path.with_suffix(PROGRESS_SUFFIX)) as cache:
-        outputs = Outputs([path], pictures, cache)
+        outputs = Outputs([path], table["picture"].map(picture_in), cache)
         if outputs.make_way():
             log.info("The next `predict` drops any edits. To make a decision last, give it to `review --import`.")
         write_table(path, table)
@@ -126,7 +122,7 @@ def observation_in(row: Any, path: Path) -> Observation:
     verdict = Verdict(tuple(decisions), row.review_reason, row.prediction, None, species)
     if is_true(row.reviewed):
         verdict = Verdict((UNDECIDED,), Reason.TAKEN_BACK, row.prediction)
-    return Observation(row.file, detected, row.picture, verdict=verdict)
+    return Observation(row.file, detected, row.picture, row.site, row.time, burst=row.burst, verdict=verdict)
 
 
 def _names_a_person(cell: str, memory: Memory) -> bool:

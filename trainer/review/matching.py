@@ -18,7 +18,7 @@ from data_prep.schema.labels import label_key
 from trainer.inference.rows import picture_in
 from trainer.review.bursts import Frame
 from trainer.review.session import Session
-from trainer.survey.frames import is_same_time
+from trainer.survey.frames import is_same_time, with_columns
 
 FOR_A_SEASON = "For a season's frames, give its folder and --answers too."
 _TELLING = ("picture", "time", "path", "site")
@@ -26,7 +26,7 @@ _TELLING = ("picture", "time", "path", "site")
 
 def frames_of_rows(session: Session, table: pd.DataFrame, path: Path) -> dict[int, Frame]:
     """Return the frame of each row that names just one, by the row's line."""
-    rows = table.assign(file=table["file"].map(portable), **{name: "" for name in _TELLING if name not in table})
+    rows = with_columns(table, _TELLING).assign(file=table["file"].map(portable))
     of_picture = {frame.picture: frame for burst in session.bursts for frame in burst.frames}
     named = _by_their_names(of_picture.values(), set(rows["file"]))
     # A season is named on the command line, while the run's own frames are only the default.

@@ -1,6 +1,7 @@
 """Reads a table of answers, from `predict` or any other tool."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import pandas as pd
@@ -28,7 +29,7 @@ def frames_in(table: pd.DataFrame, path: Path, people: tuple[str, ...] = ()) -> 
     """
     if table.empty:
         raise UserError(f"{path} has a header but no rows. Give the CSV file that `predict` wrote.")
-    table = table.assign(**{name: "" for name in COLUMNS if name not in table})
+    table = with_columns(table, COLUMNS)
     for name in ("reviewed", "shows_person", "person_in_burst"):
         table[name] = flags(table[name])
     # A decision that was corrected by hand no longer heads the list of all of them, and then stands alone.
@@ -43,6 +44,11 @@ def frames_in(table: pd.DataFrame, path: Path, people: tuple[str, ...] = ()) -> 
     is_marked = table["shows_person"] | table["person_in_burst"] | table["labels"].isin(with_a_person)
     table["person_in_burst"] = is_marked.groupby(burst_keys(table)).transform("any")
     return table[table["copy_of"] == ""]
+
+
+def with_columns(table: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
+    """Return a table with an empty column for each of these that it lacks."""
+    return table.assign(**{name: "" for name in names if name not in table})
 
 
 def burst_keys(table: pd.DataFrame) -> pd.Series:

@@ -36,16 +36,11 @@ class Occasions:
         """The days on which a camera ran at each site, in each occasion. Two that ran together count once."""
         spells = self.spells.sort_values(["site", "start"])
         covered_to = spells.groupby("site")["end"].cummax().groupby(spells["site"]).shift()
-        start, end = (
-            np.fmax(spells["start"].to_numpy(), covered_to.to_numpy())[:, None],
-            spells["end"].to_numpy()[:, None],
-        )
+        start = np.fmax(spells["start"].to_numpy(), covered_to.to_numpy())[:, None]
+        end = spells["end"].to_numpy()[:, None]
         days = ((np.minimum(end, self.edges[1:]) - np.maximum(start, self.edges[:-1])) / _DAY).clip(0)
-        return (
-            pd.DataFrame(days, spells["site"], [f"o{number}" for number in range(1, len(self.edges))])
-            .groupby("site")
-            .sum()
-        )
+        names = [f"o{number}" for number in range(1, len(self.edges))]
+        return pd.DataFrame(days, spells["site"], names).groupby("site").sum()
 
     def dates(self) -> pd.DataFrame:
         """Return each occasion's first and last day."""

@@ -11,7 +11,7 @@ from data_prep.common.caveats import caveat
 from data_prep.common.errors import name_some
 from data_prep.io.storage import write_json
 from data_prep.schema.labels import SEPARATOR, label_key
-from data_prep.schema.taxonomy import Taxon, lowest_rank, scientific_name
+from data_prep.schema.taxonomy import lowest_rank, scientific_name
 from trainer.inference import camtrap_dp
 from trainer.inference.camtrap_dp import zoned
 from trainer.inference.decisions import LABEL, REVIEW, ROLLED_UP, Decision
@@ -47,7 +47,7 @@ def write_package(
             times = {"deploymentStart": zoned(spell.start, zone), "deploymentEnd": zoned(spell.end, zone)}
             place = {"latitude": f"{spell.latitude:.7f}", "longitude": f"{spell.longitude:.7f}"}
             add({"deploymentID": name, "locationID": spell.site, "locationName": spell.site} | place | times)
-    named = _taxa_of(survey, survey.taxa)
+    named = _taxa_of(survey)
     with camtrap_dp.tables_writer(folder, survey.taxa) as add_medium:
         for frame in survey.frames.itertuples():
             deployment, zone = ids[frame.deployment], zones[frame.deployment]
@@ -58,14 +58,14 @@ def write_package(
     write_json(folder / DESCRIPTOR, descriptor | dict(details) | {key: descriptor[key] for key in _FROM_THE_TABLES})
 
 
-def _taxa_of(survey: Survey, taxa: Mapping[str, Taxon]) -> dict[str, tuple[str, str | None]]:
+def _taxa_of(survey: Survey) -> dict[str, tuple[str, str | None]]:
     """Return the scientific name and the rank of each animal that has one."""
     rolled_up = survey.frames[survey.frames["decision_level"].isin(ROLLED_UP)].drop_duplicates("decision")
     named: dict[str, tuple[str, str | None]] = {
         row.decision: (row.decision, row.decision_level) for row in rolled_up.itertuples()
     }
     for label in survey.species:
-        if name := scientific_name(taxon := taxa.get(label_key(label), {})):
+        if name := scientific_name(taxon := survey.taxa.get(label_key(label), {})):
             named[label] = name, lowest_rank(taxon)
     if unnamed := [label for label in survey.species if label not in named]:
         caveat(
@@ -88,9 +88,8 @@ def _sightings(frame: Any) -> list[camtrap_dp.Sighting]:
 
 
 def _descriptor(spells: pd.DataFrame, title: str, named: Mapping[str, tuple[str, str | None]]) -> dict[str, Any]:
-    (west, south), (east, north) = (
-        getattr(spells[["longitude", "latitude"]], end)().tolist() for end in ("min", "max")
-    )
+    west, east = spells["longitude"].agg(["min", "max"])
+    south, north = spells["latitude"].agg(["min", "max"])
     return {
         "profile": f"{_STANDARD}/camtrap-dp-profile.json",
         "resources": [
@@ -100,8 +99,8 @@ def _descriptor(spells: pd.DataFrame, title: str, named: Mapping[str, tuple[str,
                 "profile": "tabular-data-resource",
                 "format": "csv",
                 "encoding": "utf-8",
+                "schema": f"{_STANDARD}/{name}-table-schema.json",
             }
-            | {"schema": f"{_STANDARD}/{name}-table-schema.json"}
             for name in ("deployments", "media", "observations")
         ],
         "created": datetime.now(UTC).isoformat(timespec="seconds"),

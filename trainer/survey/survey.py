@@ -1,10 +1,8 @@
 """A season's answers and deployments, and the tables that follow from them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -23,21 +21,11 @@ from trainer.survey.records import OPEN, records_of
 _LONGEST_PLAUSIBLE_PAUSE = pd.Timedelta(days=365)
 
 
-@dataclass(frozen=True)
 class Survey:
     """The frames that were taken during a deployment, at corrected times, and how they are counted."""
 
-    frames: pd.DataFrame
-    left_out: pd.DataFrame
-    """The other frames, each with its `reason`."""
-    occasions: Occasions
-    gap_minutes: float
-    rule: Independence
-    taxa: Mapping[str, Taxon]
-
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         rows: pd.DataFrame,
         answers: Path,
         deployments: Path | None,
@@ -46,7 +34,7 @@ class Survey:
         rule: Independence,
         day_first: bool | None,
         taxa: Mapping[str, Taxon],
-    ) -> Self:
+    ) -> None:
         """Place the frames of the table `answers` in their deployments. Whatever bears on the counts is a caveat."""
         siteless = rows.index[rows["site"] == ""]
         if len(siteless):
@@ -80,14 +68,10 @@ class Survey:
             )
         if by_file := (frames["time_source"] == "file").sum():
             caveat(f"{by_file} clip(s) hold no time, so their files' times are used. Copying may have changed those.")
-        return cls(
-            frames,
-            left_out.set_axis(["file", "site", "time", "decision", "reason"], axis=1),
-            Occasions(spells, occasion_days),
-            gap_minutes,
-            rule,
-            taxa,
-        )
+        self.frames, self.occasions = frames, Occasions(spells, occasion_days)
+        self.left_out = left_out.set_axis(["file", "site", "time", "decision", "reason"], axis=1)
+        """The other frames, each with its `reason`."""
+        self.gap_minutes, self.rule, self.taxa = gap_minutes, rule, taxa
 
     @cached_property
     def records(self) -> pd.DataFrame:
@@ -127,9 +111,7 @@ class Survey:
             "review_events": undecided.loc[undecided["label"] != UNKNOWN, "site"].value_counts(),
             "unknown_events": undecided.loc[undecided["label"] == UNKNOWN, "site"].value_counts(),
         }
-        return sites.assign(
-            **{name: own.reindex(sites.index, fill_value=0) for name, own in columns.items()}
-        ).reset_index()
+        return sites.assign(**columns).fillna(0).astype(dict.fromkeys(columns, int)).reset_index()
 
     @cached_property
     def audit(self) -> tuple[int, pd.DataFrame | None]:

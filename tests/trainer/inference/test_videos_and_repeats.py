@@ -118,7 +118,7 @@ def test_a_recurring_box_is_flagged_and_is_dropped_only_once_it_has_been_seen(tm
 
     class Answered(Project):
         def meet(self, season, detections):
-            for observation in season.observations[:7]:
+            for observation in season[:7]:
                 observation.answer = Reviewed(("blank",))
 
     rows = predict(job, project=Answered())
