@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,13 +27,6 @@ class Advice:
     """Labelled bursts that it takes for something else, surest first."""
     looks: dict[int, Features] = field(default_factory=dict)
     """Short feature vectors, by which bursts are ordered on a page."""
-
-
-class Adviser(Protocol):
-    """The protocol of what `review` learns with."""
-
-    def advise(self, labels: Mapping[int, str]) -> Advice:
-        """Learn from these bursts' labels."""
 
 
 class PoolAdviser:
@@ -81,23 +73,24 @@ class SeasonAdviser:
             numbers, known = list(self._known), list(self._known.values())
         if len(numbers) < 2:
             return Advice()
-        pool, taught = (
-            Pool(np.stack([own[0] for own in known])),
-            [_teachable(labels.get(number, "")) for number in numbers],
-        )
+        features, given = (np.stack(rows) for rows in zip(*known, strict=True))
+        looks = Pool(features).looks
+        taught = [_teachable(labels.get(number, "")) for number in numbers]
         classes = [*self._classes, *sorted(set(taught) - {"", *self._classes})]
-        given = np.pad(np.stack([own[1] for own in known]), ((0, 0), (0, len(classes) - len(self._classes))))
-        probabilities = _adjusted(
-            pool.looks, given, np.array([classes.index(label) if label else -1 for label in taught])
-        )
+        truth = np.array([classes.index(label) if label else -1 for label in taught])
+        probabilities = _adjusted(looks, np.pad(given, ((0, 0), (0, len(classes) - len(self._classes)))), truth)
         is_open = np.array([number not in labels for number in numbers])
-        sites = [self._bursts[number].site for number in numbers]
-        asked = worth_asking(pool.looks, probabilities, is_open, sites, _ASKED_AT_ONCE)
+        sites = [self._bursts[number].frame.site for number in numbers]
+        asked = worth_asking(looks, probabilities, is_open, sites, _ASKED_AT_ONCE)
         return Advice(
             {number: classes[row.argmax()] for number, row in zip(numbers, probabilities, strict=True)},
             {numbers[place]: reason for place, reason in asked.items()},
-            looks=dict(zip(numbers, pool.looks, strict=True)),
+            looks=dict(zip(numbers, looks, strict=True)),
         )
+
+
+Adviser = PoolAdviser | SeasonAdviser
+"""Its `advise` learns from some bursts' labels."""
 
 
 def _teachable(label: str) -> str:

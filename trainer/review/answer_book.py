@@ -1,6 +1,6 @@
 """Turns what a person says of a burst into the catalogue's answers, and keeps up with everyone's."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -39,9 +39,9 @@ class Said(NamedTuple):
     label: str
     queue: str
 
-    @classmethod
-    def of(cls, shown: Frame, frames: Iterable[Frame], label: str, queue: str) -> "Said":
-        return cls([shown, *(frame for frame in frames if frame != shown)], label, queue)
+
+class ConflictError(UserError):
+    """A burst was answered elsewhere since it was shown."""
 
 
 def label_of(names: Iterable[str], known: Iterable[str], people: tuple[str, ...] = ()) -> str:
@@ -111,7 +111,22 @@ class AnswerBook:
     def was_asked_in(self, queue: str, number: int) -> bool:
         return number in self.of_burst and self.answers.was_asked_in(queue, self._bursts[number].frame.picture)
 
-    def rows_for(self, given: Sequence[Said]) -> list[Answer]:
+    def save(self, given: Sequence[Said], seen: Mapping[int, str] | None = None) -> list[Answer]:
+        """Store all that was said or none of it, and return other people's answers that it replaces."""
+        rows = self._rows_for(given)
+        with self.memory.catalogue.transaction():
+            self.refresh()
+            self._refuse_if_answered_since(seen or {})
+            replaced = self._replaced_by(rows)
+            self.answers.add(rows)
+        self.refresh()
+        self.answers.log(rows)
+        keep_copies(self.answers, rows, self._marked)  # the cards may be wiped before the next run
+        if any(PERSON in row.labels or row.denies_a_person for row in rows):
+            self.on_marks()
+        return replaced
+
+    def _rows_for(self, given: Sequence[Said]) -> list[Answer]:
         """Return an answer for each frame of what was said."""
         entries = files_of(self.memory.catalogue, (frame.picture for said in given for frame in said.frames))
         contents = {entry.picture: entry.content for entry in entries}
@@ -141,19 +156,20 @@ class AnswerBook:
                 rows.append(answer)
         return rows
 
-    def replaced_by(self, rows: Sequence[Answer]) -> list[Answer]:
-        """Return other people's answers that these would change."""
+    def _refuse_if_answered_since(self, seen: Mapping[int, str]) -> None:
+        for number, label in seen.items():
+            current, frame = self.label(number), self._bursts[number].frame
+            if current != label:
+                answer = self.answers.last(frame.picture)
+                raise ConflictError(
+                    f"{frame.file} was answered in another tab{f' by {answer.reviewer}' if answer else ''}, as "
+                    f"{current.replace(SEPARATOR, ' and ') or 'nothing'}. Answer again to replace that."
+                )
+
+    def _replaced_by(self, rows: Sequence[Answer]) -> list[Answer]:
         pairs = ((self.answers.standing(row.picture), row) for row in rows)
         others = ((old, new) for old, new in pairs if old and old.reviewer not in ("", new.reviewer))
         return [old for old, new in others if old.labels != new.labels]
-
-    def follow_up(self, rows: Sequence[Answer]) -> None:
-        """Log answers that have been stored, and copy their frames, since cards may be wiped before the next run."""
-        self.refresh()
-        self.answers.log(rows)
-        keep_copies(self.answers, rows, self._marked)
-        if any(PERSON in row.labels or row.denies_a_person for row in rows):
-            self.on_marks()
 
     def _note(self, answers: Iterable[Answer]) -> None:
         for answer in answers:

@@ -74,18 +74,6 @@ class Burst:
     """The number of an answer that was given for other frames, and does not hold for these."""
 
     @property
-    def site(self) -> str:
-        return self.frame.site
-
-    @property
-    def listed(self) -> str:
-        return self.frame.listed
-
-    @property
-    def suggestion(self) -> str:
-        return self.frame.suggestion
-
-    @property
     def review_reason(self) -> str:
         return next((frame.review_reason for frame in self.frames if frame.review_reason), "")
 
@@ -116,10 +104,10 @@ def own_bursts(index: pd.DataFrame, memory: Memory) -> list[Burst]:
     split_of = dict(zip(crops["site"], crops["split"], strict=True)) | dict(
         zip(crops["picture"], crops["split"], strict=True)
     )
-    bursts = _divided(together, memory)
+    bursts = _divided(together, find_people(memory.catalogue, memory.answers).found, memory)
     for burst in bursts:
         burst.row = row_of.get(burst.frame.picture)
-        burst.split = split_of.get(burst.frame.picture) or split_of.get(burst.site, "")
+        burst.split = split_of.get(burst.frame.picture) or split_of.get(burst.frame.site, "")
     return bursts
 
 
@@ -130,10 +118,12 @@ def season_bursts(table: pd.DataFrame, path: Path, images: Path, files: pd.Serie
     timed = rows.assign(time=clock_times(rows["time"], path)).dropna(subset="time")
     rows = rows.assign(name=files, picture=rows["picture"].map(picture_in), audit_place=audit_order(timed))
     rows = rows[rows["picture"] != ""]
+    people, keys = find_people(memory.catalogue, memory.answers), burst_keys(rows)
+    has_a_mark = rows["picture"].isin(people.marked).groupby(keys).transform("any")
     rows = rows.assign(
-        burst=rows.groupby(burst_keys(rows))["picture"].transform("first"),
+        burst=rows.groupby(keys)["picture"].transform("first"),
         review_reason=rows["review_reason"].replace("", Reason.UNLIKELY).where(flags(rows["needs_review"]), ""),
-        is_marked_in_the_table=rows["person_in_burst"] & ~_has_a_mark(rows, memory),
+        is_marked_in_the_table=rows["person_in_burst"] & ~has_a_mark,
     )
     together = defaultdict(list)
     for row, key in zip(rows.itertuples(), _asked_together(rows), strict=True):
@@ -146,7 +136,7 @@ def season_bursts(table: pd.DataFrame, path: Path, images: Path, files: pd.Serie
         place = None if pd.isna(row.audit_place) else int(row.audit_place)
         about = (row.picture, row.site, row.time, boxes, row.burst, row.prediction or BLANK, row.review_reason)
         together[key].append(Frame(images, row.name, row.file, *about, "", place, row.is_marked_in_the_table))
-    return _divided(together, memory)
+    return _divided(together, people.found, memory)
 
 
 def burst_of(frames: Sequence[Frame], species: Mapping[str, tuple[str, ...]]) -> Burst:
@@ -159,11 +149,6 @@ def burst_of(frames: Sequence[Frame], species: Mapping[str, tuple[str, ...]]) ->
     return Burst(list(frames), max(frames, key=likeliest))
 
 
-def _has_a_mark(rows: pd.DataFrame, memory: Memory) -> pd.Series:
-    marked = find_people(memory.catalogue, memory.answers).marked
-    return rows["picture"].isin(marked).groupby(burst_keys(rows)).transform("any")
-
-
 def _asked_together(rows: pd.DataFrame) -> pd.Series:
     """Return each row's burst. Rows that show only one recurring box, and that look alike to the model, make one."""
     is_alone = (rows["repeated_box"] != "") & ~rows["box_coordinates"].str.contains("|", regex=False)
@@ -171,11 +156,10 @@ def _asked_together(rows: pd.DataFrame) -> pd.Series:
     return rows["burst"].mask(is_alone, "recurring box " + rows["repeated_box"] + " " + rows["prediction"])
 
 
-def _divided(together: Mapping[str, list[Frame]], memory: Memory) -> list[Burst]:
+def _divided(together: Mapping[str, list[Frame]], people: frozenset[str], memory: Memory) -> list[Burst]:
     """Part a burst's frames wherever one answer might not hold for them all."""
     pictures = (frame.picture for frames in together.values() if len(frames) > 1 for frame in frames)
     verdicts = verdicts_of(memory.catalogue, pictures)
-    people = find_people(memory.catalogue, memory.answers).found
     bursts: list[Burst] = []
     for frames in together.values():
         judged = (frame.picture for frame in frames if frame.picture in verdicts)

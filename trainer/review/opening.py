@@ -118,11 +118,8 @@ def _check_is_present(bursts: list[Burst], remedy: str) -> None:
 def _read_features(
     model: SavedModel, bursts: list[Burst], numbers: list[int], adviser: SeasonAdviser, stop: threading.Event
 ) -> None:
-    machine, encoder, waiting = (
-        Machine.detect(MachineSection(precision=model.precision)),
-        model.classifier.encoder,
-        iter(numbers),
-    )
+    machine = Machine.detect(MachineSection(precision=model.precision))
+    encoder, waiting = model.classifier.encoder, iter(numbers)
     model.classifier.to(machine.device)
     while not stop.is_set() and (batch := list(islice(waiting, machine.micro_batch))):
         views = {}
@@ -130,9 +127,8 @@ def _read_features(
             frame = bursts[number].frame
             rect = frame.boxes[0].rect if frame.boxes else None
             with suppress(UnreadableImageError):
-                views[number] = model_view(
-                    cut_crop(open_frame(still(best_view(frame)), [rect]), rect), encoder.preprocessing
-                )
+                crop = cut_crop(open_frame(still(best_view(frame)), [rect]), rect)
+                views[number] = model_view(crop, encoder.preprocessing)
         if views:
             features = machine.output_of(encoder, torch.from_numpy(np.stack(list(views.values()))))
             adviser.add(list(views), features.numpy(), model.classifier.head.probabilities(features).numpy())

@@ -3,19 +3,20 @@
 import logging
 import secrets
 import webbrowser
-from typing import Any, TypeVar
+from typing import Any
 
 from flask import Flask, Response, abort, request
 from pydantic import BaseModel, NonNegativeInt, ValidationError
+from werkzeug.exceptions import BadRequest, NotFound
 from werkzeug.serving import BaseWSGIServer, make_server
 
 from data_prep.common.errors import UserError
 from data_prep.imaging.media_files import UnreadableImageError
 from trainer.review import pictures
+from trainer.review.answer_book import ConflictError
 from trainer.review.bursts import Burst
-from trainer.review.session import PEOPLE, ConflictError, Question, Session
+from trainer.review.session import PEOPLE, Question, Session
 
-_Body = TypeVar("_Body", bound=BaseModel)
 _HOST = "127.0.0.1"
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'",
@@ -42,13 +43,6 @@ class _Part(BaseModel):
     file: str
 
 
-def _posted(kind: type[_Body]) -> _Body:
-    try:
-        return kind.model_validate(request.get_json())
-    except ValidationError:
-        abort(400)
-
-
 def make_app(session: Session, name: str, token: str) -> Flask:
     """Return the page and its API, all under /TOKEN/."""
     app, home = Flask(__name__, static_url_path=f"/{token}/static"), f"/{token}"
@@ -66,6 +60,9 @@ def make_app(session: Session, name: str, token: str) -> Flask:
     def protect(response: Response) -> Response:
         response.headers.update(_HEADERS)
         return response
+
+    app.register_error_handler(ValidationError, lambda _: BadRequest())
+    app.register_error_handler(UnreadableImageError, lambda _: NotFound())
 
     @app.errorhandler(UserError)
     def refuse(error: UserError) -> tuple[dict[str, str], int]:
@@ -97,7 +94,7 @@ def make_app(session: Session, name: str, token: str) -> Flask:
             for frame, number in views
         ]
         shown = views.index(pictures.best_view(burst.frame))
-        about = {"site": burst.site, "shown": shown, "label": session.book.label(asked.number), "frames": frames}
+        about = {"site": burst.frame.site, "shown": shown, "label": session.book.label(asked.number), "frames": frames}
         return asked._asdict() | about
 
     @app.get(f"{home}/")
@@ -114,22 +111,18 @@ def make_app(session: Session, name: str, token: str) -> Flask:
 
     @app.post(f"{home}/api/answers")
     def answer() -> tuple[dict[str, Any], int]:
-        given = _posted(_Answers)
-        numbers = [own.burst for own in given.answers if burst_at(own.burst)]
+        given = _Answers.model_validate(request.get_json())
+        names = {own.burst: own.names for own in given.answers if burst_at(own.burst)}
         try:
-            replaced = session.answer(
-                given.queue,
-                {own.burst: own.names for own in given.answers},
-                {own.burst: own.seen for own in given.answers},
-            )
+            replaced = session.answer(given.queue, names, {own.burst: own.seen for own in given.answers})
         except ConflictError as error:
-            return {"error": str(error), "labels": {number: session.book.label(number) for number in numbers}}, 409
-        labels = {number: session.book.label(number) for number in numbers}
+            return {"error": str(error), "labels": {number: session.book.label(number) for number in names}}, 409
+        labels = {number: session.book.label(number) for number in names}
         return state() | {"labels": labels, "replaced": sorted({answer.reviewer for answer in replaced})}, 200
 
     @app.post(f"{home}/api/part")
     def part() -> dict[str, Any]:
-        given = _posted(_Part)
+        given = _Part.model_validate(request.get_json())
         frame = next((own for own in burst_at(given.burst).frames if own.file == given.file), None) or abort(404)
         numbers = given.burst, session.part(given.burst, frame)
         return state() | {"parts": [card(session.question(given.queue, number)) for number in numbers]}
@@ -149,10 +142,7 @@ def make_app(session: Session, name: str, token: str) -> Flask:
             abort(404)
         if not (burst.frame if frame is None else views[frame][0]).is_on_disk():
             abort(404)
-        try:
-            jpeg = pictures.thumbnail(burst.frame) if frame is None else pictures.whole(views[frame])
-        except UnreadableImageError:
-            abort(404)
+        jpeg = pictures.thumbnail(burst.frame) if frame is None else pictures.whole(views[frame])
         return Response(jpeg, mimetype="image/jpeg", headers={"Cache-Control": "private, max-age=3600"})
 
     return app

@@ -43,10 +43,6 @@ class Progress(NamedTuple):
     """How many more answers are advised."""
 
 
-class ConflictError(UserError):
-    """A burst was answered elsewhere since it was shown."""
-
-
 class Session:
     """One review of a run's own bursts, or of a season's. Any thread may call it."""
 
@@ -59,19 +55,19 @@ class Session:
         order = {number: burst.frame.burst for number, burst in enumerate(bursts) if burst.frame.name}
         shuffled = sorted(order, key=lambda number: fingerprint(order[number]))
         hidden = self.book.with_people
-        unlabelled = [number for number in shuffled if not (bursts[number].listed or number in hidden)]
+        unlabelled = [number for number in shuffled if not (bursts[number].frame.listed or number in hidden)]
         held_out = [[number for number in unlabelled if bursts[number].split == split] for split in _WANTED]
         places = ((burst.audit_place, number) for number, burst in enumerate(bursts) if number not in hidden)
         self._members = {
-            TEACH: [n for n in unlabelled if bursts[n].split == "train" and not bursts[n].suggestion],
+            TEACH: [n for n in unlabelled if bursts[n].split == "train" and not bursts[n].frame.suggestion],
             SCORE: _interleaved(held_out, _WANTED.values()),
             DOUBTFUL: sorted(
                 (number for number in shuffled if bursts[number].review_reason),
-                key=lambda number: (bursts[number].suggestion == BLANK, bursts[number].suggestion),
+                key=lambda number: (bursts[number].frame.suggestion == BLANK, bursts[number].frame.suggestion),
             ),
             AUDIT: [number for _, number in sorted(pair for pair in places if pair[0] is not None)],
         }
-        self._listed = Counter(burst.split for burst in bursts if burst.listed)
+        self._listed = Counter(burst.split for burst in bursts if burst.frame.listed)
         self._sets = {queue: set(members) for queue, members in self._members.items()}
 
     def learn(self) -> None:
@@ -81,7 +77,7 @@ class Session:
                 self.book.refresh()
                 answers = {number: answer.label for number, answer in self.book.of_burst.items()}
                 classes = {n: SEPARATOR.join(self.book.memory.classes_in(own)) for n, own in self.book.of_burst.items()}
-            listed = {number: burst.listed for number, burst in enumerate(self.bursts) if burst.listed}
+            listed = {number: burst.frame.listed for number, burst in enumerate(self.bursts) if burst.frame.listed}
             self._advice, self._learned_from = self._adviser.advise(listed | classes), answers
 
     @property
@@ -159,24 +155,15 @@ class Session:
             if not (frame := self.bursts[number].frame).is_on_disk():
                 raise UserError(f"{frame.path} is missing or replaced, so the answer was not saved. Put the card back.")
         with self._turn:
-            known, window, given = self.species(), self._window(queue), []
+            known, given = self.species(), []
+            window = self.questions(queue, 2 * PAGE, with_people=True) if queue in RANDOM_QUEUES else []
+            sampled = {asked.number for asked in window}
             for number, own in names.items():
                 burst, label = self.bursts[number], label_of(own, known, self.book.memory.people)
-                counts_for = CHECK if queue == CHECK else self.queue_of(number, queue, window)
-                given.append(Said.of(burst.frame, burst.frames, label, counts_for))
-            return self.save(given, seen)
-
-    def save(self, given: Sequence[Said], seen: Mapping[int, str] | None = None) -> list[Answer]:
-        """Store all that was said or none of it, and return other people's answers that it replaces."""
-        with self._turn:
-            rows = self.book.rows_for(given)
-            with self.book.memory.catalogue.transaction():
-                self.book.refresh()
-                self._refuse_if_answered_since(seen or {})
-                replaced = self.book.replaced_by(rows)
-                self.book.answers.add(rows)
-            self.book.follow_up(rows)
-            return replaced
+                counts_for = CHECK if queue == CHECK else self.queue_of(number, queue, sampled)
+                others = [frame for frame in burst.frames if frame != burst.frame]
+                given.append(Said([burst.frame, *others], label, counts_for))
+            return self.book.save(given, seen)
 
     def part(self, number: int, frame: Frame) -> int:
         """Make a question of its own of one file of a burst, or of the others if it is the one that is shown."""
@@ -193,30 +180,13 @@ class Session:
                     self._sets[queue].add(new)
             return new
 
-    def _refuse_if_answered_since(self, seen: Mapping[int, str]) -> None:
-        for number, label in seen.items():
-            current, frame = self.book.label(number), self.bursts[number].frame
-            if current != label:
-                answer = self.book.answers.last(frame.picture)
-                raise ConflictError(
-                    f"{frame.file} was answered in another tab{f' by {answer.reviewer}' if answer else ''}, as "
-                    f"{current.replace(SEPARATOR, ' and ') or 'nothing'}. Answer again to replace that."
-                )
-
     def queue_of(self, number: int, asked_in: str, sampled: set[int]) -> str:
         """Return the queue that an answer counts for. Only one of the `sampled` bursts is part of a random sample."""
         if number in sampled:
             return asked_in
         if number in self.book.of_burst and self.book.of_burst[number].queue in RANDOM_QUEUES:
             return self.book.of_burst[number].queue
-        return DOUBTFUL if DOUBTFUL in self.queues else CHECK if self.bursts[number].listed else TEACH
-
-    def _window(self, queue: str) -> set[int]:
-        return (
-            {own.number for own in self.questions(queue, 2 * PAGE, with_people=True)}
-            if queue in RANDOM_QUEUES
-            else set()
-        )
+        return DOUBTFUL if DOUBTFUL in self.queues else CHECK if self.bursts[number].frame.listed else TEACH
 
     def _is_done(self, queue: str, number: int) -> bool:
         return self.book.was_asked_in(queue, number) if queue == SCORE else number in self.book.of_burst
@@ -246,12 +216,12 @@ class Session:
         if queue == ANSWERED and (answer := self.book.of_burst.get(number)):
             by = f" by {answer.reviewer}" if answer.reviewer else ""
             return Question(number, "", f"answered in {answer.queue.capitalize()}{by}")
-        suggestion = self._advice.suggestions.get(number, burst.suggestion)
+        suggestion = self._advice.suggestions.get(number, burst.frame.suggestion)
         why = burst.review_reason or self._advice.questions.get(number, "not labelled yet")
         if burst.review_reason == Reason.REPEATED:
             return Question(number, "", f"{Reason.REPEATED}: blank if it is no animal")
         if queue == CHECK:
-            why = f"labelled {self.book.label(number) or burst.listed}, and the model disagrees"
+            why = f"labelled {self.book.label(number) or burst.frame.listed}, and the model disagrees"
         if is_group(suggestion):
             return Question(number, "", f"{why}, of look-alike {suggestion}")
         return Question(number, suggestion, why)

@@ -37,7 +37,7 @@ def write_list(session: Session, queue: str, count: int, target: Path) -> int:
         burst = session.bursts[asked.number]
         frame = burst.frame
         where = (frame.time, as_text(str(frame.path)), picture_cell(frame.picture))
-        rows.append((frame.file, burst.site, asked.suggestion, "", asked.why, len(burst.frames), *where))
+        rows.append((frame.file, frame.site, asked.suggestion, "", asked.why, len(burst.frames), *where))
     write_table(target, pd.DataFrame(rows, columns=_COLUMNS))
     return len(rows)
 
@@ -66,26 +66,24 @@ def import_labels(session: Session, path: Path) -> int:
     sampled, given = _answered_head(session, random_queue, set(names)), []
     for number, own in names.items():
         queue = session.queue_of(number, random_queue, sampled)
-        for shown, covered in _covered(session.bursts[number], list(own), count_of):
+        for covered in _covered(session.bursts[number], list(own), count_of):
             earlier = [book.answers.standing(frame.picture) for frame in covered]
-            label = label_of(_with_what_stands(own[shown], book.answers.standing(shown.picture)), known)
+            label = label_of(_with_what_stands(own[covered[0]], earlier[0]), known)
             is_news = any(not answer or answer.label != label for answer in earlier)
             if is_news or number in sampled or session.bursts[number].overruled:
-                given.append(Said.of(shown, covered, label, queue))
-    replaced = session.save(given)
+                given.append(Said(covered, label, queue))
+    replaced = book.save(given)
     _warn_of_surprises(session, given, replaced, known)
     return len(names)
 
 
-def _covered(
-    burst: Burst, named: Sequence[Frame], count_of: Mapping[Frame, float]
-) -> Iterator[tuple[Frame, list[Frame]]]:
-    """Yield each named frame with those that its label is for. A row of a list says of how many it speaks."""
+def _covered(burst: Burst, named: Sequence[Frame], count_of: Mapping[Frame, float]) -> Iterator[list[Frame]]:
+    """Yield each named frame, ahead of the others that its label is for. A row of a list says of how many it speaks."""
     others = [frame for frame in burst.frames if frame not in count_of]
     is_alone = list(named) == [burst.frame] and count_of[burst.frame] != 1
     speaker = next((frame for frame in named if count_of[frame] > 1 or is_alone), None)
     for frame in named:
-        yield frame, [frame, *others] if frame is speaker else [frame]
+        yield [frame, *others] if frame is speaker else [frame]
 
 
 def _with_what_stands(names: Sequence[str], earlier: Answer | None) -> list[str]:

@@ -61,6 +61,10 @@ def test_only_the_printed_address_from_this_machine_is_served(session):
         assert ask(f"/secret/{path}").status_code == 404
 
 
+def test_a_malformed_answer_is_refused(session):
+    assert client_of(session)("/secret/api/answers", json={"queue": "teach"}).status_code == 400
+
+
 def test_a_second_tab_cannot_overwrite_an_answer_that_it_has_not_seen(session, run, remember):
     one, other = client_of(session), client_of(open_own(remember(), "second"))
     card = one("/secret/api/page").json["cards"][0]

@@ -183,7 +183,6 @@ function cardElement(card) {
     element("small", {}, card.why)));
 }
 
-// Each choice is the names that it would give, with the words for it.
 // The number of letters to add, drop, change or swap, to turn one text into the other.
 function slips(one, other) {
   const cost = [...Array(one.length + 1)].map((_, i) => [...Array(other.length + 1)].map((_, j) => i + j));
@@ -197,6 +196,7 @@ function slips(one, other) {
   return cost[one.length][other.length];
 }
 
+// Each choice is the names that it would give, with the words for it.
 function choices() {
   const parts = search.value.split("+").map((part) => part.trim());
   const typed = parts.pop();
