@@ -19,7 +19,7 @@ from data_prep.schema.labels import label_key
 from data_prep.shards.reading import Shards
 from trainer.config.recipe import check_precision
 from trainer.config.recipe_files import local_path, locate
-from trainer.export.forms import FP32, INT8, ScoredForms, unscored_form
+from trainer.export.file_names import DETECTOR, FP32, INT8
 from trainer.export.guide import GUIDE, guide
 from trainer.export.runtime import write_runner
 from trainer.inference.bundle import DESCRIPTION, FORMAT_VERSION, is_bundle, read_bundle
@@ -52,6 +52,7 @@ def export_run(
 def _write(run: RunFolder, precision: float | None, detector: str | None, folder: Path) -> BundleDescription:
     from trainer.export.addaxai import write_addaxai
     from trainer.export.detector import write_detector
+    from trainer.export.forms import ScoredForms, unscored_form
     from trainer.export.onnx_files import write_fp32
     from trainer.models.saved import load_model
 
@@ -112,19 +113,16 @@ def _finished_run(where: Location) -> Iterator[RunFolder]:
             f"Export {location.parent}, or give this folder to `fieldtune predict`."
         )
     # A student's shards, and those of a model that was set aside, are in the folder above.
-    inner = re.search(
-        rf"(/{STUDENT})?(/{PREVIOUS}/\d+)?$" if isinstance(location, str) else rf"(/{PREVIOUS}/\d+)?$",
-        Path(location).as_posix(),
-    )
+    student = f"(/{STUDENT})?" if isinstance(location, str) else ""
+    inner = re.search(rf"{student}(/{PREVIOUS}/\d+)?$", Path(location).as_posix())
     name = inner[0][1:] if inner else ""
     if isinstance(location, str):
         home = RunFolder(location.removesuffix(f"/{name}") if name else location)
+        load_recipe(home.location)  # so that a mistyped address is not made into a run
     else:
         home = RunFolder(location.parents[1] if name else location)
         if not home.stored():
             raise unfinished
-    if isinstance(home.location, str):
-        load_recipe(home.location)  # so that a mistyped address is not made into a run
     with home.claimed():
         run = home.child(name) if name else home
         run.fetch()
@@ -152,7 +150,7 @@ def _filling(out: Path) -> Iterator[Path]:
             log.warning("The bundle that was in %s is replaced.", out)
         # The description goes first: it marks the folder as a bundle, and its digests refuse a half-replaced one.
         Path(scratch, DESCRIPTION).replace(out / DESCRIPTION)
-        for stale in (f"{FP32}.data", INT8, f"{INT8}.data", "detector.onnx"):
+        for stale in (f"{FP32}.data", INT8, f"{INT8}.data", DETECTOR):
             remove(out / stale)
         (out / _ADDAXAI).mkdir(exist_ok=True)
         for entry in [*Path(scratch).glob("*"), *Path(scratch).glob(f"{_ADDAXAI}/*")]:

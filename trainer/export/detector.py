@@ -8,12 +8,11 @@ from data_prep.common.progress import log
 from data_prep.detection.onnx_detector import OnnxDetector
 from data_prep.io.storage import file_digest
 from trainer.config.recipe import Recipe
+from trainer.export.file_names import DETECTOR
 from trainer.export.onnx_files import quietly
 from trainer.models.detectors import NO_DETECTOR, open_detector
 from trainer.models.detectors.megadetector import MegaDetector
 from trainer.schema.model import BundledDetector
-
-DETECTOR = "detector.onnx"
 
 
 def write_detector(recipe: Recipe, asked: str | None, folder: Path) -> BundledDetector | None:

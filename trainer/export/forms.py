@@ -6,10 +6,10 @@ import shutil
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+import torch
 
 from data_prep.common.errors import UserError
 from data_prep.common.progress import log
@@ -18,6 +18,8 @@ from data_prep.io.storage import file_digest, fingerprint, remove
 from data_prep.io.tables import write_table
 from data_prep.shards.reading import Shards
 from trainer.config.recipe import Recipe
+from trainer.data.datasets import PlainDataset
+from trainer.data.forward import ForwardPass
 from trainer.data.samples import selection_samples, tested_samples, training_samples
 from trainer.evaluation import scores
 from trainer.evaluation.automation import automation
@@ -25,22 +27,22 @@ from trainer.evaluation.evidence import Evidence, calibration_samples
 from trainer.evaluation.selection import balanced_accuracy
 from trainer.evaluation.tables import predictions_table, read_predictions
 from trainer.evaluation.thresholds import rules_for
+from trainer.export import onnx_files
+from trainer.export.file_names import FP32, INT8
 from trainer.inference.bundle import onnx_logits
 from trainer.inference.deciding import Decider
 from trainer.inference.decisions import Rules, Scores, softmax
 from trainer.models.description import EVIDENCE
+from trainer.models.saved import SavedModel
 from trainer.runs.run_folder import RunFolder
+from trainer.runtime.machine import Machine
 from trainer.schema.model import OnnxModel
 from trainer.schema.results import Automation
 from trainer.schema.results import Scores as Scored
 
-if TYPE_CHECKING:
-    from trainer.models.saved import SavedModel
-
 MOST_INT8_COST = 0.01
 _LEAST_AGREEMENT = 0.995
 _RANGE_SAMPLES, _BATCH = 128, 16
-FP32, INT8 = "model.onnx", "model.int8.onnx"
 _LogitsOf = Callable[[pd.DataFrame, str], Scores]
 """Takes samples, and a word for the progress bar."""
 
@@ -48,10 +50,8 @@ _LogitsOf = Callable[[pd.DataFrame, str], Scores]
 Trials = dict[str, float | None]
 
 
-def unscored_form(run: RunFolder, saved: "SavedModel", folder: Path) -> OnnxModel:
+def unscored_form(run: RunFolder, saved: SavedModel, folder: Path) -> OnnxModel:
     """Describe the fp32 file of a model whose shards are gone, by the scores and thresholds that the model had."""
-    import torch
-
     side = saved.classifier.encoder.preprocessing.size
     views = np.random.default_rng(0).integers(0, 256, (4, side, side, 3), dtype=np.uint8)
     theirs, ours = onnx_logits(folder / FP32)(views), saved.classifier(torch.from_numpy(views)).numpy()
@@ -94,12 +94,7 @@ def _form(
 class ScoredForms:
     """The forms of a model's weights in a bundle's folder, scored on the run's shards."""
 
-    def __init__(self, run: RunFolder, recipe: Recipe, saved: "SavedModel", shards: Shards, folder: Path) -> None:
-        import torch
-
-        from trainer.data.forward import ForwardPass
-        from trainer.runtime.machine import Machine
-
+    def __init__(self, run: RunFolder, recipe: Recipe, saved: SavedModel, shards: Shards, folder: Path) -> None:
         self._run, self._recipe, self._saved, self._shards, self._folder = run, recipe, saved, shards, folder
         self._classes, self._preprocessing = saved.classifier.head.classes, saved.classifier.encoder.preprocessing
         self._taxa = run.record().taxonomy
@@ -119,10 +114,8 @@ class ScoredForms:
 
     def _choose_int8(self, fp32_accuracy: float) -> tuple[Trials, OnnxModel | None]:
         """Return what each method cost on the validation images, and the first that costs little enough."""
-        from trainer.export.onnx_files import int8_methods
-
         costs: Trials = {}
-        for method, write in int8_methods(self._folder / FP32, self._training_views).items():
+        for method, write in onnx_files.int8_methods(self._folder / FP32, self._training_views).items():
             try:
                 write(self._folder / INT8)
                 logits_of = self._logits_of(INT8, f"int8 ({method})", in_batches=method != "dynamic")
@@ -177,10 +170,6 @@ class ScoredForms:
         )
 
     def _logits_of(self, file: str, name: str, in_batches: bool = True) -> _LogitsOf:
-        import torch
-
-        from trainer.data.datasets import PlainDataset
-
         logits = onnx_logits(self._folder / file, in_batches=in_batches)
         identity = fingerprint([file_digest(path) for path in sorted(self._folder.glob(f"{file}*"))])
         dataset_of = partial(PlainDataset, self._shards, preprocessing=self._preprocessing)

@@ -1,0 +1,3 @@
+"""The names of a bundle's ONNX files, for code that must not wait for torch."""
+
+FP32, INT8, DETECTOR = "model.onnx", "model.int8.onnx", "detector.onnx"
