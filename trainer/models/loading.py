@@ -52,7 +52,7 @@ def load_pretrained(name: str, size: int | None = None, weights: Path | None = N
             if weights:
                 from trainer.models.timm_backbone import TimmBackbone
 
-                pretrained = TimmBackbone.from_file(name.partition(":")[2], size, weights)
+                pretrained = TimmBackbone.pretrained(name.partition(":")[2], size, weights)
             else:
                 pretrained = loader.pretrained(name.partition(":")[2], size)
     except UserError:

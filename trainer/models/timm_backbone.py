@@ -1,7 +1,6 @@
 """Backbones named `timm:NAME`, where NAME is a timm model, `hf-hub:org/name` or `local-dir:folder`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,27 +20,20 @@ class TimmBackbone(Backbone):
     """A timm model without its classifier."""
 
     @classmethod
-    def pretrained(cls, name: str, size: int | None) -> Pretrained:
-        described = cls._of(name, *_created(name, size, pretrained=True))
-        repository = described.backbone.net.pretrained_cfg.get("hf_hub_id")
-        return replace(described, revision=hub_revision(repository, "model.safetensors"))
-
-    @classmethod
-    def from_file(cls, name: str, size: int | None, weights: Path) -> Pretrained:
-        """Build an architecture with the weights of someone's classifier, such as SpeciesNet's or DeepFaune's."""
-        net, size = _created(name, size, pretrained=False)
-        load_weights(net, weights, name)
-        return cls._of(name, net, size)
-
-    @classmethod
-    def _of(cls, name: str, net: Any, size: int) -> Pretrained:
+    def pretrained(cls, name: str, size: int | None, weights: Path | None = None) -> Pretrained:
+        """Load a model. Its `weights` may be those of someone's classifier, such as SpeciesNet's or DeepFaune's."""
+        net, size = _created(name, size, pretrained=weights is None)
+        if weights:
+            load_weights(net, weights, name)
         described, arguments = net.pretrained_cfg, _published_arguments(name) | {"num_classes": 0}
         if described.get("fixed_input_size"):
             arguments["img_size"] = size
         backbone = cls(net, {"architecture": described["architecture"], "arguments": arguments, "staged": True})
         backbone.config["staged"] = isinstance(net, VisionTransformer) or agree(backbone, net, size)
         return Pretrained(
-            backbone, Preprocessing(size, tuple(described["mean"]), tuple(described["std"]), described["interpolation"])
+            backbone,
+            Preprocessing(size, tuple(described["mean"]), tuple(described["std"]), described["interpolation"]),
+            None if weights else hub_revision(described.get("hf_hub_id"), "model.safetensors"),
         )
 
     @classmethod
