@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from data_prep.common.throughput import Throughput
-from trainer.data.datasets import Item, ViewDataset
+from trainer.data.datasets import PLAIN, Item, ViewDataset
 from trainer.data.loader import loader
 from trainer.runtime.machine import Machine
 from trainer.runtime.process_group import ProcessGroup
@@ -20,15 +20,17 @@ _BATCHES_BETWEEN_GATHERS = 8
 def outputs_in_turn(
     model: Model,
     dataset: ViewDataset,
-    items: Sequence[Item],
     machine: Machine,
     group: ProcessGroup,
     throughput: Throughput | None = None,
+    items: Sequence[Item] | None = None,
 ) -> Iterator[Tensor]:
-    """Yield the model's outputs for these items, in order and a few whole batches at a time, on every rank.
+    """Yield the model's outputs for `items`, or else for every plain view, in order and a few whole batches at a time.
 
-    Any number of ranks makes the same batches. All raise Stopped together once one has been signalled.
+    Every rank gets them all, and any number of ranks makes the same batches. All raise Stopped once one is signalled.
     """
+    if items is None:
+        items = [(position, PLAIN) for position in range(len(dataset))]
     size, throughput = machine.micro_batch, throughput or Throughput()
     starts = range(0, len(items), size)
     own = [item for start in starts[group.rank :: group.size] for item in items[start : start + size]]

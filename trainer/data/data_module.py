@@ -35,18 +35,13 @@ class DataModule:
             (settings.machine.cache or forward.cache) / fingerprint(self.digest, self._from_block)
         )
 
-    def dataset(
-        self,
-        rows: pd.DataFrame,
-        augmented: bool = False,
-        shots: Sequence[Shot] = (),
-        train: TrainSection | None = None,
-    ) -> ViewDataset:
+    def dataset(self, rows: pd.DataFrame, train: TrainSection | None = None, shots: Sequence[Shot] = ()) -> ViewDataset:
+        """Return these samples' plain views and, given the settings of a training, their augmented ones too."""
         pixels = PixelDataset(self.forward.shards, rows, self.encoder.preprocessing, train or self._train, shots)
         if self._from_block is None:
             return pixels
         cached = ActivationDataset(self._activations, pixels, self._from_block, self._train)
-        items = [(position, view) for view in (cached.views if augmented else [PLAIN]) for position in range(len(rows))]
+        items = [(position, view) for view in (cached.views if train else [PLAIN]) for position in range(len(rows))]
         # Rounding depends on a view's batch, so a resumed run makes the same batches, and only skips whole ones.
         size = self.forward.machine.micro_batch
         batches = (items[start : start + size] for start in range(0, len(items), size))
@@ -71,10 +66,9 @@ class DataModule:
     def _fill(self, pixels: PixelDataset, items: Sequence[Item], block: int) -> None:
         forward, waiting = self.forward, iter(items)
         frozen = partial(self.encoder.to(forward.machine.device).hidden_before, block=block)
+        outputs = outputs_in_turn(frozen, pixels, forward.machine, ProcessGroup(), forward.throughput, items)
         with progress("Caching frozen layers", total=len(items)) as bar:
-            for number, hidden in enumerate(
-                outputs_in_turn(frozen, pixels, items, forward.machine, ProcessGroup(), forward.throughput)
-            ):
+            for number, hidden in enumerate(outputs):
                 if number == 0:
                     self._check_room(len(items) * hidden[0].numel() * 2)
                 half, names = hidden.half(), [pixels.name(item) for item in islice(waiting, len(hidden))]

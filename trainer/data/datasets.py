@@ -44,9 +44,6 @@ class ViewDataset(Dataset[Tensor]):
     def prefetching(self, items: Iterable[Item]) -> Iterator[Item]:
         return iter(items)
 
-    def plain_items(self) -> list[Item]:
-        return [(position, PLAIN) for position in range(len(self))]
-
 
 class PlainDataset(ViewDataset):
     """The pixels of the one view of each sample that prediction takes."""

@@ -1,9 +1,11 @@
 """The forward pass over shards. Probes, validation, selection, tests and exports all take their numbers from it."""
 
+import tempfile
 import time
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -21,9 +23,11 @@ from trainer.data.batches import Model, outputs_in_turn
 from trainer.data.datasets import PlainDataset, ViewDataset
 from trainer.models.classifier import Encoder
 from trainer.models.loading import encoder_digest
-from trainer.models.sending import Architecture, send_weights
+from trainer.models.sending import receive_encoder, send_encoder
 from trainer.runtime.machine import Machine
 from trainer.runtime.process_group import ProcessGroup
+
+_Work = Callable[["ForwardPass", Sequence[Encoder]], object]
 
 
 @dataclass(frozen=True)
@@ -42,14 +46,10 @@ class ForwardPass:
         """Return these samples' features, with the work shared among the ranks. `digest` spares hashing the weights."""
 
         def compute(new: pd.DataFrame) -> Generator[Tensor, None, None]:
-            machine, dataset = self.machine, PlainDataset(self.shards, new, encoder.preprocessing)
-            encoder.to(machine.device).eval()
-            job = _ForwardJob(self.shards.folder, machine, Architecture.of(encoder), new.filter([*CROP_COLUMNS, PATCH]))
-            with self.group.together(job, on_gpu=machine.device.type == "cuda"):
-                send_weights(encoder, self.group, machine.device)
-                yield from outputs_in_turn(
-                    encoder, dataset, dataset.plain_items(), machine, self.group, self.throughput
-                )
+            encoder.to(self.machine.device).eval()
+            crops = new.filter([*CROP_COLUMNS, PATCH])
+            with self.with_other_ranks(partial(_join_features, crops), [encoder]):
+                yield from self._features_in_turn(encoder, crops)
 
         return self._cached(digest or encoder_digest(encoder), rows, compute, description)
 
@@ -64,12 +64,22 @@ class ForwardPass:
         """Return the outputs of a model that only this process can run. `identity` must change when they would."""
 
         def compute(new: pd.DataFrame) -> Generator[Tensor, None, None]:
-            dataset = dataset_of(new)
-            yield from outputs_in_turn(
-                model, dataset, dataset.plain_items(), self.machine, ProcessGroup(), self.throughput
-            )
+            yield from outputs_in_turn(model, dataset_of(new), self.machine, ProcessGroup(), self.throughput)
 
         return self._cached(identity, rows, compute, description)
+
+    @contextmanager
+    def with_other_ranks(self, work: _Work, encoders: Sequence[Encoder]) -> Iterator[None]:
+        """Have every other rank call `work`, with its own pass and these encoders, while rank 0 runs the block."""
+        job = partial(_join, work, len(encoders), self.shards.folder, self.machine, self.cache)
+        with self.group.together(job, on_gpu=self.machine.device.type == "cuda"):
+            for encoder in encoders:
+                send_encoder(encoder, self.group, self.machine.device)
+            yield
+
+    def _features_in_turn(self, encoder: Encoder, rows: pd.DataFrame) -> Iterator[Tensor]:
+        dataset = PlainDataset(self.shards, rows, encoder.preprocessing)
+        return outputs_in_turn(encoder, dataset, self.machine, self.group, self.throughput)
 
     def _cached(
         self,
@@ -109,19 +119,20 @@ class ForwardPass:
             save()
 
 
-@dataclass(frozen=True)
-class _ForwardJob:
-    shards: Location
-    machine: Machine
-    architecture: Architecture
-    rows: pd.DataFrame
+def _join(
+    work: _Work, encoder_count: int, shards: Location, machine: Machine, cache: Path, group: ProcessGroup
+) -> None:
+    """Do another rank's part of a job. It needs the shards, but no backbone or run folder."""
+    machine = machine.on_this_rank()
+    encoders = [receive_encoder(group, machine.device) for _ in range(encoder_count)]
+    with tempfile.TemporaryDirectory(prefix="fieldtune-") as scratch:
+        cache = cache if cache.is_dir() else Path(scratch)
+        work(ForwardPass(shards_on_this_rank(shards, machine), machine, cache, group), encoders)
 
-    def __call__(self, group: ProcessGroup) -> None:
-        machine = self.machine.on_this_rank()
-        encoder = self.architecture.received(group, machine.device)
-        dataset = PlainDataset(shards_on_this_rank(self.shards, machine), self.rows, encoder.preprocessing)
-        for _ in outputs_in_turn(encoder, dataset, dataset.plain_items(), machine, group):
-            pass
+
+def _join_features(rows: pd.DataFrame, forward: ForwardPass, encoders: Sequence[Encoder]) -> None:
+    for _ in forward._features_in_turn(encoders[0], rows):
+        pass
 
 
 def shards_on_this_rank(location: Location, machine: Machine) -> Shards:

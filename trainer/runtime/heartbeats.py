@@ -7,7 +7,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 from torch import distributed
@@ -63,22 +63,18 @@ class Heartbeats:
                 time.sleep(_BEAT_SECONDS / 5)
         return False
 
-    @contextmanager
-    def watching_for_silence(self, stop: Callable[[], None]) -> Iterator[None]:
+    def watching_for_silence(self, stop: Callable[[], None]) -> AbstractContextManager[None]:
         """Call `stop` if a rank goes silent during the block, and end the process if the block does not end then."""
 
         def silence() -> str | None:
             silent = self._silent_ranks()
             return f"Rank {silent[0]} has gone silent." if silent else "A rank is lost." if self._is_given_up else None
 
-        with _watchdog(silence, stop, STOPPED):
-            yield
+        return _watchdog(silence, stop, STOPPED)
 
-    @contextmanager
-    def watching_for_failure(self) -> Iterator[None]:
+    def watching_for_failure(self) -> AbstractContextManager[None]:
         """End the process if another rank fails during the block, and the block does not end then."""
-        with _watchdog(lambda: self._failure, lambda: None, MISTAKE):
-            yield
+        return _watchdog(lambda: self._failure, lambda: None, MISTAKE)
 
     def _silent_ranks(self) -> list[int]:
         return [rank for rank, (_, at) in list(self._heard.items()) if time.monotonic() - at > _SILENCE_SECONDS]

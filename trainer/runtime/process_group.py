@@ -87,16 +87,21 @@ class ProcessGroup:
             if self.size > 1:
                 self._order("job", on_gpu)
                 self._connect(on_gpu)
-                distributed.broadcast_object_list([job], src=0, group=self._control)
+                self.broadcast_object(job)
             yield
         if self.was_signalled:
             raise Stopped
 
     def broadcast(self, tensor: Tensor) -> Tensor:
         """Fill a tensor, on this rank's device, with rank 0's values."""
-        if self.size > 1:
-            distributed.broadcast(tensor, src=0)
+        distributed.broadcast(tensor, src=0)
         return tensor
+
+    def broadcast_object(self, value: Any = None) -> Any:
+        """Return the value that rank 0 gives."""
+        values = [value]
+        distributed.broadcast_object_list(values, src=0, group=self._control)
+        return values[0]
 
     def totals(self, values: Sequence[float]) -> list[float]:
         if self.size == 1:
@@ -163,9 +168,8 @@ class ProcessGroup:
             while kind == "job":
                 with suppress(Stopped), self._in_a_job():  # rank 0 stops too, and says so once it has saved
                     self._connect(on_gpu=value)
-                    job: list[Any] = [None]
-                    distributed.broadcast_object_list(job, src=0, group=self._control)
-                    job[0](self)
+                    job = self.broadcast_object()
+                    job(self)
                 kind, value = self._next_order()
         finally:
             with suppress(distributed.DistError):

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import pandas as pd
@@ -23,16 +23,14 @@ from trainer.evaluation.thresholds import unfitted_rules
 from trainer.inference.deciding import Decider
 from trainer.models.classifier import Classifier, Encoder, Head
 from trainer.models.heads import with_new_classes
-from trainer.models.sending import Architecture, send_weights
 from trainer.models.tuning import Tuning
 from trainer.runs.run_folder import RunFolder
 from trainer.schema.training import Point
 from trainer.stages.learners import Learner
-from trainer.training.callbacks import BASELINE_IS_RIGHT, Saving
+from trainer.training.callbacks import BASELINE_IS_RIGHT
 from trainer.training.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
-from trainer.training.loop import Recording, fit
+from trainer.training.loop import Recording, TrainingLoop, TrainingPlan, join_training
 from trainer.training.module import total_steps
-from trainer.training.rank_job import TrainingJob
 
 _SAMPLES_FOR_A_NEW_CLASS, _CURVE_SAMPLES = 50, 600
 _REFIT_SHARE = 1 / 3
@@ -108,17 +106,13 @@ class Tuner:
 
     def _round(self, settings: Settings, head: Head, rows: pd.DataFrame, validation: pd.DataFrame | None) -> None:
         forward, checkpoints = self.data.forward, self._checkpoints()
-        machine, group = forward.machine, forward.group
         for frozen in (self.start, self.baseline):
             frozen.encoder().cpu()  # training needs the memory
-        model = Classifier(self.data.encoder, head).to(machine.device)
+        model = Classifier(self.data.encoder, head).to(forward.machine.device)
         models = [model, self.teacher] if self.teacher else [model]
-        parts = [(Architecture.of(each.encoder), copy.deepcopy(each.head).cpu()) for each in models]
         rules, saved = unfitted_rules(settings, forward.shards, head.classes), load_checkpoint(*checkpoints)
-        job = TrainingJob(
-            settings, machine, forward.shards.folder, forward.cache, parts, rows, validation, rules, self._shots, saved
-        )
-        plan = job.plan(self.data, models)
+        plan = TrainingPlan(settings, rows, validation, rules, self._shots, saved)
+        loop = TrainingLoop(plan, self.data, model, self.teacher)
         if saved:
             log.info("Resuming from step %d of %d.", saved.step, total_steps(settings.train, len(rows)))
 
@@ -129,13 +123,10 @@ class Tuner:
             save_checkpoint(checkpoint, *checkpoints)
             self.run.push_soon(*checkpoints)
 
-        saving = Saving(save, settings.train.checkpoint_every_steps, 60 * settings.machine.checkpoint_minutes)
-        recording = Recording(saving, lambda point: self.show(renumbered(point)), self.throughput)
-        with group.together(job, on_gpu=machine.device.type == "cuda"):
-            for each in models:
-                send_weights(each.encoder, group, machine.device)
+        heads = [copy.deepcopy(each.head).cpu() for each in models]
+        with forward.with_other_ranks(partial(join_training, plan, heads), [each.encoder for each in models]):
             self.weights = Tuning(model, settings.model, settings.train.seed)
-            points = fit(model, plan, machine, group, saved, recording)
+            points = loop.fit(Recording(save, lambda point: self.show(renumbered(point)), self.throughput))
         self.history += [renumbered(point) for point in points]
         self.weights.finish()
 

@@ -1,27 +1,27 @@
-"""The Lightning callbacks and the logger. They count steps from the start of the run, not of this process."""
+"""The Lightning callbacks. They count steps from the start of the run, not of this process."""
 
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import lightning
 import pandas as pd
 import torch
-from lightning.pytorch.loggers import Logger
 from torch import Tensor
+from tqdm import tqdm
 
 from data_prep.common.errors import UserError
-from data_prep.common.progress import progress
 from data_prep.common.throughput import Throughput
+from trainer.config.settings import Settings
 from trainer.data.batches import outputs_in_turn
 from trainer.data.datasets import ViewDataset
+from trainer.data.forward import ForwardPass
 from trainer.evaluation.judging import answers
 from trainer.inference.deciding import Decider
 from trainer.inference.decisions import Rules
-from trainer.runtime.machine import Machine
-from trainer.runtime.process_group import ProcessGroup
 from trainer.runtime.stopping import Stopped
 from trainer.schema.training import Point
 from trainer.training.checkpoints import Checkpoint
@@ -46,49 +46,28 @@ class ValidationSet:
     rules: Rules
 
 
-@dataclass(frozen=True)
-class Saving:
-    """How checkpoints are saved, and how often."""
-
-    save: Callable[[Checkpoint], None]
-    every_steps: int | None = None
-    every_seconds: float = math.inf
-
-
-class CurveLogger(Logger):
-    """Passes each point of the curves to the run's tracker, which outlives any one call of `Trainer.fit`."""
-
-    name = "curves"
-    version = 0
-
-    def __init__(self, report: Callable[[Point], None] = lambda _: None) -> None:
-        self._report = report
-
-    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        self._report(dict(metrics))
-
-    def log_hyperparams(self, *_: Any, **__: Any) -> None:
-        """Do nothing, since the tracker has the whole recipe."""
-
-
 class Curves(lightning.Callback):
     """Records each step's loss, validates three times, and stops all ranks together on a signal."""
 
     def __init__(
-        self, history: list[Point], validation: ValidationSet | None, machine: Machine, group: ProcessGroup
+        self,
+        history: list[Point],
+        validation: ValidationSet | None,
+        forward: ForwardPass,
+        report: Callable[[Point], None],
     ) -> None:
         self.history = history
         self.ended_a_step = False
         """Whether the latest pass did."""
-        self._validation, self._group = validation, group
-        self._machine = replace(machine, loader_workers=0)  # starting more would take longer than they save
+        self._validation, self._group, self._report = validation, forward.group, report
+        self._machine = replace(forward.machine, loader_workers=0)  # starting more would take longer than they save
         self._losses: list[Tensor] = []
 
-    def catch_up(self, module: TuningModule, logger: Logger) -> None:
-        """Log the steps of earlier processes. The last may have been stopped before its validation."""
+    def catch_up(self, module: TuningModule) -> None:
+        """Report the steps of earlier processes. The last may have been stopped before its validation."""
         for point in self.history:
             self._validate_if_due(module, point)
-            logger.log_metrics(point, int(point["step"]))
+            self._report(point)
 
     def on_train_batch_end(self, trainer: lightning.Trainer, module: Any, outputs: Any, *_: Any) -> None:
         self._losses.append(outputs["loss"])
@@ -107,9 +86,8 @@ class Curves(lightning.Callback):
             self.history.append(point := {"step": module.steps_done, "train/loss": loss, "train/lr": rate})
             if not signals:
                 self._validate_if_due(module, point)
-            if not signals or not self._is_due(module, point):  # or the next process logs it, with its validation
-                for logger in trainer.loggers:
-                    logger.log_metrics(point, module.steps_done)
+            if not signals or not self._is_due(module, point):  # or the next process reports it, with its validation
+                self._report(point)
             must_stop = bool(signals) or (self._group.size == 1 and self._group.was_signalled)
         if must_stop:
             raise StopTrainingError
@@ -130,9 +108,7 @@ class Curves(lightning.Callback):
 
     def _validate(self, module: TuningModule, validation: ValidationSet) -> Point:
         model, dataset, rows = module.model, validation.dataset, validation.rows
-        outputs = outputs_in_turn(
-            lambda batch: model(batch, dataset.from_block), dataset, dataset.plain_items(), self._machine, self._group
-        )
+        outputs = outputs_in_turn(partial(model, from_block=dataset.from_block), dataset, self._machine, self._group)
         try:
             logits = torch.cat(list(outputs)).float().numpy()
         except Stopped:
@@ -148,16 +124,17 @@ class Curves(lightning.Callback):
 
 
 class Checkpoints(lightning.Callback):
-    """Saves after the steps that are due, and when training is stopped. Only rank 0 has it."""
+    """Saves after the steps that are due, and when training is stopped."""
 
-    def __init__(self, curves: Curves, saving: Saving) -> None:
-        self._curves, self._saving = curves, saving
+    def __init__(self, curves: Curves, settings: Settings, write: Callable[[Checkpoint], None]) -> None:
+        self._curves, self._settings, self._write = curves, settings, write
         self._saved_at, self._saved_step = time.monotonic(), len(curves.history)
 
     def on_train_batch_end(self, trainer: lightning.Trainer, module: Any, *_: Any) -> None:
-        step, saving = module.steps_done, self._saving
-        by_steps = step == module.schedule.steps or (saving.every_steps and step % saving.every_steps == 0)
-        if self._curves.ended_a_step and (by_steps or time.monotonic() - self._saved_at > saving.every_seconds):
+        step, every = module.steps_done, self._settings.train.checkpoint_every_steps
+        by_steps = step == module.schedule.steps or (every and step % every == 0)
+        by_time = time.monotonic() - self._saved_at > 60 * self._settings.machine.checkpoint_minutes
+        if self._curves.ended_a_step and (by_steps or by_time):
             self._save(trainer, module)
 
     def on_exception(self, trainer: lightning.Trainer, module: Any, exception: BaseException) -> None:
@@ -168,22 +145,16 @@ class Checkpoints(lightning.Callback):
         if len(history := self._curves.history) > self._saved_step:
             weights = {name: parameter.detach() for name, parameter in trainable(module.model).items()}
             optimizer, scaler = trainer.optimizers[0].state_dict(), trainer.precision_plugin.state_dict() or None
-            self._saving.save(
-                Checkpoint(len(history), weights, optimizer, history, module.schedule.micro_batch, scaler)
-            )
+            self._write(Checkpoint(len(history), weights, optimizer, history, module.schedule.micro_batch, scaler))
             self._saved_at, self._saved_step = time.monotonic(), len(history)
 
 
 class Speedometer(lightning.Callback):
-    """Times the passes and the waits between them, and shows the progress. Only rank 0 has it, and it comes last."""
+    """Times the passes and the waits between them, and shows the progress. It comes last."""
 
-    def __init__(self, curves: Curves, steps: int, throughput: Throughput) -> None:
-        self._curves, self._throughput = curves, throughput
+    def __init__(self, curves: Curves, bar: tqdm, throughput: Throughput) -> None:
+        self._curves, self._bar, self._throughput = curves, bar, throughput
         self._began_at = self._ended_at = 0.0
-        self._bar = progress("Training", total=steps, unit="step", done=len(curves.history))
-
-    def close(self) -> None:
-        self._bar.close()
 
     def on_train_batch_start(self, *_: Any) -> None:
         self._began_at = time.perf_counter()

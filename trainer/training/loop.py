@@ -3,36 +3,35 @@
 import logging
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import lightning
+import pandas as pd
 import torch
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.plugins.precision import MixedPrecision, Precision
 from lightning.pytorch.strategies import DDPStrategy
 
 from data_prep.common.errors import UserError
+from data_prep.common.progress import progress
 from data_prep.common.throughput import Throughput
-from trainer.config.recipe import TrainSection
-from trainer.data.datasets import PLAIN, ViewDataset
+from trainer.augment.camera import Shot
+from trainer.config.settings import Settings
+from trainer.data.data_module import DataModule
+from trainer.data.datasets import PLAIN
+from trainer.data.forward import ForwardPass
 from trainer.data.sampler import SampleOrder
-from trainer.models.classifier import Classifier
+from trainer.inference.decisions import Rules
+from trainer.models.classifier import Classifier, Encoder, Head
+from trainer.models.tuning import Tuning
 from trainer.runtime.machine import Machine
 from trainer.runtime.process_group import ProcessGroup
 from trainer.runtime.stopping import Stopped
 from trainer.schema.training import Point
-from trainer.training.callbacks import (
-    Checkpoints,
-    CurveLogger,
-    Curves,
-    Saving,
-    Speedometer,
-    StopTrainingError,
-    ValidationSet,
-)
+from trainer.training.callbacks import Checkpoints, Curves, Speedometer, StopTrainingError, ValidationSet
 from trainer.training.checkpoints import Checkpoint
 from trainer.training.micro_batch import choose_micro_batch
 from trainer.training.module import UNLABELLED, Schedule, TuningModule, total_steps, train_dataloader, trainable
@@ -41,24 +40,23 @@ from trainer.training.teacher import Teacher
 
 @dataclass(frozen=True)
 class TrainingPlan:
-    """What a model learns from, and how."""
+    """What a model learns from, and how. Rank 0 sends it to the others."""
 
-    dataset: ViewDataset
-    labels: Sequence[str]
-    groups: Sequence[str]
-    """Of samples that are stored together."""
-    settings: TrainSection
-    validation: ValidationSet | None
+    settings: Settings
+    rows: pd.DataFrame
+    """With a teacher, a label may be empty."""
+    validation: pd.DataFrame | None
     """None once the validation samples are among those that are learned."""
-    teacher: Teacher | None = None
-    """With one, a label may be empty."""
+    rules: Rules
+    shots: Sequence[Shot] = ()
+    saved: Checkpoint | None = None
 
 
 @dataclass(frozen=True)
 class Recording:
-    """Where rank 0 sends the checkpoints, the curves and the timings."""
+    """Where rank 0 sends the checkpoints, the curves and the timings. The other ranks keep the defaults."""
 
-    saving: Saving
+    save: Callable[[Checkpoint], None] = lambda _: None
     report: Callable[[Point], None] = lambda _: None
     throughput: Throughput = field(default_factory=Throughput)
 
@@ -73,94 +71,99 @@ def check_batch_divides(batch_size: int, ranks: int) -> None:
         )
 
 
-def fit(
-    model: Classifier,
-    plan: TrainingPlan,
-    machine: Machine,
-    group: ProcessGroup,
-    saved: Checkpoint | None,
-    recording: Recording | None = None,
-) -> list[Point]:
-    """Train `model` in place, from `saved` if there is one. Returns the curves of the whole run.
+class TrainingLoop:
+    """One rank's part in a plan. Making it runs the frozen blocks, if their output is to be cached."""
 
-    Every rank calls it. It raises Stopped on all of them, after saving, once `group.note_signal` is called on any.
-    """
-    module = _module(model, plan, machine, group, saved)
-    curves = Curves(saved.history if saved else [], plan.validation, machine, group)
-    schedule, logger = module.schedule, CurveLogger(recording.report) if recording else CurveLogger()
-    try:
-        with ExitStack() as stack, machine.advising_on_memory(schedule.micro_batch, is_training=True):
-            curves.catch_up(module, logger)
-            if schedule.first_step < schedule.steps:
-                callbacks: list[lightning.Callback] = [curves]
-                if recording:
-                    speedometer = Speedometer(curves, schedule.steps, recording.throughput)
-                    callbacks += [Checkpoints(curves, recording.saving), stack.enter_context(closing(speedometer))]
-                stack.enter_context(_quiet_lightning())
-                order = SampleOrder(plan.groups, plan.settings.seed)
-                batches = train_dataloader(plan.dataset, _targets(model, plan), order, schedule, machine)
-                _trainer(machine, group, schedule, callbacks, logger, saved).fit(module.train(), batches)
-    except StopTrainingError:
-        raise Stopped from None
-    model.to(machine.device).eval()  # Lightning leaves it on the CPU
-    return curves.history
+    def __init__(
+        self, plan: TrainingPlan, data: DataModule, model: Classifier, teacher: Classifier | None = None
+    ) -> None:
+        self._plan, self._model, self._forward = plan, model, data.forward
+        rows = plan.validation
+        self._validation = None if rows is None else ValidationSet(data.dataset(rows), rows, plan.rules)
+        self._teacher = Teacher(teacher, model.head.classes, data.forward.machine.device) if teacher else None
+        self._dataset = data.dataset(plan.rows, plan.settings.train, plan.shots)
+        number_of = {label: number for number, label in enumerate(model.head.classes)} | {"": UNLABELLED}
+        self._targets = [number_of[label] for label in plan.rows["label"]]
+
+    def fit(self, recording: Recording) -> list[Point]:
+        """Train the model in place, from the plan's checkpoint if it has one. Returns the curves of the whole run.
+
+        Every rank calls it. It raises Stopped on all of them, after saving, once `group.note_signal` is called on any.
+        """
+        machine, saved, module = self._forward.machine, self._plan.saved, self._module()
+        curves = Curves(saved.history if saved else [], self._validation, self._forward, recording.report)
+        try:
+            with machine.advising_on_memory(module.schedule.micro_batch, is_training=True):
+                curves.catch_up(module)
+                if module.schedule.first_step < module.schedule.steps:
+                    self._take_steps(module, curves, recording)
+        except StopTrainingError:
+            raise Stopped from None
+        self._model.to(machine.device).eval()  # Lightning leaves it on the CPU
+        return curves.history
+
+    def _module(self) -> TuningModule:
+        model, dataset, machine, group = self._model, self._dataset, self._forward.machine, self._forward.group
+        train, saved = self._plan.settings.train, self._plan.saved
+        model.encoder.backbone.recomputes = machine.wanted.gradient_checkpointing
+        forward = partial(model, from_block=dataset.from_block, patch_dropout=train.patch_dropout)
+        share, steps = train.batch_size // group.size, total_steps(train, len(dataset))
+        fitting = choose_micro_batch(model, lambda: dataset[0, PLAIN], forward, share, machine, saved)
+        micro_batch = min(group.gathered(fitting))
+        schedule = Schedule(saved.step if saved else 0, steps, train.batch_size, micro_batch, group.rank, group.size)
+        compiles = machine.compiles_for((steps - schedule.first_step) * share)
+        module = TuningModule(model, self._targets, dataset.from_block, train, schedule, self._teacher, compiles)
+        if saved:
+            with torch.no_grad():
+                for name, parameter in trainable(model).items():
+                    parameter.copy_(saved.weights[name])
+            module.optimizer_state = saved.optimizer
+        return module
+
+    def _take_steps(self, module: TuningModule, curves: Curves, recording: Recording) -> None:
+        settings, schedule = self._plan.settings, module.schedule
+        order = SampleOrder(list(self._plan.rows["group"]), settings.train.seed)
+        batches = train_dataloader(self._dataset, self._targets, order, schedule, self._forward.machine)
+        description = "Training" if schedule.rank == 0 else None
+        with progress(description, total=schedule.steps, unit="step", done=len(curves.history)) as bar:
+            checkpoints = Checkpoints(curves, settings, recording.save)
+            speedometer = Speedometer(curves, bar, recording.throughput)
+            with _quiet_lightning():
+                self._trainer(schedule, [curves, checkpoints, speedometer]).fit(module.train(), batches)
+
+    def _trainer(self, schedule: Schedule, callbacks: list[lightning.Callback]) -> lightning.Trainer:
+        machine, group = self._forward.machine, self._forward.group
+        # Looking for unused parameters also keeps DDP from regrouping gradients after its first step, which would
+        # change the order of their sums, and so the weights, at each resume. No buffer changes, so none is sent.
+        ddp = DDPStrategy(find_unused_parameters=True, broadcast_buffers=False)
+        trainer = lightning.Trainer(
+            accelerator=machine.device.type,
+            devices=[machine.device.index] if machine.device.index is not None else 1,
+            num_nodes=group.size,
+            strategy=ddp if group.size > 1 else "auto",
+            plugins=[_GroupEnvironment(group), _precision_plugin(machine, self._plan.saved)],
+            use_distributed_sampler=False,
+            max_epochs=1,
+            accumulate_grad_batches=schedule.accumulation,
+            callbacks=callbacks,
+            logger=False,
+            enable_checkpointing=False,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+        )
+        # Lightning's handler saves nothing, exits with 0, and hangs when only some ranks get the signal.
+        connector: Any = trainer._signal_connector
+        connector.register_signal_handlers = lambda: None
+        return trainer
 
 
-def _module(
-    model: Classifier, plan: TrainingPlan, machine: Machine, group: ProcessGroup, saved: Checkpoint | None
-) -> TuningModule:
-    settings, dataset = plan.settings, plan.dataset
-    model.encoder.backbone.recomputes = machine.wanted.gradient_checkpointing
-    forward = partial(model, from_block=dataset.from_block, patch_dropout=settings.patch_dropout)
-    share, steps = settings.batch_size // group.size, total_steps(settings, len(plan.labels))
-    fitting = choose_micro_batch(model, lambda: dataset[0, PLAIN], forward, share, machine, saved)
-    micro_batch = min(group.gathered(fitting))
-    schedule = Schedule(saved.step if saved else 0, steps, settings.batch_size, micro_batch, group.rank, group.size)
-    compiles = machine.compiles_for((steps - schedule.first_step) * share)
-    module = TuningModule(model, _targets(model, plan), dataset.from_block, settings, schedule, plan.teacher, compiles)
-    if saved:
-        with torch.no_grad():
-            for name, parameter in trainable(model).items():
-                parameter.copy_(saved.weights[name])
-        module.optimizer_state = saved.optimizer
-    return module
-
-
-def _targets(model: Classifier, plan: TrainingPlan) -> list[int]:
-    number_of = {label: number for number, label in enumerate(model.head.classes)} | {"": UNLABELLED}
-    return [number_of[label] for label in plan.labels]
-
-
-def _trainer(
-    machine: Machine,
-    group: ProcessGroup,
-    schedule: Schedule,
-    callbacks: list[lightning.Callback],
-    logger: CurveLogger,
-    saved: Checkpoint | None,
-) -> lightning.Trainer:
-    # Looking for unused parameters also keeps DDP from regrouping gradients after its first step, which would
-    # change the order of their sums, and so the weights, at each resume. No buffer changes, so none is sent.
-    ddp = DDPStrategy(find_unused_parameters=True, broadcast_buffers=False)
-    trainer = lightning.Trainer(
-        accelerator=machine.device.type,
-        devices=[machine.device.index] if machine.device.index is not None else 1,
-        num_nodes=group.size,
-        strategy=ddp if group.size > 1 else "auto",
-        plugins=[_GroupEnvironment(group), _precision_plugin(machine, saved)],
-        use_distributed_sampler=False,
-        max_epochs=1,
-        accumulate_grad_batches=schedule.accumulation,
-        callbacks=callbacks,
-        logger=logger,
-        enable_checkpointing=False,
-        enable_progress_bar=False,
-        enable_model_summary=False,
-    )
-    # Lightning's handler saves nothing, exits with 0, and hangs when only some ranks get the signal.
-    connector: Any = trainer._signal_connector
-    connector.register_signal_handlers = lambda: None
-    return trainer
+def join_training(plan: TrainingPlan, heads: Sequence[Head], forward: ForwardPass, encoders: Sequence[Encoder]) -> None:
+    """Take the steps on a rank other than 0. A second head and encoder are those of the teacher."""
+    device = forward.machine.device
+    models = [Classifier(encoder, head).to(device) for encoder, head in zip(encoders, heads, strict=True)]
+    loop = TrainingLoop(plan, DataModule(encoders[0], plan.settings, forward), *models)
+    Tuning(models[0], plan.settings.model, plan.settings.train.seed)
+    loop.fit(Recording())
 
 
 def _precision_plugin(machine: Machine, saved: Checkpoint | None) -> Precision:
@@ -210,7 +213,6 @@ def _quiet_lightning() -> Iterator[None]:
                 ".*available but not used",
                 ".*LeafSpec",
                 ".*`srun`",
-                ".*logging interval",
                 ".*`broadcast_buffers` is deprecated",
             ):
                 warnings.filterwarnings("ignore", hint)

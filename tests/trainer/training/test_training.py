@@ -18,7 +18,8 @@ from data_prep.shards.reading import Shards
 from tests.builders import clean_photo, put
 from trainer.config.recipe import MachineSection
 from trainer.config.settings import with_defaults
-from trainer.data.datasets import PixelDataset
+from trainer.data.data_module import DataModule
+from trainer.data.forward import ForwardPass
 from trainer.inference.decisions import Rules
 from trainer.models.classifier import Classifier, Encoder, Head
 from trainer.models.open_clip_backbone import OpenClipBackbone
@@ -26,10 +27,8 @@ from trainer.models.tuning import Tuning
 from trainer.reporting.tracking import Tracker
 from trainer.runs.locating import load_recipe
 from trainer.runtime.machine import Machine
-from trainer.runtime.process_group import ProcessGroup
-from trainer.training.callbacks import Saving, ValidationSet
 from trainer.training.checkpoints import save_checkpoint
-from trainer.training.loop import Recording, TrainingPlan, fit
+from trainer.training.loop import Recording, TrainingLoop, TrainingPlan
 from trainer.training.module import balanced_softmax_loss, lr_factor
 
 CPU = Machine.detect(MachineSection(accelerator="cpu", precision="fp32"))
@@ -251,12 +250,10 @@ def test_one_real_step_of_the_bioclip_recipe_on_a_random_vit_l14(finished_run, t
     Tuning(model, recipe.model, seed=0)
     shards = Shards(finished_run / "data")
     rows = shards.samples("train")
-    dataset = PixelDataset(shards, rows, preprocessing, recipe.train)
+    data = DataModule(model.encoder, recipe, ForwardPass(shards, CPU, tmp_path))
     checkpoints = (tmp_path / "last.ckpt", tmp_path / "older.ckpt")
-    validation = ValidationSet(PixelDataset(shards, rows[:1], preprocessing, recipe.train), rows[:1], Rules())
-    saving = Recording(Saving(lambda checkpoint: save_checkpoint(checkpoint, *checkpoints)))
-    plan = TrainingPlan(dataset, list(rows["label"]), list(rows["group"]), recipe.train, validation)
-    (point,) = fit(model, plan, CPU, ProcessGroup(), None, saving)
+    loop = TrainingLoop(TrainingPlan(recipe, rows, rows[:1], Rules()), data, model)
+    (point,) = loop.fit(Recording(lambda checkpoint: save_checkpoint(checkpoint, *checkpoints)))
     assert math.isfinite(point["train/loss"])
     fused = [up for name, up in trained_weights(tmp_path).items() if name.endswith("in_proj_weight.0.up")]
     assert [tuple(up.shape) for up in fused] == [(3 * 1024, 8)] * 24
