@@ -47,8 +47,7 @@ Overrides = Annotated[
         metavar="KEY=VALUE",
         converter=_assignments,
         accepts_keys=False,
-        n_tokens=1,
-        allow_repeating=True,
+        n_tokens=-1,
     ),
 ]
 

@@ -45,7 +45,7 @@ def _call(arguments: Sequence[str]) -> None:
         help_epilogue=f"Start with `fieldtune run demo`. With {_JSON}, a command prints its result as JSON.",
         help_format="plaintext",
         version=_version,
-        default_parameter=Parameter(negative=()),
+        default_parameter=Parameter(negative=(), allow_repeating=True),
     )
     for place, function in enumerate(COMMANDS):
         app.command(function, sort_key=place)
