@@ -1,12 +1,12 @@
 """The text that `compare` and `probe` print."""
 
 import textwrap
-from typing import Final, Literal
+from typing import Literal
 
-from trainer.reporting.text import REGIMES, percent, with_bounds
+from trainer.reporting.text import REGIMES, notes, percent, with_bounds
 from trainer.schema.studies import Category, ComparedRun, Comparison, Ranking
 
-_FIGURES: Final = ("clean", "field", "gap", "closure")
+_FIGURES: tuple[Literal["clean", "field", "gap", "closure"], ...] = ("clean", "field", "gap", "closure")
 
 
 def verdict(name: str, reference: str, row: ComparedRun) -> str:
@@ -31,9 +31,7 @@ def describe_comparison(comparison: Comparison) -> str:
     """Return the runs' scores and their paired differences, as text."""
     runs, reference = comparison["runs"], comparison["reference"]
     others = {name: row for name, row in runs.items() if name != reference}
-    shown: list[Literal["clean", "field", "gap", "closure"]] = [
-        key for key in _FIGURES if any(row[key] for row in runs.values())
-    ]
+    shown = [key for key in _FIGURES if any(row[key] for row in runs.values())]
     own = [[name, *(with_bounds(row[key]) for key in shown)] for name, row in runs.items()]
     paired = [
         [name, *(with_bounds(row["difference"][key], signed=True) for key in shown)]
@@ -46,7 +44,7 @@ def describe_comparison(comparison: Comparison) -> str:
         _aligned([["run", *shown], *own]),
         _aligned([[f"minus {reference}", *shown, *["p, gaps"] * ("gap" in shown)], *paired]),
         _aligned([["keys that differ", *runs], *keys]) if keys else ["The recipes do not differ."],
-        _notes(comparison),
+        notes(comparison["caveats"]),
         [textwrap.fill(comparison["verdict"], 110)],
     ]
     return "\n\n".join("\n".join(lines) for lines in parts)
@@ -77,7 +75,7 @@ def describe_ranking(ranking: Ranking) -> str:
         ],
         _aligned([["backbone", *regimes, "size", "images/s", "pretrained on"], *scores]),
         _aligned([["rank in", "frames", *(f"{number + 1}." for number in range(len(backbones))), ""], *ranks]),
-        _notes(ranking),
+        notes(ranking["caveats"]),
     ]
     return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
@@ -89,10 +87,6 @@ def _upset(category: Category) -> str:
 
 def _p(value: float | None) -> str:
     return "-" if value is None else f"{value:.3f}"
-
-
-def _notes(content: Comparison | Ranking) -> list[str]:
-    return [textwrap.fill(f"Note: {caveat}", 110) for caveat in content["caveats"]]
 
 
 def _aligned(rows: list[list[str]]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections import Counter
+from collections.abc import Iterable
 from math import ceil, floor
 from typing import Literal
 
@@ -79,6 +80,11 @@ def with_bounds(figure: Interval | None, signed: bool = False, unit: str = "") -
     return "-" if figure is None else f"{percent(figure['value'], signed)}{unit} ({bounds(figure)})"
 
 
+def notes(caveats: Iterable[str]) -> list[str]:
+    """Format each caveat as a note for the terminal."""
+    return [textwrap.fill(f"Note: {caveat}", 110) for caveat in caveats]
+
+
 def shipped_candidates(results: Results) -> str:
     """Name the candidate that was shipped, or count those of the folds."""
     if "folds" not in results:
@@ -114,19 +120,15 @@ def describe_results(results: Results | TableResults) -> str:
     if results["selected"] is not None:
         lines += decision_lines(results["decisions"]) + _external_lines(results)
         lines.append(f"Baseline: {BASELINES[results['baseline_kind']]}. Shipped: {shipped_candidates(results)}.")
-    lines += [textwrap.fill(f"Note: {caveat}", 110) for caveat in results["caveats"]]
-    return "\n".join(lines)
+    return "\n".join(lines + notes(results["caveats"]))
 
 
 def describe_unscored(results: Unscored) -> str:
     """Return what `run` prints while there is no score."""
     classes, answers = results["classes"]["tuned"], sum(results["learned_from"].values())
-    lines = [
-        f"The model has {len(classes)} classes, and has learned from {answers} labelled bursts.",
-        results["caveats"][0],
-    ]
-    lines += [textwrap.fill(f"Note: {caveat}", 110) for caveat in results["caveats"][1:]]
-    return "\n".join(lines)
+    not_known, *caveats = results["caveats"]
+    learned = f"The model has {len(classes)} classes, and has learned from {answers} labelled bursts."
+    return "\n".join([learned, not_known, *notes(caveats)])
 
 
 def describe_student(student: Results, teacher: Results) -> str:
@@ -135,8 +137,8 @@ def describe_student(student: Results, teacher: Results) -> str:
         with_bounds(results["tuned"]["field"] or results["tuned"]["field_all"]) for results in (student, teacher)
     )
     lines = [f"Field frames: {own}, against its teacher's {theirs}. Shipped: {student['selected']}."]
-    notes = [textwrap.fill(f"Note: {note}", 110) for note in student["caveats"] if note not in teacher["caveats"]]
-    return "\n".join(lines + decision_lines(student["decisions"]) + notes)
+    caveats = [caveat for caveat in student["caveats"] if caveat not in teacher["caveats"]]
+    return "\n".join(lines + decision_lines(student["decisions"]) + notes(caveats))
 
 
 def decision_lines(decisions: Automation | None) -> list[str]:
@@ -242,7 +244,7 @@ def describe_ablation(ablation: Ablation) -> str:
         )
         step, overall = (with_bounds(gain, signed=True) for gain in (row["step_gain"], row["field_gain"]))
         lines.append(f"{row['step']:<10}{values}   {step:<26}{overall:<24}{row['shipped'] or ''}")
-    return "\n".join(lines + [textwrap.fill(f"Note: {caveat}", 110) for caveat in ablation["caveats"]])
+    return "\n".join(lines + notes(ablation["caveats"]))
 
 
 def describe_camera(camera: Preview) -> str:
