@@ -17,7 +17,9 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import expit
 
-from trainer.evaluation.scores import score_tables
+from trainer.evaluation.scored_set import ScoredSet
+from trainer.evaluation.scores import accuracies, changes, intervals
+from trainer.schema.results import Figures, Interval
 
 FIGURES = ("field", "gap", "field_gain", "closure")
 
@@ -79,6 +81,13 @@ def survey(region: Region, sites: int, rng: np.random.Generator) -> list[pd.Data
     return tables
 
 
+def scored(test: ScoredSet) -> tuple[Figures, dict[str, Interval]]:
+    """The tuned model's figures and its recalls, as `score` states them. Its events would take most of the time."""
+    before, after = (accuracies(test, test.answers[name]) for name in ("baseline", "tuned"))
+    recalls = test.bootstrap.each(test.rows["field"], test.answers["tuned"]["is_right"], test.gap_classes)
+    return intervals(after | changes(before, after)), recalls
+
+
 def coverage(region: Region, surveys: int, sites: int = 20, seed: int = 0) -> dict[str, float]:
     rng = np.random.default_rng(seed)
     rates, chances = region.sites(20_000, rng)
@@ -86,18 +95,17 @@ def coverage(region: Region, surveys: int, sites: int = 20, seed: int = 0) -> di
     covered = defaultdict(list)
     for _ in range(surveys):
         baseline, tuned = survey(region, sites, rng)
-        results = score_tables(tuned, baseline)
-        if not results["gap_classes"]:
+        test = ScoredSet({"tuned": tuned, "baseline": baseline})
+        if not test.gap_classes:
             continue
-        before, after = recalls[:, list(map(int, results["gap_classes"]))].mean(axis=1)
+        before, after = recalls[:, list(map(int, test.gap_classes))].mean(axis=1)
         truths = after, _CLEAN_RECALL - after, after - before, (after - before) / (_CLEAN_RECALL - before)
-        figures = results["tuned"] | {"field_gain": results["field_gain"], "closure": results["closure"]}
+        figures, of_each_class = scored(test)
         for name, truth in zip(FIGURES, truths, strict=True):
             if found := figures[name]:
                 covered[name].append(found["low"] <= truth <= found["high"])
-        for label in results["gap_classes"]:
-            if found := results["per_class"][label]["tuned"]["field"]:
-                covered["one class"].append(found["low"] <= recalls[1, int(label)] <= found["high"])
+        for label, found in of_each_class.items():
+            covered["one class"].append(found["low"] <= recalls[1, int(label)] <= found["high"])
     return {name: float(np.mean(hits)) for name, hits in covered.items()}
 
 

@@ -17,7 +17,6 @@ from trainer.config.recipe import Recipe
 from trainer.config.recipe_files import RECIPE_FILE, local_path, locate
 from trainer.config.section import Keys
 from trainer.evaluation import scores
-from trainer.evaluation.bootstrap import interval
 from trainer.evaluation.comparison import against
 from trainer.evaluation.scored_set import ScoredSet
 from trainer.evaluation.tables import read_predictions
@@ -26,7 +25,7 @@ from trainer.reporting.comparison_text import describe_comparison, verdict
 from trainer.reporting.report import render_page, write_page
 from trainer.reporting.tracking import Tracker
 from trainer.runs.run_folder import RunFolder
-from trainer.schema.results import Interval, Results
+from trainer.schema.results import Results
 from trainer.schema.studies import ComparedRun, Comparison
 
 FORMAT_VERSION = 1
@@ -79,11 +78,8 @@ def _paired(runs: dict[str, _Run], recipe: Recipe) -> Comparison:
     test = ScoredSet(tables, **recipe.evaluate.floor())
 
     def changes(name: str) -> dict[str, scores.Figure]:
-        before, after = (scores.figures(test, test.answers[f"{kind} of {name}"]) for kind in ("baseline", "tuned"))
+        before, after = (scores.accuracies(test, test.answers[f"{kind} of {name}"]) for kind in ("baseline", "tuned"))
         return scores.changes(before, after)
-
-    def stated(figure: scores.Figure) -> Interval | None:
-        return None if isinstance(figure, scores.Missing) else interval(figure)
 
     reference, changed = next(iter(runs)), {name: changes(name) for name in runs}
     settings = {name: run.recipe.data_keys() | run.recipe.training_keys() for name, run in runs.items()}
@@ -93,11 +89,13 @@ def _paired(runs: dict[str, _Run], recipe: Recipe) -> Comparison:
     rows: dict[str, ComparedRun] = {}
     for name, run in runs.items():
         row = against(test, test.answers[f"tuned of {name}"], test.answers[f"tuned of {reference}"])
-        row["difference"]["closure"] = stated(scores.minus(changed[name]["closure"], changed[reference]["closure"]))
+        lead = scores.minus(changed[name]["closure"], changed[reference]["closure"])
+        row["difference"] |= scores.intervals({"closure": lead})
+        gains = scores.intervals(changed[name])
         rows[name] = {
             **row,
-            "gap_reduction": stated(changed[name]["gap_reduction"]),
-            "closure": stated(changed[name]["closure"]),
+            "gap_reduction": gains["gap_reduction"],
+            "closure": gains["closure"],
             "validation": run.results["candidates"].get(run.results["selected"]),
             "location": run.location,
             "wandb_id": run.wandb_id,

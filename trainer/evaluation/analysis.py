@@ -6,7 +6,7 @@ import pandas as pd
 
 from data_prep.schema.labels import BLANK, PERSON, VEHICLE
 from data_prep.schema.taxonomy import Taxon
-from trainer.evaluation.breakdown import Groups, break_down
+from trainer.evaluation.breakdown import break_down
 from trainer.evaluation.calibration import calibration
 from trainer.evaluation.caveats import caveats_about
 from trainer.evaluation.census import census
@@ -33,7 +33,7 @@ def analyse(
     """
     test = ScoredSet(tables, min_images, min_sites)
     scores, tuned = score_models(test), test.answers["tuned"]
-    groups, events = Groups(test), Events(test.everything["tuned"], taxa)
+    events = Events(test.everything["tuned"], taxa)
     known = {*classes, *test.table["label"].unique(), BLANK, PERSON, VEHICLE}
     for text in events.unread_times[:1]:
         scores["caveats"].append(f"The census cannot use times such as '{text}'. Write them like 2024-05-31 18:30:00.")
@@ -42,7 +42,7 @@ def analyse(
     return {
         **scores,
         "trust": trust(test, tuned, list(classes)),
-        "where": {name: break_down(test, groups, answers, taxa) for name, answers in test.answers.items()},
+        "where": break_down(test, taxa),
         "calibration": {
             name: {domain: calibration(test, answers, domain) for domain in ("field", "clean")}
             for name, answers in test.answers.items()

@@ -11,7 +11,9 @@ The draws do not vary at all when the sites agree, so no interval is narrower th
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from itertools import compress
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -45,14 +47,8 @@ class Estimate:
     def value(self) -> float:
         return float(self.draws[0])
 
-    def __add__(self, other: "Estimate") -> "Estimate":
-        return Estimate(self.draws + other.draws, min(self.trials, other.trials))
-
-    def __neg__(self) -> "Estimate":
-        return Estimate(-self.draws, self.trials)
-
     def __sub__(self, other: "Estimate") -> "Estimate":
-        return self + -other
+        return Estimate(self.draws - other.draws, min(self.trials, other.trials))
 
     def __truediv__(self, whole: "Estimate") -> "Estimate":
         return Estimate(self.draws / np.where(whole.draws == 0, 1e-12, whole.draws), self.trials * abs(whole.value))
@@ -90,13 +86,14 @@ class Bootstrap:
 
     def __init__(self, table: pd.DataFrame, widened: bool = True) -> None:
         self._widened = widened
-        self._label, self._labels = pd.factorize(table["label"])
+        self._labels = pd.factorize(table["label"])
         self.burst = bursts_in(table)
-        names, is_field = independent_units(table), (table["domain"] == "field").to_numpy()
+        self.unit_name = independent_units(table)
+        is_field = (table["domain"] == "field").to_numpy()
         self.unit = np.zeros(len(table), dtype=np.int64)
         weights: list[Draws] = []
         for seed, rows in enumerate((is_field, ~is_field)):
-            numbers, units = pd.factorize(names[rows], sort=True)
+            numbers, units = pd.factorize(self.unit_name[rows], sort=True)
             self.unit[rows] = numbers % _MOST_UNITS + sum(map(len, weights))
             weights.append(np.random.default_rng(seed).standard_exponential((min(len(units), _MOST_UNITS), 1 + DRAWS)))
         self._field_units, self._weights = len(weights[0]), np.concatenate(weights, dtype=np.float32)
@@ -104,22 +101,22 @@ class Bootstrap:
 
     def tally(self, rows: Any, right: Any, classes: Sequence[str], column: pd.Series | None = None) -> Tally:
         """Count these rows by their label, or by another column. `right` may be a fraction, as for several models."""
-        codes, names = (self._label, self._labels) if column is None else pd.factorize(column)
-        return self._tally(rows, right, pd.Index(classes).get_indexer(names)[codes], len(classes))
+        codes, names = self._labels if column is None else pd.factorize(column)
+        place = {name: number for number, name in enumerate(classes)}
+        places = np.array([place.get(name, -1) for name in names.tolist()], dtype=np.int64)
+        return self._tally(rows, right, places[codes], len(classes))
 
     def _tally(self, rows: Any, right: Any, number: NDArray[np.integer], classes: int) -> Tally:
         chosen = np.flatnonzero(np.asarray(rows) & (number >= 0))
         cell = self.unit[chosen] * classes + number[chosen]
         starts_a_burst = ~pd.Index(self.burst[chosen] * classes + number[chosen]).duplicated()
-        return Tally(
-            *(
-                np.bincount(cell, amounts, len(self._weights) * classes).reshape(-1, classes).astype(float)
-                for amounts in (np.asarray(right, dtype=float)[chosen], None, starts_a_burst)
-            )
-        )
+        shape = (len(self._weights), classes)
+        amounts = (np.asarray(right, dtype=float)[chosen], None, starts_a_burst)
+        return Tally(*(np.bincount(cell, amount, prod(shape)).reshape(shape).astype(float) for amount in amounts))
 
     def mean(self, tally: Tally) -> Estimate:
-        """Return the mean of the classes' shares of hits. Every class needs an image."""
+        """Return the mean share of hits of the classes that have an image."""
+        tally = tally.of(tally.present)
         # Remembered, because every group of frames is set against the same clean photos.
         key = hashlib.sha256(np.stack([tally.hits, tally.images]).astype(np.float32).tobytes()).digest()
         if key not in self._means:
@@ -127,9 +124,21 @@ class Bootstrap:
         bursts = tally.bursts.sum(axis=0)
         return Estimate(self._means[key], len(bursts) ** 2 / (1 / bursts).sum())
 
-    def each(self, tally: Tally) -> list[Estimate]:
-        """Return each class's share of hits."""
-        return list(map(Estimate, self._shares(tally, together=False).T, tally.bursts.sum(axis=0)))
+    def difference(self, first: Tally, second: Tally) -> Estimate | None:
+        """Return one mean minus another, over the classes that both have. None if they share none."""
+        shared = first.present & second.present
+        return self.mean(first.of(shared)) - self.mean(second.of(shared)) if shared.any() else None
+
+    def each(
+        self, rows: Any, right: Any, classes: Sequence[str], column: pd.Series | None = None
+    ) -> dict[str, Interval]:
+        """Return the share of hits of each of the classes that these rows have."""
+        tally = self.tally(rows, right, classes, column)
+        if not (names := list(compress(classes, tally.present))):
+            return {}
+        tally = tally.of(tally.present)
+        shares = map(Estimate, self._shares(tally, together=False).T, tally.bursts.sum(axis=0))
+        return dict(zip(names, map(share_interval, shares), strict=True))
 
     def balanced_accuracy(self, rows: Any, right: Any, classes: Sequence[str]) -> Estimate:
         return self.mean(self.tally(rows, right, classes))
@@ -137,8 +146,9 @@ class Bootstrap:
     def share(self, rows: Any, of_interest: Any) -> Estimate:
         return self.mean(self._tally(rows, of_interest, np.zeros_like(self.unit), 1))
 
+    @cached_property
     def halves(self) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-        """Return two disjoint samples of the units, alike in size. No label or answer plays a part."""
+        """Two disjoint samples of the units, alike in size. No label or answer plays a part."""
         sizes, first = np.bincount(self.unit, minlength=len(self._weights)), np.zeros(len(self._weights), dtype=bool)
         for units in np.split(np.arange(len(sizes)), [self._field_units]):
             by_size = units[np.argsort(-sizes[units], kind="stable")]

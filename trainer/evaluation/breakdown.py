@@ -13,61 +13,59 @@ from data_prep.io.tables import flags
 from data_prep.schema.labels import label_key
 from data_prep.schema.taxonomy import RANKS, Taxon
 from trainer.evaluation.bootstrap import Estimate, Tally, interval, share_interval
-from trainer.evaluation.findings import Findings, Units
-from trainer.evaluation.legibility import legibility_groups, legible_frames
+from trainer.evaluation.findings import difference, repeated
+from trainer.evaluation.legibility import legibility_groups
 from trainer.evaluation.scored_set import ScoredSet
-from trainer.schema.results import Breakdown, Finding, Group, Interval, RankScores
+from trainer.schema.results import Breakdown, Finding, Group, RankScores
 
 _LEAST_SITES = 3
 
 
-class Groups:
-    """Subsets of the field frames. They do not depend on the model."""
-
-    def __init__(self, test: ScoredSet) -> None:
-        table, field = test.table, test.rows["field"]
-        self.by: dict[str, dict[str, Any]] = {}
-        if "source" in table and len(sources := sorted(table["source"][field].unique())) > 1:
-            self.by["collection"] = {name: (table["source"] == name).to_numpy() for name in sources}
-        if "night" in table:
-            night = flags(table["night"])
-            self.by["light"] = {"day": ~night & (table["night"] != "").to_numpy(), "night": night}
-        self.by |= legibility_groups(table, field)
-        self.legible = legible_frames(table, field)
+def collections_and_light(test: ScoredSet) -> dict[str, dict[str, Any]]:
+    """Return the rows of each collection, and those of day and of night, where the table tells them apart."""
+    table, groups = test.table, {}
+    if "source" in table and len(sources := sorted(table["source"][test.rows["field"]].unique())) > 1:
+        groups["collection"] = {name: (table["source"] == name).to_numpy() for name in sources}
+    if "night" in table:
+        night = flags(table["night"])
+        groups["light"] = {"day": ~night & (table["night"] != "").to_numpy(), "night": night}
+    return groups
 
 
-def break_down(test: ScoredSet, groups: Groups, answers: pd.DataFrame, taxa: Mapping[str, Taxon]) -> Breakdown:
-    """Score one model on each group and at each rank. `answers` has the test set's rows."""
+def break_down(test: ScoredSet, taxa: Mapping[str, Taxon]) -> dict[str, Breakdown]:
+    """Score each model on each group of the field frames, and at each rank."""
     if not test.species:
-        return {}
-    model = _Model(test, (answers["prediction"] == answers["label"]).to_numpy(), test.answers_photos(answers))
-    by = {
-        name: {key: group for key, rows in members.items() if (group := model.group(rows))}
-        for name, members in groups.by.items()
-    }
-    return {
-        "gap": model.gap(model.field),
-        "ranks": _by_rank(test, answers, taxa),
-        "classes": model.gap_of_each_class(),
-        "groups": by | {"frequency": model.by_frequency()},
-        "legible": None if groups.legible is None else model.among(groups.legible),
-        "sites": model.by_site(),
-    }
+        return {name: {} for name in test.answers}
+    bands, legible = legibility_groups(test.table, test.rows["field"])
+    groupings = collections_and_light(test) | bands
+
+    def of_model(answers: pd.DataFrame) -> Breakdown:
+        model = _Model(test, answers)
+        groups = {
+            grouping: {name: group for name, rows in members.items() if (group := model.group(rows))}
+            for grouping, members in groupings.items()
+        }
+        return {
+            "gap": model.gap(model.field),
+            "ranks": _by_rank(test, answers, taxa),
+            "classes": model.gap_of_each_class(),
+            "groups": groups | {"frequency": model.by_frequency()},
+            "legible": None if legible is None else model.among(legible),
+            "sites": model.by_site(),
+        }
+
+    return {name: of_model(answers) for name, answers in test.answers.items()}
 
 
 class _Model:
-    def __init__(self, test: ScoredSet, right: Any, has_clean: bool) -> None:
-        self._test, self._right, self._classes = test, right, test.species
-        self._bootstrap, self._findings = test.bootstrap, Findings(test.bootstrap)
+    def __init__(self, test: ScoredSet, answers: pd.DataFrame) -> None:
+        self._test, self._bootstrap, self._right = test, test.bootstrap, answers["is_right"].to_numpy()
         self.field = self._tally(test.rows["field"])
-        is_a_gap_class = np.isin(self._classes, test.gap_classes)
-        self.clean = self._tally(test.rows["clean"]).only(is_a_gap_class) if has_clean and test.gap_classes else None
+        has_gap = test.gap_classes and test.answers_photos(answers)
+        self.clean = self._tally(test.rows["clean"]).only(np.isin(test.species, test.gap_classes)) if has_gap else None
 
     def gap(self, frames: Tally) -> Finding | None:
-        return self._findings.difference(self.clean, frames) if self.clean else None
-
-    def accuracy(self, tally: Tally) -> Interval:
-        return share_interval(self._bootstrap.mean(tally.of(tally.present)))
+        return difference(self._bootstrap, self.clean, frames) if self.clean else None
 
     def group(self, rows: Any) -> Group | None:
         frames = self._tally(self._test.rows["field"] & rows)
@@ -76,8 +74,7 @@ class _Model:
         # A class seen at a site or two shows no spread, and would make any difference look certain.
         sides = frames, self._tally(self._test.rows["field"] & ~np.asarray(rows))
         usable = np.logical_and.reduce([np.count_nonzero(side.images, axis=0) >= _LEAST_SITES for side in sides])
-        difference = self._findings.difference(*(side.of(usable) for side in sides))
-        return self._described(frames, difference)
+        return self._described(frames, difference(self._bootstrap, *(side.of(usable) for side in sides)))
 
     def among(self, rows: Any) -> Group | None:
         """Return a group, with the share of the gap on all frames of its classes that remains in it."""
@@ -94,25 +91,25 @@ class _Model:
         frames = self.field.images.sum(axis=0)
         if len(frames) < 3 or frames.max() < 2 * frames.min():  # no class is rare
             return {}
+
+        def contrast(third: Tally, rest: Tally) -> Estimate | None:
+            has_both = third.present.any() and rest.present.any()
+            return self._bootstrap.mean(third) - self._bootstrap.mean(rest) if has_both else None
+
         thirds = np.array_split(np.argsort(-frames, kind="stable"), 3)
         groups = {}
-        for name, third in zip(("common", "middling", "rare"), thirds, strict=True):
-            inside = np.isin(np.arange(len(self._classes)), third)
-            own, rest = self.field.only(inside), self.field.only(~inside)
-
-            def contrast(units: Units, own: Tally = own, rest: Tally = rest) -> Estimate | None:
-                first, second = (self._findings.combination((1, tally))(units) for tally in (own, rest))
-                return None if first is None or second is None else first - second
-
-            groups[name] = self._described(own, self._findings.repeated(contrast))
+        for name, classes in zip(("common", "middling", "rare"), thirds, strict=True):
+            inside = np.isin(np.arange(len(frames)), classes)
+            third, rest = self.field.only(inside), self.field.only(~inside)
+            groups[name] = self._described(third, repeated(self._bootstrap, contrast, third, rest))
         return groups
 
     def gap_of_each_class(self) -> dict[str, Finding | None]:
         if not self.clean:
             return dict.fromkeys(self._test.gap_classes)
-        alone = {label: np.equal(self._classes, label) for label in self._test.gap_classes}
+        alone = {label: np.equal(self._test.species, label) for label in self._test.gap_classes}
         return {
-            label: self._findings.difference(self.clean.of(one), self.field.of(one)) for label, one in alone.items()
+            label: difference(self._bootstrap, self.clean.of(one), self.field.of(one)) for label, one in alone.items()
         }
 
     def by_site(self) -> dict[str, dict[str, float]]:
@@ -128,43 +125,41 @@ class _Model:
             "frames": int(frames.images.sum()),
             "sites": int(frames.images.any(axis=1).sum()),
             "classes": int(frames.present.sum()),
-            "field": self.accuracy(frames),
+            "field": share_interval(self._bootstrap.mean(frames)),
             "top1": share_interval(self._bootstrap.mean(frames.together())),
             "gap": self.gap(frames),
             "against_the_rest": against_the_rest,
         }
 
     def _tally(self, rows: Any) -> Tally:
-        return self._bootstrap.tally(rows, self._right, self._classes)
+        return self._bootstrap.tally(rows, self._right, self._test.species)
 
 
 def _by_rank(test: ScoredSet, answers: pd.DataFrame, taxa: Mapping[str, Taxon]) -> dict[str, RankScores]:
     """Score each rank. An answer is right at a rank if it lies in the true label's taxon of that rank."""
-    ranks, exact = {}, (answers["prediction"] == answers["label"]).to_numpy()
-    lineages = answers.get("predicted_taxon")
+    ranks, lineages = {}, answers.get("predicted_taxon")
+    labels = {*answers["label"].unique(), *answers["prediction"].unique()}
     for rank in reversed(RANKS[2:]):
-
-        def name(taxon: Taxon, rank: str = rank) -> str:
-            return f"{taxon.get('genus')} {taxon[rank]}" if rank == "species" and rank in taxon else taxon.get(rank, "")
-
-        def of_labels(labels: pd.Series) -> pd.Series:
-            return labels.map({label: name(taxa.get(label_key(label), {})) for label in labels.unique()})
-
-        if not any(name(taxa.get(label_key(label), {})) for label in test.species):
+        name_of = {label: _name_at(rank, taxa.get(label_key(label), {})) for label in labels}
+        if not any(name_of[label] for label in test.species):
             continue
-        said = of_labels(answers["prediction"])
+        answered = answers["prediction"].map(name_of)
         if lineages is not None:
-            stated = lineages.map({text: name(from_lineage(text)) for text in lineages.unique()})
-            said = stated.where(stated != "", said)
-        is_within = (said == of_labels(answers["label"])) & (said != "")
-        model = _Model(test, exact | is_within.to_numpy(), test.answers_photos(answers))
+            stated = lineages.map({text: _name_at(rank, from_lineage(text)) for text in lineages.unique()})
+            answered = stated.where(stated != "", answered)
+        is_within = (answered == answers["label"].map(name_of)) & (answered != "")
+        model = _Model(test, answers.assign(is_right=answers["is_right"] | is_within))
         ranks[rank] = RankScores(
             classes=len(test.species),
-            clean=model.accuracy(model.clean) if model.clean else None,
-            field=model.accuracy(model.field),
+            clean=share_interval(test.bootstrap.mean(model.clean)) if model.clean else None,
+            field=share_interval(test.bootstrap.mean(model.field)),
             gap=model.gap(model.field),
         )
     return ranks
+
+
+def _name_at(rank: str, taxon: Taxon) -> str:
+    return f"{taxon.get('genus')} {taxon[rank]}" if rank == "species" and rank in taxon else taxon.get(rank, "")
 
 
 def to_lineage(taxon: Taxon) -> str:

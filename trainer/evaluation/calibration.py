@@ -23,7 +23,7 @@ def calibration(test: ScoredSet, answers: pd.DataFrame, domain: str) -> Calibrat
     rows = test.rows[domain] & ~np.isnan(confidence)
     if not rows.any() or confidence[rows].min() < 0 or confidence[rows].max() > 1:
         return None
-    right = (answers["prediction"] == answers["label"]).to_numpy()
+    right = answers["is_right"].to_numpy()
     error, bins = reliability(confidence[rows], right[rows])
     return {
         "error": error,

@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from trainer.evaluation.bootstrap import Tally, p_value, share_interval
-from trainer.evaluation.findings import Findings
+from trainer.evaluation.bootstrap import Estimate, Tally, p_value, share_interval
+from trainer.evaluation.findings import difference, repeated
 from trainer.evaluation.scored_set import ScoredSet
 from trainer.schema.results import Paired
 
@@ -16,28 +16,27 @@ def against(test: ScoredSet, answers: pd.DataFrame, reference: pd.DataFrame) -> 
     row = Paired(
         clean=None, field=None, gap=None, difference=dict.fromkeys(("clean", "field", "gap")), gaps_differ_p=None
     )
-    classes = test.gap_classes or list(test.images["field"].index)
+    bootstrap, classes = test.bootstrap, test.gap_classes or list(test.images["field"].index)
     if not classes:
         return row
-    findings, bootstrap = Findings(test.bootstrap), test.bootstrap
 
-    def tally(table: pd.DataFrame, domain: str) -> Tally:
-        return bootstrap.tally(test.rows[domain], table["prediction"] == table["label"], classes)
+    def tallies(domain: str) -> list[Tally]:
+        return [bootstrap.tally(test.rows[domain], table["is_right"], classes) for table in (answers, reference)]
 
-    field, their_field = tally(answers, "field"), tally(reference, "field")
+    def gap_minus_theirs(clean: Tally, field: Tally, their_clean: Tally, their_field: Tally) -> Estimate | None:
+        gap, their_gap = bootstrap.difference(clean, field), bootstrap.difference(their_clean, their_field)
+        return gap - their_gap if gap and their_gap else None
+
+    field, their_field = tallies("field")
     row["field"] = share_interval(bootstrap.mean(field))
-    row["difference"]["field"] = findings.difference(field, their_field)
-    if test.gap_classes and test.answers_photos(answers):
-        clean = tally(answers, "clean")
-        row["clean"], row["gap"] = share_interval(bootstrap.mean(clean)), findings.difference(clean, field)
-        if test.answers_photos(reference):
-            their_clean = tally(reference, "clean")
-            gaps = findings.combination((1, clean), (-1, field), (-1, their_clean), (1, their_field))
-            row["difference"] |= {
-                "clean": findings.difference(clean, their_clean),
-                "gap": findings.repeated(gaps, most=2),
-            }
-            estimate = gaps(findings.everywhere)
-            differing = int((field.hits - their_field.hits + clean.hits - their_clean.hits).any(axis=1).sum())
-            row["gaps_differ_p"] = None if estimate is None else p_value(estimate, differing)
+    row["difference"]["field"] = difference(bootstrap, field, their_field)
+    if not (test.gap_classes and test.answers_photos(answers)):
+        return row
+    clean, their_clean = tallies("clean")
+    row["clean"], row["gap"] = share_interval(bootstrap.mean(clean)), difference(bootstrap, clean, field)
+    if test.answers_photos(reference) and (gaps := gap_minus_theirs(clean, field, their_clean, their_field)):
+        row["difference"]["clean"] = difference(bootstrap, clean, their_clean)
+        row["difference"]["gap"] = repeated(bootstrap, gap_minus_theirs, clean, field, their_clean, their_field, most=2)
+        differing = int((field.hits - their_field.hits + clean.hits - their_clean.hits).any(axis=1).sum())
+        row["gaps_differ_p"] = p_value(gaps, differing)
     return row

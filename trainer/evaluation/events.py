@@ -1,7 +1,6 @@
 """Finds the bursts of a predictions table, and counts its events with the survey's own code."""
 
 from collections.abc import Mapping
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -18,8 +17,10 @@ from trainer.survey.records import OPEN, records_of
 _ISO_DATE = r"(?:19|20)\d\d-\d\d-\d\d"
 
 
-def clock_times_in(times: pd.Series) -> tuple[pd.Series, list[str]]:
+def _clock_times(table: pd.DataFrame) -> tuple[pd.Series, list[str]]:
     """Return each time as the clock showed it, or NaT without a time of day; and the texts that were not read."""
+    # Without a site, frames that are close in time may be from different cameras.
+    times = _column(table, "time").where(_column(table, "site") != "", "")
     others = times[(times != "") & ~times.str.match(_ISO_DATE)].unique().tolist()
     parsed = dict(zip(others, parse_times(others, None)[0], strict=True))
     iso = times.map(parsed).astype("str").fillna(times) if parsed else times
@@ -31,18 +32,14 @@ def clock_times_in(times: pd.Series) -> tuple[pd.Series, list[str]]:
 
 def bursts_in(table: pd.DataFrame) -> NDArray[np.int64]:
     """Return each row's burst: as the table states it, or else by its site and time. Photos go by observation."""
-    is_field, sites = table["domain"] == "field", _column(table, "site")
-    if "burst" in table:
-        names, times = _column(table, "burst"), pd.Series(pd.NaT, table.index, "datetime64[s]")
-    else:
-        # Without a site, frames that are close in time may be from different cameras.
-        names, times = _column(table, "sequence"), clock_times_in(_column(table, "time").where(sites != "", ""))[0]
-    names = names.where(is_field, _column(table, "observation"))
-    texts = pd.Series(np.datetime_as_string(times.to_numpy("datetime64[s]")), table.index).where(
-        times.notna() & is_field, ""
-    )
-    cameras = pd.factorize(table["domain"] + "\t" + _column(table, "source") + "\t" + sites)[0]
-    return np.array(burst_leaders(list(map(Shot, cameras.tolist(), texts.tolist(), names.tolist()))), dtype=np.int64)
+    is_field = table["domain"] == "field"
+    names = _column(table, "burst" if "burst" in table else "sequence").where(is_field, _column(table, "observation"))
+    texts = [""] * len(table)
+    if "time" in table and "burst" not in table:
+        times = _clock_times(table)[0]
+        texts = np.where(times.notna() & is_field, np.datetime_as_string(times.to_numpy("datetime64[s]")), "").tolist()
+    cameras = pd.factorize(table["domain"] + "\t" + _column(table, "source") + "\t" + _column(table, "site"))[0]
+    return np.array(burst_leaders(list(map(Shot, cameras.tolist(), texts, names.tolist()))), dtype=np.int64)
 
 
 def is_empty_in_a_burst(
@@ -62,17 +59,14 @@ class Events:
     def __init__(self, table: pd.DataFrame, taxa: Mapping[str, Taxon]) -> None:
         self._taxa = taxa
         frames = table[(table["domain"] == "field") & (table["label"] != "")]
-        times, self.unread_times = clock_times_in(_column(frames, "time").where(frames["site"] != "", ""))
+        times, self.unread_times = _clock_times(frames)
         self.untimed_frames = int(times.isna().sum())
         self.has_times = bool(times.notna().any())
         if not self.has_times:  # `summarise` would count nothing, so each burst is taken for a visit of its own
             times = pd.Series(pd.to_datetime(bursts_in(frames) * 3600, unit="s"), frames.index)
         self.frames = frames[["site", "file", "label"]].assign(time=times).dropna(subset="time")
-
-    @cached_property
-    def true(self) -> pd.DataFrame:
+        self.true = self._numbered(self.frames.assign(labels=self.frames["label"]))
         """A row for each frame and each animal that it shows, with the number of its `event`."""
-        return self._numbered(self.frames.assign(labels=self.frames["label"]))
 
     def summarised(self, answers: pd.DataFrame) -> pd.DataFrame:
         """Return the same for a model's decisions, or for its predictions if it has no decisions."""
@@ -81,36 +75,39 @@ class Events:
         columns = answers[["decision", "decision_level", "prediction"]]
         return self._numbered(self.frames.join(columns).assign(labels=answers["all_decisions"].map(_joined_names)))
 
-    def guessed(self, answers: pd.DataFrame) -> pd.DataFrame:
-        """Return the same with nobody checking: each frame's prediction, and whatever else is decided of it."""
-        said = answers["prediction"]
+    def judged(self, answers: pd.DataFrame) -> pd.DataFrame:
+        """Return the answers, with a verdict on each true event in the row that `begins_event`.
+
+        It `names_event` if the event's frames give one event of its species, and no event that no frame's label bears
+        out. It `misses_event` if they give no animal at all. Each frame must have one label.
+        """
+        true = self.true[["label", "event"]]
+        guessed = self._guessed(answers).merge(true, left_index=True, right_index=True, suffixes=("", "_true"))
+        hits = guessed[guessed["label"] == guessed["label_true"]]
+        spoiled = guessed.loc[~guessed["event"].isin(hits["event"]), "event_true"]
+        times_counted = hits.groupby("event_true")["event"].nunique()
+        events = true["event"].drop_duplicates()
+        named = events[(events.map(times_counted) == 1) & ~events.isin(spoiled)]
+        missed = events[~events.isin(guessed["event_true"])]
+        return answers.assign(
+            begins_event=answers.index.isin(events.index),
+            names_event=answers.index.isin(named.index),
+            misses_event=answers.index.isin(missed.index),
+        )
+
+    def _guessed(self, answers: pd.DataFrame) -> pd.DataFrame:
+        """Return the records with nobody checking: each frame's prediction, and whatever else is decided of it."""
+        labels = answers["prediction"]
         if "all_decisions" in answers:
             is_of_classes = answers["decision_level"].isin(["label", "review"])
-            said = (said + SEPARATOR + answers["all_decisions"].where(is_of_classes, "")).map(_joined_names)
-        return self._numbered(self.frames.assign(labels=said)).query(f"not {OPEN}")
+            labels = (labels + SEPARATOR + answers["all_decisions"].where(is_of_classes, "")).map(_joined_names)
+        records = self._numbered(self.frames.assign(labels=labels))
+        return records.loc[~records[OPEN], ["label", "event"]]
 
     def _numbered(self, frames: pd.DataFrame) -> pd.DataFrame:
         records = records_of(frames, self._taxa, GAP_MINUTES)
         wanted = [label for label in records["label"].unique() if label and (label in UNDECIDED or is_animal(label))]
         return numbered_events(records[records["label"].isin(wanted)], GAP_MINUTES, USUAL_RULE)
-
-
-def events_named(true: pd.DataFrame, guessed: pd.DataFrame) -> pd.DataFrame:
-    """Judge each true event, under the index of its first frame.
-
-    It `is_right` if its frames give one event of its species, and no event that no frame's label bears out.
-    It `is_missed` if they give no animal at all.
-    """
-    true, guessed = (records[["label", "event"]].rename_axis("frame").reset_index() for records in (true, guessed))
-    hits = true.merge(guessed, on=["frame", "label"], suffixes=("", "_guessed"))
-    false_frames = guessed.loc[~guessed["event"].isin(hits["event_guessed"]), "frame"]
-    events = true.assign(is_spoiled=true["frame"].isin(false_frames), is_seen=true["frame"].isin(guessed["frame"]))
-    events = events.groupby("event").agg(
-        frame=("frame", "first"), label=("label", "first"), is_spoiled=("is_spoiled", "any"), is_seen=("is_seen", "any")
-    )
-    is_counted_once = hits.groupby("event")["event_guessed"].nunique().reindex(events.index) == 1
-    events = events.assign(is_right=is_counted_once & ~events["is_spoiled"], is_missed=~events["is_seen"])
-    return events.set_index("frame")[["label", "is_right", "is_missed"]]
 
 
 def _joined_names(cell: str) -> str:

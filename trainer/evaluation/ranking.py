@@ -10,7 +10,7 @@ from data_prep.common.errors import UserError
 from data_prep.schema.labels import label_key
 from data_prep.schema.taxonomy import Taxon
 from trainer.evaluation.bootstrap import Estimate, interval, share_interval
-from trainer.evaluation.breakdown import Groups
+from trainer.evaluation.breakdown import collections_and_light
 from trainer.evaluation.scored_set import ScoredSet
 from trainer.evaluation.scores import site_caveats
 from trainer.schema.studies import RANKING_VERSION, BackboneFacts, Category, Ranking, SeededAccuracy
@@ -40,8 +40,7 @@ def rank_backbones(
     places, field = scored.table["place"].to_numpy(), scored.rows["field"]
 
     def accuracy(hits: Any, rows: Any = field) -> Estimate:
-        tally = scored.bootstrap.tally(rows, hits[:, places].mean(axis=0), classes)
-        return scored.bootstrap.mean(tally.of(tally.present))
+        return scored.bootstrap.balanced_accuracy(rows, hits[:, places].mean(axis=0), classes)
 
     def regime(hits: Any) -> SeededAccuracy:
         deviation = float(np.std([accuracy(one[None]).value for one in hits]))
@@ -66,8 +65,8 @@ def rank_backbones(
 
     counted = scored.table["label"].isin(classes).to_numpy()
     groups = _taxon_groups(scored, taxa)
-    for kind, members in Groups(scored).by.items():
-        groups |= members if kind in ("light", "collection") else {}
+    for members in collections_and_light(scored).values():
+        groups |= members
     return {
         "format_version": RANKING_VERSION,
         "seeds": seeds,

@@ -1,15 +1,13 @@
 """The images that some models all answered, which classes can be scored on them, and their bootstrap."""
 
 import hashlib
-from functools import cached_property
 
 import pandas as pd
 
 from data_prep.common.errors import UserError
 from data_prep.schema.labels import has_one_label, is_animal
 from trainer.evaluation.bootstrap import Bootstrap
-from trainer.evaluation.events import Events
-from trainer.evaluation.tables import independent_units, paired
+from trainer.evaluation.tables import paired
 
 
 class ScoredSet:
@@ -21,13 +19,16 @@ class ScoredSet:
         first = next(iter(self.everything.values()))
         if not (single := has_one_label(first["label"])).any():
             raise UserError("No test image has exactly one label, so there is nothing to score. Fill in the labels.")
-        self.answers = {name: table[single] for name, table in self.everything.items()}
-        """Each model's rows for the images with one label."""
+        self.answers = {
+            name: table.assign(is_right=table["prediction"] == table["label"])[single]
+            for name, table in self.everything.items()
+        }
+        """Each model's rows for the images with one label, and whether each `is_right`."""
         self.table = table = next(iter(self.answers.values()))
         self.id = _hash(first)
         self.bootstrap = Bootstrap(table)
         self.rows = {domain: (table["domain"] == domain).to_numpy() for domain in ("field", "clean")}
-        labels, units, field = table["label"], independent_units(table), self.rows["field"]
+        labels, units, field = table["label"], self.bootstrap.unit_name, self.rows["field"]
         self.units = {domain: units[rows].nunique() for domain, rows in self.rows.items()}
         self.images = {domain: labels[rows].value_counts().sort_index() for domain, rows in self.rows.items()}
         self.sites = units[field].groupby(labels[field]).nunique()
@@ -36,10 +37,6 @@ class ScoredSet:
         self.left_out = {label: reason for label, reason in reasons.items() if reason}
         self.species = list(filter(is_animal, self.images["field"].index))
         """Every animal of the field frames."""
-
-    @cached_property
-    def events(self) -> Events:
-        return Events(self.table, {})
 
     def meets_floor(self, label: str) -> bool:
         return bool(self.images["field"].get(label, 0) >= self.min_images and self.sites[label] >= self.min_sites)

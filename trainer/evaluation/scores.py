@@ -1,18 +1,18 @@
 """The measure: how much of the gap between clean photos and field frames a model closed. See docs/measure.md."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from data_prep.common.errors import name_some
 from data_prep.schema.labels import BLANK, SEPARATOR, is_animal
 from trainer.evaluation.bootstrap import Estimate, Tally, interval, share_interval
-from trainer.evaluation.events import events_named
+from trainer.evaluation.events import Events
 from trainer.evaluation.scored_set import ScoredSet
-from trainer.schema.results import FORMAT_VERSION, ClassScores, Counts, Figures, Interval, Scores
+from trainer.schema.results import FORMAT_VERSION, ClassScores, Counts, Figures, Scores
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,8 @@ class Missing:
 Figure = Estimate | Missing
 _OWN_BOXES = ("labels", "dataset", "data set", "human", "manual")
 _FEW_SITES, _FEW_SITES_OF_A_CLASS = 10, 5
+_MOST = {"gap": 1, "field_gain": 1, "field_all_gain": 1, "clean_change": 1, "gap_reduction": np.inf, "closure": np.inf}
+"""How far from zero each figure can lie that is not a share."""
 _NO_BASELINE = Missing("No baseline was given.")
 _NO_PHOTOS = Missing("The test set has no clean photos, so there is no gap to measure.")
 _NO_FRAMES = Missing("The test set has no field frames.")
@@ -40,48 +42,56 @@ def score_tables(
 
 def score_models(test: ScoredSet) -> Scores:
     """Score the test set's `tuned` model, and its `baseline` if it has one."""
-    own = {name: test.answers[name] for name in ("tuned", "baseline") if name in test.answers}
-    after = figures(test, own["tuned"])
-    before: dict[str, Figure] = (
-        figures(test, own["baseline"]) if "baseline" in own else dict.fromkeys(after, _NO_BASELINE)
-    )
-    reasons: dict[str, str] = {}
-
-    def stated(found: dict[str, Figure], model: str = "") -> Figures:
-        prefix = f"{model}/" if model else ""
-        reasons.update({prefix + name: figure.reason for name, figure in found.items() if isinstance(figure, Missing)})
-        return {name: _stated(name, figure, is_change=not model) for name, figure in found.items()}
-
-    baseline, tuned, changed = stated(before, "baseline"), stated(after, "tuned"), stated(changes(before, after))
+    events = Events(test.table, {})
+    models = {name: events.judged(test.answers[name]) for name in ("tuned", "baseline") if name in test.answers}
+    after = _figures(test, models["tuned"])
+    before = _figures(test, models["baseline"]) if "baseline" in models else dict.fromkeys(after, _NO_BASELINE)
+    changed = changes(before, after)
+    reasons = {
+        prefix + name: figure.reason
+        for prefix, figures in (("baseline/", before), ("tuned/", after), ("", changed))
+        for name, figure in figures.items()
+        if isinstance(figure, Missing)
+    }
+    gains = intervals(changed)
     return {
         "format_version": FORMAT_VERSION,
         "test_set_id": test.id,
         "gap_classes": test.gap_classes,
         "left_out": test.left_out,
-        "counts": _counts(test),
-        "baseline": baseline,
-        "tuned": tuned,
-        "field_gain": changed["field_gain"],
-        "field_all_gain": changed["field_all_gain"],
-        "clean_change": changed["clean_change"],
-        "gap_reduction": changed["gap_reduction"],
-        "closure": changed["closure"],
+        "counts": _counts(test, events),
+        "baseline": intervals(before),
+        "tuned": intervals(after),
+        "field_gain": gains["field_gain"],
+        "field_all_gain": gains["field_all_gain"],
+        "clean_change": gains["clean_change"],
+        "gap_reduction": gains["gap_reduction"],
+        "closure": gains["closure"],
         "reasons": reasons,
         "caveats": site_caveats(test),
-        "several_species": {name: _names_one_of_several(test.everything[name]) for name in own},
-        "per_class": _per_class(test, own),
+        "several_species": {name: _names_one_of_several(test.everything[name]) for name in models},
+        "per_class": _per_class(test, models),
     }
 
 
-def figures(test: ScoredSet, answers: pd.DataFrame) -> dict[str, Figure]:
-    """Return one model's accuracies and its gap."""
-    table, field, bootstrap = test.table, test.rows["field"], test.bootstrap
-    predictions = answers["prediction"]
-    labels, classes = table["label"], list(test.images["field"].index)
-    right = (predictions == labels).to_numpy()
+def accuracies(test: ScoredSet, answers: pd.DataFrame) -> dict[str, Figure]:
+    """Return one model's balanced accuracies, and the gap between them."""
+    field, clean, classes = test.rows["field"], test.rows["clean"], list(test.images["field"].index)
+    on_field = _on_gap_classes(test, answers, field)
+    on_clean = _on_gap_classes(test, answers, clean) if clean.any() else _NO_PHOTOS
+    return {
+        "clean": on_clean,
+        "field": on_field,
+        "field_all": test.bootstrap.balanced_accuracy(field, answers["is_right"], classes) if classes else _NO_FRAMES,
+        "gap": minus(on_clean, on_field),
+    }
 
-    def on_gap_classes(rows: Any) -> Figure:
-        return bootstrap.balanced_accuracy(rows, right, test.gap_classes) if test.gap_classes else _no_gap_classes(test)
+
+def _figures(test: ScoredSet, answers: pd.DataFrame) -> Mapping[str, Figure]:
+    """Return all of one model's figures, from its answers as `Events` has judged them."""
+    table, field, bootstrap = test.table, test.rows["field"], test.bootstrap
+    labels, predictions, right = table["label"], answers["prediction"], answers["is_right"]
+    classes = list(test.images["field"].index)
 
     def on_boxed(boxed: pd.Series | None, kind: str) -> Figure:
         if boxed is None:
@@ -89,27 +99,19 @@ def figures(test: ScoredSet, answers: pd.DataFrame) -> dict[str, Figure]:
         rows = field & boxed.to_numpy()
         if boxless := sorted(set(test.gap_classes) - set(labels[rows].unique())):
             return Missing(f"No test frame of {boxless[0]} has {kind}.")
-        return on_gap_classes(rows)
+        return _on_gap_classes(test, answers, rows)
 
     def share(rows: Any, of_interest: Any, what: str) -> Figure:
         return bootstrap.share(rows, of_interest) if rows.any() else Missing(f"The test set has no {what}.")
 
-    on_field, on_clean = (
-        on_gap_classes(field),
-        on_gap_classes(test.rows["clean"]) if test.rows["clean"].any() else _NO_PHOTOS,
-    )
     origin = table["box_origin"].str.lower() if "box_origin" in table else None
     animals = [label for label in predictions.unique() if label and is_animal(label)]
     shows_animal = labels.isin([label for label in classes if is_animal(label)])
     true = bootstrap.tally(field, right, classes)
     f1 = Tally(2 * true.hits, true.images + bootstrap.tally(field, right, classes, predictions).images, true.bursts)
-    events, is_named, is_missed = _events(test, answers)
+    events, is_named = answers["begins_event"], answers["names_event"]
     of_events = sorted(labels[events].unique())
-    return {
-        "clean": on_clean,
-        "field": on_field,
-        "field_all": bootstrap.mean(true) if classes else _NO_FRAMES,
-        "gap": minus(on_clean, on_field),
+    return accuracies(test, answers) | {
         "field_boxed": on_boxed(table.get("boxed"), "a box"),
         "field_own_boxes": on_boxed(
             None if origin is None else origin.isin(_OWN_BOXES), "a box from the data set's own labels"
@@ -125,11 +127,11 @@ def figures(test: ScoredSet, answers: pd.DataFrame) -> dict[str, Figure]:
         if of_events
         else Missing("The test set has no events."),
         "events_top1": share(events, is_named, "events"),
-        "events_as_blanks": share(events, is_missed, "events"),
+        "events_as_blanks": share(events, answers["misses_event"], "events"),
     }
 
 
-def changes(before: dict[str, Figure], after: dict[str, Figure]) -> dict[str, Figure]:
+def changes(before: Mapping[str, Figure], after: Mapping[str, Figure]) -> dict[str, Figure]:
     """Return the gain, the gap reduction and the closure."""
     gain = minus(after["field"], before["field"])
     return {
@@ -148,6 +150,15 @@ def minus(first: Figure, second: Figure) -> Figure:
     return second if isinstance(second, Missing) else first - second
 
 
+def intervals(figures: Mapping[str, Figure]) -> Figures:
+    """Return each figure's interval, within the bounds that a figure of its name has. A missing one is None."""
+    stated: Figures = dict.fromkeys(figures)
+    for name, figure in figures.items():
+        if isinstance(figure, Estimate):
+            stated[name] = interval(figure, -_MOST[name], _MOST[name]) if name in _MOST else share_interval(figure)
+    return stated
+
+
 def site_caveats(test: ScoredSet) -> list[str]:
     """Return warnings about test sites that are too few, or not known."""
     if (test.rows["field"] & (test.table["site"] == "")).any():
@@ -164,21 +175,6 @@ def site_caveats(test: ScoredSet) -> list[str]:
     return []
 
 
-def _events(test: ScoredSet, answers: pd.DataFrame) -> list[NDArray[np.bool_]]:
-    """Return which rows begin a true event, and which of those are named rightly, and missed."""
-    events = events_named(test.events.true, test.events.guessed(answers))
-    subsets = (events, events[events["is_right"]], events[events["is_missed"]])
-    return [test.table.index.isin(subset.index) for subset in subsets]
-
-
-def _stated(name: str, figure: Figure, is_change: bool) -> Interval | None:
-    if isinstance(figure, Missing):
-        return None
-    if name in ("closure", "gap_reduction"):
-        return interval(figure)
-    return interval(figure, -1, 1) if is_change or name == "gap" else share_interval(figure)
-
-
 def _closure(gain: Figure, gap: Figure) -> Figure:
     if isinstance(gap, Missing):
         return gap
@@ -189,7 +185,9 @@ def _closure(gain: Figure, gap: Figure) -> Figure:
     return gain / gap
 
 
-def _no_gap_classes(test: ScoredSet) -> Missing:
+def _on_gap_classes(test: ScoredSet, answers: pd.DataFrame, rows: Any) -> Figure:
+    if test.gap_classes:
+        return test.bootstrap.balanced_accuracy(rows, answers["is_right"], test.gap_classes)
     return Missing(
         f"No animal class has {test.min_images} field test images at {test.min_sites} sites"
         f"{' and a clean test photo' if test.rows['clean'].any() else ''}. "
@@ -197,13 +195,13 @@ def _no_gap_classes(test: ScoredSet) -> Missing:
     )
 
 
-def _counts(test: ScoredSet) -> Counts:
+def _counts(test: ScoredSet, events: Events) -> Counts:
     field, clean, everything = test.rows["field"], test.rows["clean"], test.everything["tuned"]
     return {
         "field_images": int(field.sum()),
         "field_sites": test.units["field"],
         "field_bursts": len(np.unique(test.bootstrap.burst[field])),
-        "field_events": int(test.events.true["event"].nunique()),
+        "field_events": int(events.true["event"].nunique()),
         "field_boxed": int((field & test.table["boxed"]).sum()) if "boxed" in test.table else None,
         "clean_images": int(clean.sum()),
         "clean_observations": test.units["clean"],
@@ -228,18 +226,10 @@ def _per_class(test: ScoredSet, answers: dict[Any, pd.DataFrame]) -> dict[str, C
 
 
 def _recalls(test: ScoredSet, answers: pd.DataFrame) -> dict[str, Figures]:
-    labels = test.table["label"]
-    recalls: dict[str, Figures] = {
-        label: dict.fromkeys(("field", "clean", "events")) for label in sorted(labels.unique())
-    }
-    kinds = {domain: (rows, answers["prediction"] == labels) for domain, rows in test.rows.items()}
-    events, is_named, _ = _events(test, answers)
-    for kind, (rows, right) in (kinds | {"events": (events, is_named)}).items():
-        if classes := sorted(labels[rows].unique()):
-            shares = test.bootstrap.each(test.bootstrap.tally(rows, right, classes))
-            for label, recall in zip(classes, shares, strict=True):
-                recalls[label][kind] = share_interval(recall)
-    return recalls
+    labels = sorted(test.table["label"].unique())
+    kinds = {domain: test.bootstrap.each(rows, answers["is_right"], labels) for domain, rows in test.rows.items()}
+    kinds["events"] = test.bootstrap.each(answers["begins_event"], answers["names_event"], labels)
+    return {label: {kind: recalls.get(label) for kind, recalls in kinds.items()} for label in labels}
 
 
 def _has_several(table: pd.DataFrame) -> pd.Series:

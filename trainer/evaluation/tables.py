@@ -118,15 +118,9 @@ def _same_spellings(tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
     }
     decided = {cell for table in tables.values() for cell in table.get("all_decisions", ())}
     respelled = {cell: SEPARATOR.join(spelling.get(name, name) for name in cell.split(SEPARATOR)) for cell in decided}
-    tables = {
-        name: table.assign(all_decisions=table["all_decisions"].map(respelled)) if "all_decisions" in table else table
-        for name, table in tables.items()
-    }
     sites = common_spellings(site for table in tables.values() for site in table["site"].tolist())
+    changes = {"site": sites, "label": tidy, "prediction": tidy, "all_decisions": respelled}
     return {
-        name: table.assign(
-            site=table["site"].map(sites).astype("str"),
-            **{column: table[column].map(tidy).astype("str") for column in columns},
-        )
+        name: table.assign(**{key: table[key].map(changes[key]).astype("str") for key in changes if key in table})
         for name, table in tables.items()
     }

@@ -149,6 +149,14 @@ def test_each_species_gets_a_verdict_of_trust(score):
     assert trust["lynx"]["recall"]["low"] < 0.5
 
 
+def test_a_table_of_only_photos_or_only_blanks_is_scored(score):
+    photos = score(survey().query("domain == 'clean'"))
+    assert photos["per_class"]["fox"]["tuned"]["clean"]["value"] == 1
+    assert photos["reasons"]["tuned/field_all"] == "The test set has no field frames."
+    blanks = score(survey().assign(label="blank", prediction="blank"))
+    assert blanks["tuned"]["top1"]["value"] == 1 and blanks["trust"] == {}
+
+
 def test_few_sites_bring_a_warning(score):
     assert "only 4 test site" in score(survey(sites=4))["caveats"][0]
     assert score(survey())["caveats"] == []

@@ -125,6 +125,6 @@ def test_the_headline_and_a_regions_figure_cover_the_species_that_are_too_rare_f
     table = frames(*deer, ("n0", "lynx", "2", "deer " * 6), ("s0", "lynx", "2", "lynx " * 2))
     results = score(table.assign(source=table["site"].str[0]))
     assert results["gap_classes"] == ["deer"] and results["tuned"]["field"]["value"] == 1
-    assert how_often_right(results | {"baseline_kind": "zero-shot"}).figure == "81%"
+    assert how_often_right(results | {"baseline_kind": "zero-shot", "decisions": None}).figure == "81%"
     north = results["where"]["tuned"]["groups"]["collection"]["n"]
     assert (north["field"]["value"], north["top1"]["value"]) == pytest.approx((1 / 2, 12 / 18))
