@@ -44,19 +44,17 @@ def record_labelled_people(catalogue: Catalogue, people: Collection[str], others
         database.executemany("INSERT OR IGNORE INTO people VALUES (?, ?)", ((own, _LABELS) for own in people))
 
 
-def find_people(catalogue: Catalogue, answers: Answers) -> People:
+def find_people(answers: Answers) -> People:
     """Return the marks that stand. The answer `no person` outweighs a detector or a label, but no other answer."""
-    found = {picture for (picture,) in catalogue.rows("SELECT picture FROM people")}
-    return People(frozenset(found), _marked(catalogue, answers, found, answers.with_a_person))
+    found = {picture for (picture,) in answers.catalogue.rows("SELECT picture FROM people")}
+    return People(frozenset(found), _marked(answers, found, answers.with_a_person))
 
 
-def marked_among(catalogue: Catalogue, answers: Answers, pictures: Collection[str]) -> frozenset[str]:
+def marked_among(answers: Answers, pictures: Collection[str]) -> frozenset[str]:
     """Return those of these pictures that are marked, in a time that does not grow with the catalogue."""
-    near = with_their_bursts(catalogue, pictures)
-    found = {
-        picture for (picture,) in catalogue.rows(f"SELECT picture FROM people WHERE picture {AMONG}", listed(near))
-    }
-    return _marked(catalogue, answers, found, near & answers.with_a_person).intersection(pictures)
+    near = with_their_bursts(answers.catalogue, pictures)
+    rows = answers.catalogue.rows(f"SELECT picture FROM people WHERE picture {AMONG}", listed(near))
+    return _marked(answers, {picture for (picture,) in rows}, near & answers.with_a_person).intersection(pictures)
 
 
 def with_their_bursts(catalogue: Catalogue, pictures: Collection[str]) -> set[str]:
@@ -65,6 +63,6 @@ def with_their_bursts(catalogue: Catalogue, pictures: Collection[str]) -> set[st
     return {*pictures, *(picture for (picture,) in catalogue.rows(query, listed(pictures)))}
 
 
-def _marked(catalogue: Catalogue, answers: Answers, found: set[str], answered: set[str]) -> frozenset[str]:
-    undenied = with_their_bursts(catalogue, found - answers.without_a_person) - answers.without_a_person
-    return frozenset(undenied | with_their_bursts(catalogue, answered))
+def _marked(answers: Answers, found: set[str], answered: set[str]) -> frozenset[str]:
+    undenied = with_their_bursts(answers.catalogue, found - answers.without_a_person) - answers.without_a_person
+    return frozenset(undenied | with_their_bursts(answers.catalogue, answered))

@@ -43,7 +43,7 @@ def record_people(records: Sequence[Record], answers: Answers) -> None:
 
 def without_marked(records: Sequence[Record], answers: Answers) -> list[Record]:
     """Skip each record whose picture the catalogue marks, and keep each whose mark has been taken back."""
-    marked = find_people(answers.catalogue, answers).marked
+    marked = find_people(answers).marked
 
     def judged(record: Record) -> Record:
         if record.picture in marked:

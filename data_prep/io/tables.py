@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from data_prep.common.caveats import Faults
 from data_prep.common.errors import UserError, name_some
-from data_prep.io.formulas import FORMULA, NUMBER, unescaped
+from data_prep.io.formulas import FORMULA, escaped, unescaped
 from data_prep.io.storage import atomic
 from data_prep.io.text import open_text
 from data_prep.io.user_files import check_zip, open_labels
@@ -232,9 +232,9 @@ def read_table(path: Path, required: Sequence[str], only: Collection[str] | None
 def write_table(target: Path, table: pd.DataFrame) -> None:
     """Write UTF-8 CSV. Text that a spreadsheet would run as a formula gets an apostrophe, which reading drops."""
     safe = table.copy()
-    for name in safe.select_dtypes(include=["object", "str"]):
-        text = safe[name].fillna("").astype("str")
-        safe[name] = text.mask(text.str.match(FORMULA) & ~text.str.fullmatch(NUMBER), "'" + text)
+    for name, cells in table.select_dtypes(include=["object", "str"]).items():
+        if cells.astype("str").str.match(FORMULA).any():
+            safe[name] = cells.fillna("").astype("str").map(escaped)
     with atomic(target) as partial:
         safe.to_csv(partial, index=False, lineterminator="\n", float_format="%.6g")
 

@@ -18,7 +18,6 @@ from data_prep.schema.records import REVIEWED
 def keep_copies(answers: Answers, given: Iterable[Answer], people: Collection[str]) -> None:
     """Make the copies that these answers name and the run lacks, wherever their pictures are now."""
     home = answers.catalogue.folder
-    assert home
     wanted = (answer for answer in given if _is_in_reviewed(answer) and answer.picture not in people)
     lacking = {answer.picture: answer for answer in wanted if not (home / answer.copy).exists()}
     try:
@@ -37,7 +36,6 @@ def keep_copies(answers: Answers, given: Iterable[Answer], people: Collection[st
 def remove_copies(answers: Answers, people: Collection[str]) -> None:
     """Remove every copy of these pictures."""
     home = answers.catalogue.folder
-    assert home
     names = {Path(own.copy).name for own in answers.every() if own.picture in people and _is_in_reviewed(own)}
     for copy in (home / REVIEWED).iterdir() if names and (home / REVIEWED).is_dir() else ():
         # One that was cut short is named .NAME.ID.partial.

@@ -1,5 +1,6 @@
 """Takes the bursts that show people out of all that was made before they were known to."""
 
+import os
 import re
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -24,6 +25,7 @@ from trainer.project.sorted_folder import SortedFolder
 from trainer.runs.migration import with_pictures
 from trainer.runs.run_folder import BusyError, RunFolder
 
+_HOLD_NO_RUN = {"cache", "data", "reviewed", "shards", "synthetic", "wandb"}
 _FIGURE = re.compile(r'<figure[^>]*><img alt="(?P<file>[^"]*)".*?</figure>', re.DOTALL)
 
 
@@ -33,10 +35,10 @@ def purge(answers: Answers, is_claimed: bool = False) -> None:
     It may be cut short at any point, since every command that opens the run ends with it.
     """
     home = answers.catalogue.folder
-    if home is None or answers.catalogue.is_a_copy:
+    if answers.catalogue.is_a_copy:
         return
     answers.refresh()
-    people = find_people(answers.catalogue, answers).marked
+    people = find_people(answers).marked
     remove_copies(answers, people)
     keep_copies(answers, answers, people)
     if not people:
@@ -51,7 +53,7 @@ def purge(answers: Answers, is_claimed: bool = False) -> None:
     files |= {Path(answer.copy).name for answer in answers.every() if answer.copy and answer.picture in people}
     # A run that is at work purges itself when it ends.
     with _warning_if_it_fails(home), suppress(BusyError), nullcontext() if is_claimed else RunFolder(home).claimed():
-        for run in RunFolder(home).with_inner_runs():
+        for run in _runs_in(home):
             with _warning_if_it_fails(run.root):
                 _purge_run(run, answers, people, files)
 
@@ -81,6 +83,13 @@ def _warning_if_it_fails(folder: Path) -> Iterator[None]:
         yield
     except (OSError, UserError) as error:
         log.warning("Frames of people may remain in %s, and the next command tries again. %s", folder, error)
+
+
+def _runs_in(home: Path) -> Iterator[RunFolder]:
+    """Yield the run, its folds, its student, its earlier models and its studies."""
+    for folder, children, _ in os.walk(home):
+        children[:] = sorted(set(children) - _HOLD_NO_RUN)
+        yield RunFolder(Path(folder))
 
 
 def _purge_run(run: RunFolder, answers: Answers, people: Collection[str], files: set[str]) -> None:

@@ -68,7 +68,7 @@ class RunProject(Project):
             record_bursts(self._catalogue, ((own.picture, number) for number, burst in bursts for own in burst))
             record_detected_people(self._catalogue, (own.picture for own in read if own.detected.shows_person))
 
-        people = find_people(self._catalogue, self._memory.answers)
+        people = find_people(self._memory.answers)
         for observation in read:
             observation.answer = self._memory.reviewed(observation.picture)
             observation.person_in_burst = observation.picture in people.marked

@@ -60,7 +60,7 @@ def brought_up_to_date(table: pd.DataFrame, path: Path, memory: Memory) -> pd.Da
     latest = pictures.map(numbers).fillna(0).groupby(bursts).transform("max").astype(int)
     known = pd.to_numeric(table["last_answer"], errors="coerce").fillna(0).astype(int)
     is_stale = latest != known
-    people = find_people(memory.catalogue, answers)
+    people = find_people(answers)
 
     # A number past the last is another catalogue's, and says nothing of this one's answers.
     stale = table.assign(picture=pictures, key=bursts, as_of=known.where(known <= latest, 0))[is_stale]
@@ -74,7 +74,7 @@ def brought_up_to_date(table: pd.DataFrame, path: Path, memory: Memory) -> pd.Da
     is_typed = table["decision"].map(said).astype(bool) | flags(table["shows_person"])
     if typed := set(pictures[is_typed]) - people.found - answers.with_a_person - {""}:
         record_detected_people(memory.catalogue, typed)
-        people = find_people(memory.catalogue, answers)
+        people = find_people(answers)
 
     was_marked = flags(table["person_in_burst"]) & ~is_stale
     is_marked = pictures.isin(people.marked) | flags(table["shows_person"]) | was_marked

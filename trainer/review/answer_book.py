@@ -74,7 +74,7 @@ class AnswerBook:
         """Of each picture's burst."""
         self.of_burst: dict[int, Answer] = {}
         """Oldest first."""
-        self._marked = set(find_people(memory.catalogue, self.answers).marked)
+        self._marked = set(find_people(self.answers).marked)
         self.with_people = set(filter(self._shows_person, range(len(bursts))))
         self._note(self.answers.every())
         self.on_marks: Callable[[], object] = lambda: None
@@ -88,7 +88,7 @@ class AnswerBook:
         self._note(new)
         near = with_their_bursts(self.memory.catalogue, {answer.picture for answer in new})
         self._marked -= near
-        self._marked |= marked_among(self.memory.catalogue, self.answers, near)
+        self._marked |= marked_among(self.answers, near)
         numbers = {self.number_of[picture] for picture in near if picture in self.number_of}
         self.with_people -= numbers
         self.with_people |= set(filter(self._shows_person, numbers))

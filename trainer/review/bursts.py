@@ -104,7 +104,7 @@ def own_bursts(index: pd.DataFrame, memory: Memory) -> list[Burst]:
     split_of = dict(zip(crops["site"], crops["split"], strict=True)) | dict(
         zip(crops["picture"], crops["split"], strict=True)
     )
-    bursts = _divided(together, find_people(memory.catalogue, memory.answers).found, memory)
+    bursts = _divided(together, find_people(memory.answers).found, memory)
     for burst in bursts:
         burst.row = row_of.get(burst.frame.picture)
         burst.split = split_of.get(burst.frame.picture) or split_of.get(burst.frame.site, "")
@@ -118,7 +118,7 @@ def season_bursts(table: pd.DataFrame, path: Path, images: Path, files: pd.Serie
     timed = rows.assign(time=clock_times(rows["time"], path)).dropna(subset="time")
     rows = rows.assign(name=files, picture=rows["picture"].map(picture_in), audit_place=audit_order(timed))
     rows = rows[rows["picture"] != ""]
-    people, keys = find_people(memory.catalogue, memory.answers), burst_keys(rows)
+    people, keys = find_people(memory.answers), burst_keys(rows)
     has_a_mark = rows["picture"].isin(people.marked).groupby(keys).transform("any")
     rows = rows.assign(
         burst=rows.groupby(keys)["picture"].transform("first"),

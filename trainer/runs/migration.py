@@ -1,4 +1,4 @@
-"""Brings what an earlier release stored up to date. No other module of `trainer` knows of the past.
+"""Brings what an earlier release stored up to date.
 
 Every reader passes what it has read through a function here, so a run that cannot be written to opens too.
 `migrating` rewrites the few files that have to change, once a command has claimed the run.
@@ -16,7 +16,6 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
-import yaml
 
 from data_prep.catalogue.answers import Answers
 from data_prep.catalogue.files import files_named
@@ -149,7 +148,7 @@ def migrating(run: "RunFolder") -> Iterator[None]:
 
     Read the sources inside the block. That needs the caches, and tells the catalogue what the records need.
     """
-    outdated = [inner for inner in run.with_inner_runs() if inner.stored() and _is_version_1(inner.recipe)]
+    outdated = list(_runs_of_version_1(run))
     for inner in outdated:
         _move_caches(inner)
     yield
@@ -161,19 +160,25 @@ def migrating(run: "RunFolder") -> Iterator[None]:
         )
 
 
-def _is_version_1(recipe: Path) -> bool:
-    return bool(yaml.safe_load(read_text(recipe))["format_version"] == 1)
+def _runs_of_version_1(run: "RunFolder") -> Iterator["RunFolder"]:
+    if run.recipe.exists() and "format_version: 1" in read_text(run.recipe).splitlines():
+        yield run
+    for pattern in ("folds/*", "student", "previous/*"):
+        for folder in sorted(run.root.glob(pattern)):
+            yield from _runs_of_version_1(run.child(folder.relative_to(run.root).as_posix()))
 
 
 def _move_caches(run: "RunFolder") -> None:
     """Move what was kept in JSON files into SQLite, and give each cached box its checksum."""
-    for file in [*run.cache.glob("*.json"), *run.answers.glob("*.jsonl")]:
+    for file in run.cache.glob("*.json"):
         with open_cache(file.with_suffix(".sqlite")) as cache:
-            for line in read_text(file).splitlines() if file.suffix == ".jsonl" else []:
+            for key, value in read_json(file).items():
+                cache.put(key, value)
+    for file in run.answers.glob("*.jsonl"):
+        with open_cache(file.with_suffix(".sqlite")) as cache:
+            for line in read_text(file).splitlines():
                 with suppress(ValueError):  # a kill may have cut a line short
                     cache.put(*json.loads(line))
-            for key, value in read_json(file).items() if file.suffix == ".json" else []:
-                cache.put(key, value)
     for file in run.cache.glob("detections.sqlite"):
         with suppress(sqlite3.Error), closing(sqlite3.connect(file)) as database, database:
             database.create_function("checked", 1, lambda text: f"{text}\t{zlib.crc32(text.encode())}")

@@ -37,7 +37,6 @@ from trainer.schema.training import Speed, TrainingOutcome
 
 FORMAT_VERSION = 1
 STUDENT, PREVIOUS, STAGES = "student", "previous", "stages.json"
-_HOLD_NO_RUN = {"cache", "data", "shards", "reviewed", "synthetic", "wandb"}
 
 
 class BusyError(UserError):
@@ -248,12 +247,6 @@ class RunFolder:
         stored = self.stored()
         uses_names = not self.training.exists() or self.read_training()["baseline_kind"] == "zero-shot"
         return stored.changes_in(asked, uses_names) if stored else []
-
-    def with_inner_runs(self) -> Iterator["RunFolder"]:
-        """Yield this folder, and those that may hold its folds, its student, its earlier models and its studies."""
-        for folder, children, _ in os.walk(self.root):
-            children[:] = sorted(set(children) - _HOLD_NO_RUN)
-            yield self.child(os.path.relpath(folder, self.root))
 
     def set_aside(self, why: str) -> "RunFolder":
         """Move a finished model, and all that describes it, to the next free `previous/<number>/`. Return that."""

@@ -87,7 +87,8 @@ def _adopt_first_fold(recipe: Recipe, run: RunFolder, folds: list[RunFolder]) ->
     else:
         if run.model.exists():
             run.set_aside("The folds have changed")
-        run.split.unlink(missing_ok=True)
+        for outdated in (run.split, run.baseline, run.final):
+            remove(outdated)
         run.begin_training()
     record.write(run.recipe)
     for model in filter(Path.exists, (first.baseline, first.model, first.final)):

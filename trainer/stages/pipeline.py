@@ -77,6 +77,7 @@ class Pipeline:
         """Raise a UserError if what is asked for could not take the place of the folder's training."""
         self.run.refuse_to_abandon_training(self.changed)
         if self.changed:
+            self._settings.refuse_to_ignore(self._recipe)
             check_trainable(self._settings, self.data)
 
     def _compare(self) -> None:
@@ -247,9 +248,11 @@ class Pipeline:
         pretrained = load_backbone(model)
         frozen_blocks(pretrained.backbone, model)  # raises if it cannot be tuned this way
         digest = weights_digest(pretrained.backbone)
-        if self._record.backbone_digest not in (None, digest) and self.run.checkpoints[0].exists():
+        if self._record.backbone_digest not in (None, digest) and (
+            self.run.checkpoints[0].exists() or self._is_trained
+        ):
             raise UserError(
-                f"The weights of {model.backbone} are not those that this run's checkpoint was trained from "
+                f"The weights of {model.backbone} are not those that this run was trained from "
                 f"(revision {self._record.backbone_revision}). Restore them, or start again with another --out."
             )
         self._record = replace(self._record, backbone_revision=pretrained.revision, backbone_digest=digest)
