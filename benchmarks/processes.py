@@ -1,5 +1,6 @@
 """Run `fieldtune` in processes of its own, forked from one that has already paid for importing torch."""
 
+import gc
 import importlib
 import multiprocessing
 import os
@@ -14,9 +15,11 @@ from typing import Any
 
 _PRELOADED = [
     "trainer.cli.main",
+    "trainer.commands.run",
     "trainer.stages.training",
     "trainer.reporting.publishing",
     "trainer.models.timm_backbone",
+    "trainer.models.open_clip_backbone",
 ]
 
 
@@ -52,6 +55,7 @@ def exit_status(process: BaseProcess, patience: float = 300) -> int | None:
 def _run(arguments: list[str], log: Path, variables: dict[str, str], trigger: Trigger | None) -> None:
     from trainer.cli.main import main
 
+    gc.freeze()  # collecting would touch, and so copy, all that was preloaded
     os.environ.clear()
     os.environ.update(variables)
     os.environ.pop("WANDB_SERVICE", None)  # the parent's would outlive a kill, as none does on a lost machine

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import subprocess
@@ -32,6 +33,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"tiny_clip", "tiny_vit"} & set(item.fixturenames):  # every test that trains or runs a model needs one
             item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def frozen_libraries():
+    gc.collect()
+    gc.freeze()  # or each full collection goes through all of torch again, which takes a tenth of the time
 
 
 def pytest_runtest_setup(item):

@@ -64,6 +64,8 @@ def follow(tmp_path, monkeypatch, command, tiny_clip, corpus):
                 continue
             if arguments[0] == "init":
                 keys = tiny | ({"model.tune": "probe"} if "cards" in arguments else {"train.max_steps": 4})
+                if "labels.json" in arguments:  # `init` would choose five
+                    keys["data.split.folds"] = 3
                 arguments += [f"--set={key}={value}" for key, value in keys.items()]
             status, output, errors = command(*arguments)
             assert (program, status) == ("fieldtune", 0), f"{line}\n{errors}"

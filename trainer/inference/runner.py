@@ -1,6 +1,7 @@
 """The command line of a bundle's run.py."""
 
 import argparse
+import json
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -21,7 +22,7 @@ _SECONDS_BETWEEN_REPORTS = 15
 def main(bundle: Path) -> int:
     """Classify a folder with this bundle, and return the exit status."""
     parser = argparse.ArgumentParser(description="Name the animals in a folder of images.", allow_abbrev=False)
-    helps, types = read_json(bundle / "runtime" / FLAGS), get_type_hints(Job)
+    helps, types = json.loads((bundle / "runtime" / FLAGS).read_bytes()), get_type_hints(Job)
     parser.add_argument("images", type=Path, help=helps["images"])
     parser.add_argument("--out", dest="outs", type=Path, action="append", required=True, help=helps["out"])
     for name in [name for name in helps if name in {*types, "weights"} - {"images", "detector"}]:

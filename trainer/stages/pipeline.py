@@ -203,6 +203,7 @@ class Pipeline:
         probabilities = [table.with_suffix(".parquet") for table in run.own_tables]
         if not run.is_done("predict", self._record.id, *probabilities):
             remove(run.results)
+            self._tracker.summarise(validation_summary(run.read_training()))  # W&B then learns of a failure here too
             write_test_probabilities(run, self._forward)
             run.mark_done("predict", self._record.id, *probabilities)
             run.push()
@@ -248,9 +249,8 @@ class Pipeline:
         pretrained = load_backbone(model)
         frozen_blocks(pretrained.backbone, model)  # raises if it cannot be tuned this way
         digest = weights_digest(pretrained.backbone)
-        if self._record.backbone_digest not in (None, digest) and (
-            self.run.checkpoints[0].exists() or self._is_trained
-        ):
+        has_learned = self.run.checkpoints[0].exists() or self._is_trained
+        if has_learned and self._record.backbone_digest not in (None, digest):
             raise UserError(
                 f"The weights of {model.backbone} are not those that this run was trained from "
                 f"(revision {self._record.backbone_revision}). Restore them, or start again with another --out."

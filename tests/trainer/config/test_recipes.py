@@ -82,9 +82,10 @@ def test_built_in_recipes_are_listed_printed_and_valid(command):
 
 
 def test_the_table_of_keys_is_what_the_schema_says():
-    assert (ROOT / "docs/keys.md").read_text() == reference(), "run `python -m docs.keys`"
+    page = (ROOT / "docs/keys.md").read_text()
+    assert page == reference(), "run `python -m docs.keys`"
     keys = [*load_recipe("demo")[0].by_key(), *SourceSection.model_fields, *ExternalSection.model_fields]
-    assert [key for key in keys if f"| `{key}` |" not in reference()] == []
+    assert [key for key in keys if f"| `{key}` |" not in page] == []
 
 
 def test_a_default_in_the_schema_is_the_one_that_a_run_gets(tmp_path):

@@ -96,7 +96,7 @@ def test_the_runner_needs_no_torch_and_answers_as_fieldtune_does(exported, bundl
     put(images / "striped.jpg", Image.fromarray(stripes))
     found = {file.name: [("1", 0.9, [0.2, 0.1, 0.6, 0.8])] for file in images.iterdir()}
     boxes = put(tmp_path / "md.json", builders.megadetector(found))
-    python, variables = only(["numpy", "pillow", "onnxruntime"], tmp_path / "site")
+    python, variables = only(["numpy", "pillow", "onnxruntime", "chardet"], tmp_path / "site")
     assert subprocess.run([*python, "-c", "import torch"], env=variables, capture_output=True).returncode
     flags = ["--detections", boxes, "--weights", weights, "--out", "a.csv", "--out", "a.json", "--camtrap-dp", "dp"]
     new_process(
@@ -188,7 +188,7 @@ def test_a_student_learns_the_field_from_its_teacher_without_one_field_label(
     recipe, finished_run, tiny_resnet, tmp_path
 ):
     keys = {"model": {"backbone": tiny_resnet, "tune": "full", "stretch": False}, "train.labels": "clean"}
-    keys |= {"train.max_steps": 120, "train.lr": 2e-3, "train.align": False}
+    keys |= {"train.max_steps": 120, "train.lr": 2e-3, "train.align": False, "train.refit": False}
     alone = fieldtune.run(recipe, overrides=keys, out=tmp_path / "alone")
     taught = fieldtune.run(recipe, overrides=keys | {"train.teacher": finished_run}, out=tmp_path / "taught")
     assert taught["tuned"]["field"]["value"] > alone["tuned"]["field"]["value"] + 0.25

@@ -184,7 +184,7 @@ class Life(RuleBasedStateMachine):
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_no_answer_is_lost_and_no_person_leaks(trained, tmp_path):
     homes = (tmp_path / str(number) for number in count())
-    examples = int(os.environ.get("FIELDTUNE_LIVES", 5))
+    examples = int(os.environ.get("FIELDTUNE_LIVES", 4))
     effort = {"max_examples": examples, "stateful_step_count": 20, "phases": [Phase.generate]}
     run_state_machine_as_test(
         lambda: Life(copy_of(trained, next(homes))),

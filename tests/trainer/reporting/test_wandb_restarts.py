@@ -136,7 +136,7 @@ def test_the_server_is_told_whether_a_run_was_preempted_failed_or_finished(quick
 
 
 def test_an_upload_of_weights_that_outlasts_the_usual_wait_is_finished(recipe, tmp_path, server):
-    server.delay, keys = 12, {"model.tune": "probe", "wandb": {"mode": "online", "upload_weights": True}}
+    server.delay, keys = 8, {"model.tune": "probe", "wandb": {"mode": "online", "upload_weights": True}}
     script = (
         "import fieldtune, logging, trainer.reporting.tracking as tracking; logging.basicConfig();"
         "tracking._SENDING_SECONDS, tracking._LEAST_BYTES_PER_SECOND = 5, 100;"

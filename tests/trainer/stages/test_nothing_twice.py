@@ -130,7 +130,7 @@ def test_an_image_that_could_not_be_read_does_not_retrain_a_finished_run(own_rec
 
 def test_a_resumed_run_fits_no_probe_and_reads_no_feature_again(quick, quick_run, tmp_path, command, work):
     run = ["run", *quick, "--out", tmp_path / "run"]
-    assert exit_status(start(run, tmp_path / "log", {}, Trigger("trainer.models.tuning:Tuning.blend", 2))) < 0
+    assert exit_status(start(run, tmp_path / "log", {}, Trigger("trainer.stages.tuner:Blend.features", 2))) < 0
     assert command("train", *run[1:])[0] == 0
     validation = len(Shards(tmp_path / "run/data").samples("val").query("domain == 'field'"))
     assert (work["probes"], work["forward"]) == (0, 2 * validation)  # the two blends that were left

@@ -57,6 +57,13 @@ def test_a_second_call_has_nothing_to_do_and_does_not_load_torch(finished_run):
     assert written_at(finished_run) == before
 
 
+@pytest.fixture(scope="module")
+def plain_run(recipe, tmp_path_factory):
+    out = tmp_path_factory.mktemp("plain")
+    fieldtune.run(recipe, out=out)
+    return out
+
+
 def add_a_photo(corpus):
     put(corpus / "photos/fox/new.jpg", blotches(1))
 
@@ -82,9 +89,10 @@ def touch_everything(corpus):
         (add_a_photo, set(STAGE_OUTPUTS)),
     ],
 )
-def test_a_change_redoes_just_its_stages_and_keeps_the_finished_model(own_recipe, tmp_path, command, change, redone):
-    run = tmp_path / "run"
-    fieldtune.run(own_recipe, out=run)
+def test_a_change_redoes_just_its_stages_and_keeps_the_finished_model(
+    own_recipe, plain_run, tmp_path, command, change, redone
+):
+    run = shutil.copytree(plain_run, tmp_path / "run")
     before, files = (
         written_at(run),
         {name: (run / name).read_bytes() for name in (STAGE_OUTPUTS["train"], "recipe.yaml")},
@@ -175,7 +183,7 @@ def test_runs_share_one_copy_of_the_shards_in_a_store(recipe, tiny_vit, tmp_path
     store = {"data.store": tmp_path / "store"}
     first = fieldtune.prepare(recipe, overrides=store, out=tmp_path / "a")
     stamp = (first / "index.parquet").stat().st_mtime_ns
-    fieldtune.run(recipe, overrides=store | {"model.backbone": tiny_vit}, out=tmp_path / "b")
+    fieldtune.run(recipe, overrides=store | {"model.backbone": tiny_vit, "model.tune": "probe"}, out=tmp_path / "b")
     assert list((tmp_path / "store").iterdir()) == [first] and not (tmp_path / "b/data").exists()
     assert (first / "index.parquet").stat().st_mtime_ns == stamp
 

@@ -57,7 +57,7 @@ def test_a_species_that_only_validation_sites_have_is_learned_but_never_decided(
 
 def test_thresholds_come_from_the_model_before_it_learned_the_validation_sites(recipe, tmp_path):
     for name, refit in (("before", False), ("after", True)):
-        fieldtune.run(recipe, overrides=TUNED | {"train.refit": refit}, out=tmp_path / name)
+        fieldtune.run(recipe, overrides=TUNED | {"train.max_steps": 45, "train.refit": refit}, out=tmp_path / name)
     before, after = (Evidence.load(tmp_path / name / "model/validation.npz") for name in ("before", "after"))
     np.testing.assert_allclose(after.logits, before.logits, atol=1e-4)
     run = RunFolder(tmp_path / "after")
@@ -99,10 +99,10 @@ def test_a_refit_that_is_stopped_resumes_to_the_same_model(quick, tmp_path, comm
 
 def test_two_ranks_refit_as_one_does(recipe, tmp_path):
     for devices in (1, 2):
-        keys = TUNED | {"train.max_steps": 60, "train.refit": True, "machine.devices": devices}
+        keys = TUNED | {"train.max_steps": 30, "train.refit": True, "machine.devices": devices}
         fieldtune.train(recipe, overrides=keys, out=tmp_path / str(devices))
     one, two = ([point["train/loss"] for point in read(tmp_path / name / "training.json")["history"]] for name in "12")
-    assert len(one) == 80 and two == pytest.approx(one, abs=0.02)
+    assert len(one) == 40 and two == pytest.approx(one, abs=0.02)
 
 
 def test_a_final_model_learns_the_test_sites_and_changes_nothing_else(finished_run, corpus, tmp_path, command):

@@ -17,7 +17,7 @@ from trainer.stages.training import Training
 @pytest.fixture
 def run(own_recipe, tiny_vit, tmp_path):
     """Make a finished probe, and give a function that runs it again."""
-    keys = {"model.backbone": tiny_vit, "model.tune": "probe", "data.taxonomy": None}
+    keys = {"model.backbone": tiny_vit, "model.tune": "probe", "data.taxonomy": None, "train.refit": False}
 
     def again(**more):
         return fieldtune.run(

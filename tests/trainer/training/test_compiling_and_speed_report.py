@@ -33,7 +33,7 @@ def test_compiling_changes_no_weight_and_a_compiler_that_fails_stops_nothing(rec
     def broken(*_, **__):
         raise RuntimeError("no C compiler")
 
-    keys = {"train.max_steps": 3, "train.patch_dropout": 0.5, "data.store": tmp_path / "shards"}
+    keys = {"train.max_steps": 3, "train.refit": False, "train.patch_dropout": 0.5, "data.store": tmp_path / "shards"}
     fieldtune.train(recipe, overrides=keys, out=tmp_path / "eager")
     for backend in (working, broken):
         torch.compiler.reset()

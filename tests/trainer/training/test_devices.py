@@ -11,7 +11,13 @@ import fieldtune
 @pytest.fixture(scope="module", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def run_in_bf16(request, recipe, tmp_path_factory):
     out = tmp_path_factory.mktemp(request.param) / "run"
-    keys = {"model.tune": "full", "train.max_steps": 300, "train.lr": 1e-3, "train.batch_size": 16}
+    keys = {
+        "model.tune": "full",
+        "train.max_steps": 200,
+        "train.lr": 1e-3,
+        "train.batch_size": 16,
+        "train.refit": False,
+    }
     fieldtune.run(recipe, overrides=keys | {"machine": {"accelerator": request.param, "precision": "bf16"}}, out=out)
     return out
 

@@ -46,10 +46,16 @@ def assert_identical(first, second):
     torch.testing.assert_close(trained_weights(first), trained_weights(second), atol=0, rtol=0)
 
 
+@pytest.fixture(scope="module")
+def probe(recipe, tmp_path_factory):
+    return fieldtune.run(
+        recipe, overrides={"model.tune": "probe", "data.clean": None}, out=tmp_path_factory.mktemp("probe")
+    )
+
+
 @pytest.mark.parametrize(("tune", "lr"), [("lora", 5e-3), ("last-blocks", 2e-3), ("full", 1e-3)])
-def test_tuning_beats_the_probe_on_a_constructed_shift(recipe, tmp_path, tune, lr):
-    probe = fieldtune.run(recipe, overrides={"model.tune": "probe", "data.clean": None}, out=tmp_path / "probe")
-    overrides = {"model.tune": tune, "train.lr": lr, "train.max_steps": 300, "data.clean": None}
+def test_tuning_beats_the_probe_on_a_constructed_shift(recipe, probe, tmp_path, tune, lr):
+    overrides = {"model.tune": tune, "train.lr": lr, "train.max_steps": 200, "train.refit": False, "data.clean": None}
     overrides |= {"model.blocks": 2} if tune == "last-blocks" else {}
     tuned = fieldtune.run(recipe, overrides=overrides, out=tmp_path / tune)
     assert tuned["selected"] not in ("untuned", "probe")
@@ -132,9 +138,8 @@ def test_the_micro_batch_does_not_change_the_result(recipe, tmp_path):
 def test_cached_views_run_the_frozen_layers_once_per_view(recipe, tmp_path, monkeypatch):
     seen, stem = [], OpenClipBackbone.stem
     monkeypatch.setattr(OpenClipBackbone, "stem", lambda self, images: seen.append(len(images)) or stem(self, images))
-    fieldtune.train(
-        recipe, overrides={"model.tune": "last-blocks", "model.blocks": 1, "train.max_steps": 80}, out=tmp_path
-    )
+    keys = {"model.tune": "last-blocks", "model.blocks": 1, "train.max_steps": 80, "train.refit": False}
+    fieldtune.train(recipe, overrides=keys, out=tmp_path)
     taught = json.loads((tmp_path / "training.json").read_text())["training_samples"]
     views = 3 * taught + len(Shards(tmp_path / "data").samples("val").query("domain == 'field'"))
     assert views <= sum(seen) < views + 16  # one batch holds both plain and augmented views
