@@ -128,9 +128,9 @@ def recipe(once, corpus, tiny_clip):
             "taxonomy": "taxonomy.csv",
         },
         "model": {"backbone": tiny_clip},
-        "train": {"max_steps": 6, "patch_dropout": 0},
+        "train": {"max_steps": 6, "augment": "framing", "patch_dropout": 0},
         "wandb": {"mode": "disabled"},
-        "machine": {"accelerator": "cpu", "precision": "fp32", "micro_batch": 16},
+        "machine": {"accelerator": "cpu", "precision": "fp32", "micro_batch": 16, "workers": 0},
     }
     once("recipe", lambda _: builders.put(corpus / "recipe.yaml", yaml.safe_dump(content)))
     return corpus / "recipe.yaml"

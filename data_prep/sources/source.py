@@ -19,7 +19,7 @@ class PhotoRequest:
 
 @dataclass(frozen=True)
 class Source:
-    """One labels file or folder, and how to read it. docs/recipes.md describes the fields."""
+    """One labels file or folder, and how to read it. docs/keys.md describes the fields."""
 
     path: Path
     format: str | None = None

@@ -112,7 +112,7 @@ def parse_assignments(assignments: Iterable[str]) -> Keys:
     return overrides
 
 
-def parse_yaml(text: str, origin: str, loader: type[yaml.SafeLoader] = _TextLoader) -> Any:
+def parse_yaml(text: str, origin: str, loader: type[yaml.SafeLoader | yaml.CSafeLoader] = _TextLoader) -> Any:
     """Parse a recipe's YAML, and refuse a key that is given twice."""
     try:
         return yaml.load(text, loader)

@@ -1,9 +1,11 @@
 """Makes the datasets and the features for one encoder that is being tuned."""
 
+import copy
 import shutil
 from collections.abc import Sequence
 from functools import partial
 from itertools import islice
+from typing import Self
 
 import pandas as pd
 from torch import Tensor
@@ -34,6 +36,12 @@ class DataModule:
         self._activations = ArrayCache(
             (settings.machine.cache or forward.cache) / fingerprint(self.digest, self._from_block)
         )
+
+    def with_own_encoder(self) -> Self:
+        """Return a copy whose encoder may be tuned. It shares the cached views."""
+        copied = copy.copy(self)
+        copied.encoder = copy.deepcopy(self.encoder)
+        return copied
 
     def dataset(self, rows: pd.DataFrame, train: TrainSection | None = None, shots: Sequence[Shot] = ()) -> ViewDataset:
         """Return these samples' plain views and, given the settings of a training, their augmented ones too."""

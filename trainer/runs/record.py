@@ -1,7 +1,7 @@
 """A run's recipe.yaml: its settings, and what else it was made from."""
 
 from dataclasses import dataclass, field, fields, replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from importlib import metadata
 from pathlib import Path
 from typing import Self
@@ -22,6 +22,7 @@ FORMAT_VERSION = 2
 _LIBRARIES = ("fieldtune", "torch", "lightning", "timm", "open_clip_torch", "transformers", "albumentations", "pillow")
 
 
+@cache
 def _versions() -> dict[str, str]:
     return {name: found.version for name in _LIBRARIES for found in metadata.distributions(name=name)}
 
@@ -63,7 +64,7 @@ class RunRecord:
     @classmethod
     @lru_cache(maxsize=16)
     def _parse(cls, text: str, path: Path) -> Self:
-        content = parse_yaml(text, str(path), yaml.SafeLoader)  # we wrote this file, so YAML's own types are right
+        content = parse_yaml(text, str(path), yaml.CSafeLoader)  # we wrote this file, so YAML's own types are right
         version = content.pop("format_version", None) if isinstance(content, dict) else None
         check_format_version(path, version, FORMAT_VERSION)
         if "versions" not in (content.get("provenance") or ()):
@@ -76,7 +77,9 @@ class RunRecord:
     def write(self, path: Path) -> None:
         provenance = {own.name: getattr(self, own.name) for own in fields(self) if own.name != "settings"}
         content = {"format_version": FORMAT_VERSION} | self.settings.model_dump(mode="json", exclude_none=True)
-        text = yaml.safe_dump(content | {"provenance": provenance}, sort_keys=False, allow_unicode=True)
+        text = yaml.dump(
+            content | {"provenance": provenance}, Dumper=yaml.CSafeDumper, sort_keys=False, allow_unicode=True
+        )
         write_text(path, "# Written by fieldtune. `fieldtune run THIS_FOLDER` carries on from here.\n" + text)
 
     def recipe(self) -> Recipe:

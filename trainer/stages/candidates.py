@@ -101,7 +101,7 @@ class Candidates:
             return learners
         start = names if names and not train.use_names else probe
         teacher = self.teacher.classifier if self.teacher else None
-        self.tuner = Tuner(settings, self._run, self._data_for(copy.deepcopy(data.encoder)), start, baseline, teacher)
+        self.tuner = Tuner(settings, self._run, data.with_own_encoder(), start, baseline, teacher)
         return learners | {name: Blend(self.tuner.data, self.tuner, share) for name, share in BLENDS.items()}
 
     def _zero_shot(self, kind: type[ZeroShot], pretrained: Pretrained, classes: list[str]) -> ZeroShot | None:

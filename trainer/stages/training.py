@@ -38,6 +38,7 @@ class Training:
         self._record, self._settings, self._shards, self._run = record, record.settings, forward.shards, run
         self._splits = SPLITS if is_final else SPLITS[:2] if record.settings.train.refit else SPLITS[:1]
         """Those that the saved model learns from."""
+        self._labelled = labelled_samples(forward.shards, self._splits, record.settings.train)
         self.candidates = Candidates(record, pretrained, forward, run, SPLITS if is_final else SPLITS[:2])
         self._learners = self.candidates.learners
         earlier = filter(None, (self.candidates.earlier, self.candidates.teacher))
@@ -142,7 +143,7 @@ class Training:
         return len(set(earlier.seen_sites) & set(self._shards.samples("val")["site"]))
 
     def _samples(self, splits: Sequence[str]) -> pd.DataFrame:
-        return labelled_samples(self._shards, splits, self._settings.train)
+        return self._labelled[self._labelled["split"].isin(splits)]
 
     def _learns(self, name: str) -> bool:
         return self._learners[name].learns_from_labels

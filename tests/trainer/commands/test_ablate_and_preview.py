@@ -11,7 +11,9 @@ from trainer.schema.training import Preview
 
 
 def test_an_ablation_adds_one_ingredient_at_a_time_and_reaches_the_report_and_wandb(recipe, tmp_path, command):
-    status, output, _ = command("ablate", recipe, "--set=wandb.mode=offline", "--skip=boxed", "--out", tmp_path)
+    status, output, _ = command(
+        "ablate", recipe, "--set=wandb.mode=offline", "--set=train.refit=false", "--skip=boxed", "--out", tmp_path
+    )
     assert status == 0 and "stretch" in output
     folder = tmp_path / "ablation"
     check(ablation := json.loads((folder / "ablation.json").read_text()), Ablation)
