@@ -12,7 +12,7 @@ from tests.builders import evidence_of_frames, megadetector, put
 from trainer.evaluation.thresholds import fit_rules
 from trainer.inference.decisions import Rules, SecondLook
 
-KEYS = {"model.tune": "full", "train.max_steps": 150, "train.lr": 1e-3, "train.refit": True, "data.clean": None}
+KEYS = {"model.tune": "full", "train.max_steps": 200, "train.lr": 1e-3, "train.refit": True, "data.clean": None}
 
 
 def with_a_detector(recipe, blanks_per_site):
