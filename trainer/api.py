@@ -36,6 +36,7 @@ def _assignments(_: type, tokens: Sequence[Any]) -> dict[str, Any]:
     return parse_assignments([token.value for token in tokens])
 
 
+_SEVERAL = Parameter(consume_multiple=True, show_default=False)
 Location = Annotated[str | Path, Parameter(metavar="PATH")]
 Recipe = Annotated[Location, Parameter(help="A YAML file, a built-in recipe's name, or a run's folder or URL.")]
 Out = Annotated[Location | None, Parameter(help="The run's folder or URL. By default it is checkpoints/NAME.")]
@@ -74,7 +75,7 @@ def run(recipe: Recipe, *, overrides: Overrides = None, out: Out = None, dry_run
 
 @on_rank_zero
 def prepare(recipe: Recipe, *, overrides: Overrides = None, out: Out = None) -> Location:
-    """Split the data by site, and write WebDataset shards. Return their folder."""
+    """Split the data by site, and write WebDataset shards."""
     from trainer.commands import run as command
 
     return command.prepare(recipe, overrides, out)
@@ -82,7 +83,7 @@ def prepare(recipe: Recipe, *, overrides: Overrides = None, out: Out = None) -> 
 
 @on_rank_zero
 def train(recipe: Recipe, *, overrides: Overrides = None, out: Out = None) -> Location:
-    """Train or resume, and choose the model that ships. Return its folder."""
+    """Train or resume, and choose the model that ships."""
     from trainer.commands import run as command
 
     return command.train(recipe, overrides, out)
@@ -98,7 +99,7 @@ def evaluate(recipe: Recipe, *, overrides: Overrides = None, out: Out = None) ->
 
 @on_rank_zero
 def trial(recipe: Recipe, *keys: str, overrides: Overrides = None, out: Out = None) -> Location:
-    """Train one trial of a W&B sweep, without a look at the test sites. Return its model's folder.
+    """Train one trial of a W&B sweep, without a look at the test sites.
 
     Args:
         keys: More overrides, each as KEY=VALUE, as a sweep's agent gives them.
@@ -117,7 +118,9 @@ def preview(recipe: Recipe, *, overrides: Overrides = None, out: Out = None) -> 
 
 
 @on_rank_zero
-def ablate(recipe: Recipe, *, overrides: Overrides = None, out: Out = None, skip: Sequence[str] = ()) -> Ablation:
+def ablate(
+    recipe: Recipe, *, overrides: Overrides = None, out: Out = None, skip: Annotated[Sequence[str], _SEVERAL] = ()
+) -> Ablation:
     """Add each ingredient to the baseline in turn, score every step, and write ablation.json.
 
     Args:
@@ -131,7 +134,7 @@ def ablate(recipe: Recipe, *, overrides: Overrides = None, out: Out = None, skip
 @on_rank_zero
 def probe(
     recipe: Recipe,
-    backbones: Annotated[Sequence[str], Parameter("--backbone", consume_multiple=True)] = (),
+    backbones: Annotated[Sequence[str], Parameter("--backbone"), _SEVERAL] = (),
     *,
     seeds: int = 5,
     overrides: Overrides = None,
@@ -164,12 +167,12 @@ def predict(
     model: Location,
     images: Location,
     *,
-    out: Annotated[Sequence[Location] | Location | None, Parameter(required=True)] = None,
+    out: Annotated[Sequence[Location] | Location | None, Parameter(required=True, metavar="FILE")] = None,
     detections: Location | None = None,
     detector: str | None = None,
     detection_threshold: float | None = None,
     precision: float | None = None,
-    species: Annotated[Location | Sequence[str] | None, Parameter(n_tokens=1)] = None,
+    species: Annotated[Location | Sequence[str] | None, Parameter(n_tokens=1, metavar="FILE")] = None,
     site_pattern: str | None = None,
     burst_seconds: float = BURST_GAP_SECONDS,
     camtrap_dp: Location | None = None,
@@ -281,7 +284,7 @@ def summarise(
 
 
 def sort(answers: Location, images: Location, *, out: Location, link: bool = False) -> dict[str, int]:
-    """Copy or link a season's files into folders by species and site. Return the number for each label.
+    """Copy or link a season's files into folders by species and site.
 
     Args:
         answers: The CSV file that `predict` wrote.
@@ -352,9 +355,9 @@ def init(
     *,
     overrides: Overrides = None,
     out: Annotated[Location | None, Parameter(allow_leading_hyphen=True)] = None,
-    species: Annotated[Location | Sequence[str] | None, Parameter(n_tokens=1)] = None,
+    species: Annotated[Location | Sequence[str] | None, Parameter(n_tokens=1, metavar="FILE")] = None,
 ) -> str:
-    """Write a commented recipe for labels or for cards, and return its text.
+    """Write a commented recipe for labels or for cards.
 
     Args:
         labels: An export, a labels file, a folder per label, or cards. An override may be a source's key alone.
@@ -380,7 +383,7 @@ def shards(run: Location, split: str = "train", **options: Any) -> WebDataset:
 
 
 def recipes(name: str | None = None) -> dict[str, str]:
-    """List the built-in recipes, or show one. Return their texts by name.
+    """List the built-in recipes, or show one.
 
     Args:
         name: The only one to show.

@@ -35,6 +35,7 @@ def test_every_override_arrives_wherever_it_stands(command, monkeypatch):
         (["rn"], 'Did you mean "run"'),
         (["run", "demo", "--dry"], "--dry"),
         (["predict", "model", "images"], "--out"),
+        (["predict", "model", "images", "--out", "a.csv", "--json"], "--json"),
         (["summarise", "a.csv", "--out", "tables", "--gap-minutes", "half"], "half"),
         (["run", "demo", "--set", "train.epochs"], "not an assignment"),
     ],
@@ -44,6 +45,6 @@ def test_a_mistake_is_named_and_has_the_status_of_one(command, arguments, messag
     assert (status, output) == (2, "") and message in errors
 
 
-def test_json_takes_the_place_of_the_summary(command):
-    assert json.loads(command("recipes", "--json")[1]) == fieldtune.recipes()
+def test_json_takes_the_place_of_the_summary(command, corpus):
+    assert json.loads(command("inspect", corpus / "labels.json", "--json")[1])["images"] == 288
     assert command("recipes")[1].startswith("bioclip2-lora")

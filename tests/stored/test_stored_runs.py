@@ -137,6 +137,7 @@ def test_naming_what_it_did_before_a_key_existed_changes_nothing(with_sources, c
 @pytest.mark.parametrize("with_sources", ZIPS[3:], indirect=True, ids=lambda path: path.stem)
 def test_its_folds_are_still_finished_and_read_the_first_ones_tars(with_sources, command):
     assert "Nothing to do" in command("run", with_sources / "folded")[1]
+    assert len(list(with_sources.glob("folded/**/recipe.earlier-*"))) == 4
     shards = Shards(with_sources / "folded/folds/3/data")
     assert len([open_image(crop.jpeg) for crop in shards.crops(shards.index)]) == len(shards.index) > 36
 

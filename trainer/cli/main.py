@@ -19,7 +19,7 @@ COMMANDS: Sequence[Callable[..., object]] = (
 )
 _OWN_DEFAULTS: dict[str, dict[str, object]] = {"init": {"out": "recipe.yaml"}, "predict": {"keep_rows": False}}
 """Where a terminal needs another default than a script does."""
-_JSON = "--json"
+_JSON, _WITH_JSON = "--json", ("inspect", "score", "compare")
 
 
 def entry() -> None:
@@ -42,22 +42,22 @@ def _call(arguments: Sequence[str]) -> None:
     app = App(
         "fieldtune",
         "Fine-tune a species classifier for camera traps, and measure the gap it closed at unseen sites.",
-        help_epilogue=f"Start with `fieldtune run demo`. With {_JSON}, a command prints its result as JSON.",
+        help_epilogue=f"Start with `fieldtune run demo`. {', '.join(_WITH_JSON)} also take {_JSON}.",
         help_format="plaintext",
         version=_version,
         default_parameter=Parameter(negative=(), allow_repeating=True),
     )
     for place, function in enumerate(COMMANDS):
         app.command(function, sort_key=place)
+    summaries.disabled = _JSON in arguments and arguments[0] in _WITH_JSON
+    words = [word for word in arguments if not (summaries.disabled and word == _JSON)]
     try:
-        words = [word for word in arguments if word != _JSON]
         function, given, _ = app.parse_args(words, print_error=False, exit_on_error=False, verbose=False)
     except CycloptsError as error:
         raise UserError(f"{error} See `fieldtune --help`.") from error
-    summaries.disabled = _JSON in arguments
     result = function(*given.args, **_OWN_DEFAULTS.get(function.__name__, {}) | given.kwargs)
     if summaries.disabled:
-        print(json.dumps(result, indent=2, default=str))
+        print(json.dumps(result, indent=2))
 
 
 def _version() -> str:

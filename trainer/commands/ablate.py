@@ -32,6 +32,7 @@ STEPS = {
     "camera": "Tuning, clean photos through the fitted camera",
     "other-cameras": "Tuning, field crops carried to other cameras and to night",
 }
+_STRETCH_IS_APART = "The steps after `stretch` do without it, so the next one's gain is on the step before `stretch`."
 
 
 @saying_how_to_sync()
@@ -133,7 +134,7 @@ def _compare(recipe: Recipe, runs: dict[str, RunFolder]) -> Ablation:
         "test_set_id": results["test_set_id"],
         "gap_classes": results["gap_classes"],
         "counts": results["counts"],
-        "caveats": results["caveats"],
+        "caveats": results["caveats"] + ([_STRETCH_IS_APART] if "stretch" in runs and not recipe.model.stretch else []),
         "steps": rows,
     }
 

@@ -43,8 +43,7 @@ def estimate(where: Location, overrides: Overrides, out: Location | None) -> Non
     check_gpu(recipe.machine)
     folds = recipe.data.split.folds if recipe.has_folds else None
     settings = resolve(recipe, run.stored())
-    if not run.has_begun_training:
-        settings.refuse_to_ignore(recipe)
+    settings.refuse_to_ignore(recipe, run.begun_settings())
     recipe = settings.with_keys({"data.split.fold": 1}) if folds else settings
     with tempfile.TemporaryDirectory() as scratch:
         plan = plan_data(recipe, run, RunFolder(Path(scratch)))

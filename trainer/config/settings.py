@@ -53,11 +53,15 @@ class Settings(Recipe):
         used_later = _FOR_A_STUDENT_TOO if self.distill.student else set()
         return sorted((recipe.given_keys() & self.unused_keys().keys()) - used_later)
 
-    def refuse_to_ignore(self, recipe: Recipe) -> None:
-        if ignored := self.ignored_in(recipe):
+    def refuse_to_ignore(self, recipe: Recipe, begun: "Settings | None") -> None:
+        """Raise a UserError if a key would be ignored, unless the run has `begun` training with it ignored."""
+        values = self.by_key()
+        known = [key for key in begun.unused_keys() if begun.by_key()[key] == values[key]] if begun else []
+        ignored = [key for key in self.ignored_in(recipe) if key not in known]
+        if ignored:
             raise UserError(
                 f"{', '.join(ignored)} would be ignored, because this run has `{self.unused_keys()[ignored[0]]}`. "
-                "Remove what is ignored, or set that key to something else."
+                f"Change that, or remove what is ignored from the recipe or with `--set {ignored[0]}=`."
             )
 
     def of_the_student(self, teacher: Path) -> Recipe:

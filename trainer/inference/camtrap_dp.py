@@ -94,9 +94,10 @@ def zoned(time: datetime, utc_offset: float) -> str:
 
 
 @contextmanager
-def tables_writer(folder: Path, taxonomy: Mapping[str, Taxon]) -> Iterator[Callable[[Medium], None]]:
+def tables_writer(
+    folder: Path, taxonomy: Mapping[str, Taxon], classified_at: str = ""
+) -> Iterator[Callable[[Medium], None]]:
     """Yield a function that adds a file to the two tables."""
-    now = datetime.now(UTC).isoformat(timespec="seconds")
     with (
         table_writer(folder / MEDIA, MEDIA_COLUMNS) as add_medium,
         table_writer(folder / OBSERVATIONS, OBSERVATION_COLUMNS) as add_observation,
@@ -113,7 +114,7 @@ def tables_writer(folder: Path, taxonomy: Mapping[str, Taxon]) -> Iterator[Calla
                 "observationLevel": "media",
                 "classificationMethod": "human" if medium.is_reviewed else medium.classified_by and "machine",
                 "classifiedBy": medium.classified_by,
-                "classificationTimestamp": medium.classified_by and now,
+                "classificationTimestamp": classified_at,
             }
             rows = [_observation(sighting, taxonomy) for sighting in medium.sightings]
             rows = rows or [{"observationType": "unclassified", "observationComments": medium.error}]
@@ -161,7 +162,7 @@ def camtrap_dp_writer(
         row = media_row(fingerprint(seen.file), deployment, seen.file, time, utc_offset or 0)
         return row | {"mediaComments": comment}
 
-    with tables_writer(target, model.taxonomy) as add:
+    with tables_writer(target, model.taxonomy, datetime.now(UTC).isoformat(timespec="seconds")) as add:
 
         def write(seen: Observation) -> None:
             if not seen.copy_of or seen.file in listed:

@@ -63,7 +63,7 @@ def record(content: Json, provenance: Json, path: Path) -> Json:
     settings = settings.with_keys(implied)
 
     keys = settings.data_keys() | settings.training_keys()
-    left_out = {*provenance["defaults"], *implied, *settings.unused_keys(), *(keys.keys() - given)}
+    left_out = {*provenance["defaults"], *implied, *(keys.keys() - given)}
     # Version 1 does not say which keys of `data` were given, so those at their defaults count as left out.
     usual = DataSection(field=settings.data.field).by_key()
     left_out |= {f"data.{key}" for key, value in usual.items() if key != "field" and keys.get(f"data.{key}") == value}
@@ -152,7 +152,7 @@ def migrating(run: "RunFolder") -> Iterator[None]:
     for inner in outdated:
         _move_caches(inner)
     yield
-    for inner in outdated:
+    for inner in _runs_of_version_1(run):  # the block may have done some
         _complete_record(inner)
     if outdated:
         log.info(

@@ -28,6 +28,7 @@ from data_prep.io.storage import (
     write_text,
 )
 from trainer.config import recipe_files
+from trainer.config.settings import Settings
 from trainer.runs import migration
 from trainer.runs.record import RunRecord
 from trainer.runs.remote_sync import RemoteSync
@@ -241,6 +242,10 @@ class RunFolder:
 
     def record(self) -> RunRecord:
         return RunRecord.read(self.recipe)
+
+    def begun_settings(self) -> Settings | None:
+        stored = self.stored()
+        return stored.settings if stored and stored.backbone_digest else None
 
     def changes_in(self, asked: RunRecord) -> list[str]:
         """Return how the training that is asked for differs from the one that the folder holds."""

@@ -77,7 +77,7 @@ class Pipeline:
         """Raise a UserError if what is asked for could not take the place of the folder's training."""
         self.run.refuse_to_abandon_training(self.changed)
         if self.changed:
-            self._settings.refuse_to_ignore(self._recipe)
+            self._settings.refuse_to_ignore(self._recipe, self._begun.begun_settings())
             check_trainable(self._settings, self.data)
 
     def _compare(self) -> None:
@@ -130,6 +130,7 @@ class Pipeline:
     def _train(self) -> None:
         run, settings = self.run, self._settings
         run.refuse_to_abandon_training(self.changed)
+        settings.refuse_to_ignore(self._recipe, self._begun.begun_settings())
         for earlier in run.earlier() if self.changed else []:
             if earlier.has_finished_training and not earlier.changes_in(self._record):
                 if run.model.exists():
@@ -143,8 +144,6 @@ class Pipeline:
         from trainer.runtime.gpu_check import check_gpu
 
         # All of this comes before anything is moved or written, so that a mistake costs nothing.
-        if self.changed or not run.has_begun_training:
-            settings.refuse_to_ignore(self._recipe)
         check_external_files(settings)
         check_gpu(settings.machine)
         if self._usable.distill.student:

@@ -11,6 +11,7 @@ import fieldtune
 from data_prep.io.tables import read_table
 from tests.builders import blotches, put
 from tests.conftest import new_process
+from trainer.runs.locating import load_recipe
 from trainer.runs.run_folder import RunFolder
 from trainer.runtime.machine import Machine
 
@@ -151,6 +152,16 @@ def test_an_edit_of_the_runs_own_recipe_is_a_change(finished_run, tmp_path, comm
 def test_a_key_that_would_be_ignored_is_refused_before_anything_is_written(recipe, tmp_path, command):
     status, _, errors = command("run", recipe, "--set=model.tune=probe", "--set=train.epochs=9", "--out", tmp_path)
     assert status == 2 and "train.epochs would be ignored" in errors and not (tmp_path / "data").exists()
+
+
+def test_a_finished_run_refuses_an_ignored_key_unless_it_began_with_it(finished_run, tmp_path, command):
+    run = shutil.copytree(finished_run, tmp_path / "run")
+    assert "model.lora_rank would be ignored" in command("run", run, "--set=model.lora_rank=2")[2]
+    stored = yaml.safe_load((run / "recipe.yaml").read_text())
+    stored["model"]["lora_rank"] = 2
+    put(run / "recipe.yaml", yaml.safe_dump(stored))
+    assert "Nothing to do" in command("run", run)[1]
+    assert load_recipe(run, {"model.tune": "lora"})[0].model.lora_rank == 2
 
 
 def test_a_run_keeps_its_defaults_on_another_device(recipe, tmp_path, monkeypatch):
