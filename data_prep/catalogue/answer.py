@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from data_prep.schema.labels import NO_PERSON, SEPARATOR
 
-SCORE, AUDIT = "score", "audit"
-"""The queues that are random samples: of the held-out sites, and of a season."""
+SCORE, AUDIT, SAMPLE = "score", "audit", "the random check"
+"""The random samples: of a run's own bursts, of a season's visits, and of what the model would decide."""
 TEACH, CHECK, DOUBTFUL = "teach", "check", "doubtful"
 OWN_QUEUES = (TEACH, SCORE, CHECK)
 """Those of the run's own frames."""

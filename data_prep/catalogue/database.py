@@ -13,12 +13,12 @@ from data_prep.common.errors import UserError
 from data_prep.io.storage import check_format_version
 
 CATALOGUE = "catalogue.sqlite"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 AMONG = "IN (SELECT value FROM json_each(?))"
 """Tests a column against a parameter that `listed` made, which may hold any number of values."""
 _LONGEST_WAIT = 120
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
-_SCHEMA = (
+_FIRST_TABLES = (
     """CREATE TABLE files (
         folder TEXT, file TEXT, content TEXT, source TEXT, picture TEXT, site TEXT, time TEXT, burst TEXT, boxes TEXT,
         detector_answer TEXT, detector_confidence REAL, doubt TEXT, detections TEXT, name TEXT, listed TEXT,
@@ -34,8 +34,11 @@ _SCHEMA = (
     "CREATE INDEX answers_by_picture ON answers (picture)",
     "CREATE TABLE outputs (kind TEXT, folder TEXT, PRIMARY KEY (kind, folder))",
     "CREATE TABLE notes (key TEXT PRIMARY KEY, value TEXT)",
-    f"PRAGMA user_version = {FORMAT_VERSION}",
 )
+_RULINGS = """CREATE TABLE rulings (
+    picture TEXT PRIMARY KEY, label TEXT, confidence REAL, reason TEXT, box TEXT, aim TEXT, model TEXT) WITHOUT ROWID"""
+_ADDED_IN = {1: _FIRST_TABLES, 2: (_RULINGS,)}
+"""The statements that each version adds."""
 
 
 class Catalogue:
@@ -53,10 +56,11 @@ class Catalogue:
             if self.is_a_copy and self.path.exists():
                 with closing(sqlite3.connect(f"{self.path.absolute().as_uri()}?mode=ro", uri=True)) as stored:
                     stored.backup(self._database)
-        if not self._version():
+        if self._version() < FORMAT_VERSION:
             with self.transaction() as database:
-                for statement in () if self._version() else _SCHEMA:  # another process may have come first
-                    database.execute(statement)
+                for version in range(self._version() + 1, FORMAT_VERSION + 1):  # another process may have come first
+                    for statement in (*_ADDED_IN[version], f"PRAGMA user_version = {version}"):
+                        database.execute(statement)
         check_format_version(self.path, self._version(), FORMAT_VERSION)
 
     def __enter__(self) -> Self:

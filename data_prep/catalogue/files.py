@@ -113,6 +113,12 @@ def verdicts_of(catalogue: Catalogue, pictures: Iterable[str]) -> dict[str, str]
     return dict(catalogue.rows(query, listed(pictures)))
 
 
+def contents_of(catalogue: Catalogue, pictures: Iterable[str]) -> dict[str, tuple[str, str]]:
+    """Return the digest of the last file with each of these pictures, and the detector's answer for it."""
+    query = f"SELECT picture, content, detector_answer FROM files WHERE picture {AMONG} ORDER BY rowid"
+    return {picture: (content, answer) for picture, content, answer in catalogue.rows(query, listed(pictures))}
+
+
 def unjudged(catalogue: Catalogue, pictures: Iterable[str]) -> set[str]:
     """Return those of these pictures of which no model's verdict is known."""
     query = "SELECT value FROM json_each(?) EXCEPT SELECT picture FROM files WHERE verdict != ''"

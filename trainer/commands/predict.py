@@ -15,6 +15,7 @@ import pandas as pd
 from data_prep.catalogue.corrections import CORRECTIONS
 from data_prep.catalogue.database import CATALOGUE
 from data_prep.catalogue.outputs import PACKAGE, record_output
+from data_prep.catalogue.rulings import Asked, record_asked
 from data_prep.common.errors import UserError
 from data_prep.common.progress import log, progress, say
 from data_prep.imaging.images import Pixels
@@ -28,6 +29,7 @@ from trainer.inference.decisions import Scores
 from trainer.inference.job import Job, run_job
 from trainer.inference.predictor import Predictor
 from trainer.inference.rows import COLUMNS, Write, row_of
+from trainer.inference.species import read_species
 from trainer.models.description import DESCRIPTION, EVIDENCE, WEIGHTS, model_folder
 from trainer.models.detectors import NO_DETECTOR, open_detector
 from trainer.project.memory import Memory, open_memory
@@ -59,11 +61,11 @@ def _predict(model: Path | str, job: Job, precision: float | None, weights: str 
     elif weights not in (None, "fp32"):
         raise UserError(f"Only a bundle has {weights} weights. Make one with `fieldtune export`, or remove --weights.")
 
-    def load() -> Predictor:
+    def load(cache: Path | None = None) -> Predictor:
         if is_bundle(Path(model)):
             return load_bundle(Path(model), weights)
         with _at_hand(model, precision is not None) as folder:
-            predictor = torch_predictor(folder, str(model), in_fp32=weights == "fp32")
+            predictor = torch_predictor(folder, str(model), weights == "fp32", cache)
             return predictor if precision is None else _refitted(predictor, folder / EVIDENCE, precision)
 
     given = job.detector or job.detections
@@ -80,13 +82,23 @@ def _predict(model: Path | str, job: Job, precision: float | None, weights: str 
             return run_job(job, load, read_detections, progress, detector, also)
 
         home = None if is_bucket(model) else memory.run.home
-        project = RunProject(memory, home, recalls_boxes=given != NO_DETECTOR)
+        project = RunProject(memory, home, given != NO_DETECTOR, _noted(memory, job, precision))
         if job.camtrap_dp:
             record_output(memory.catalogue, PACKAGE, job.camtrap_dp)
         read = partial(read_detections, people=memory.people)
-        summary = run_job(job, load, read, progress, detector, also, project)
+        summary = run_job(job, partial(load, memory.feature_cache), read, progress, detector, also, project)
         purge(memory.answers)
         return summary
+
+
+def _noted(memory: Memory, job: Job, precision: float | None) -> Asked:
+    """Return what the job asks of its decisions, and note it, so that a review of its table asks the same."""
+    usual = memory.asked_of(None)
+    species = read_species(job.species) if isinstance(job.species, Path) else job.species
+    asked = Asked(precision or usual.precision, tuple(species or usual.species))
+    for table in job.outs:
+        record_asked(memory.catalogue, table, asked)
+    return asked
 
 
 @contextmanager
@@ -128,10 +140,14 @@ def _with_the_runs_detector(job: Job, recipe: Recipe) -> Job:
     return replace(job, detector=source.detector, detection_threshold=threshold)
 
 
-def torch_predictor(folder: Path, given: str, in_fp32: bool = False) -> Predictor:
-    """Load a saved model as a Predictor that runs under torch, in this machine's fastest precision or in fp32."""
+def torch_predictor(folder: Path, given: str, in_fp32: bool = False, cache: Path | None = None) -> Predictor:
+    """Load a saved model as a Predictor that runs under torch, in this machine's fastest precision or in fp32.
+
+    Its features are kept under `cache`, if there is one.
+    """
     import torch
 
+    from trainer.models.halves import halves_of
     from trainer.models.saved import load_model
     from trainer.runtime.machine import Machine
 
@@ -159,6 +175,7 @@ def torch_predictor(folder: Path, given: str, in_fp32: bool = False) -> Predicto
         logits=logits,
         batch_size=machine.micro_batch,
         is_on_cpu=machine.device.type == "cpu",
+        halves=halves_of(classifier, machine, cache) if cache else None,
     )
 
 

@@ -1,26 +1,24 @@
-"""`review`: label the bursts that teach most, in the browser or through a spreadsheet."""
+"""`review`: answer the bursts that need a person, in the browser or through a spreadsheet."""
 
 import getpass
 import shlex
-import threading
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import pandas as pd
-
 from data_prep.catalogue.answer import SCORE
+from data_prep.common.background import on_demand
 from data_prep.common.errors import UserError
 from data_prep.common.progress import say
 from data_prep.io.folders import Location
-from data_prep.io.tables import flags, read_table
+from data_prep.io.tables import read_table
 from data_prep.schema.labels import tidy
 from trainer.config.recipe_files import locate
-from trainer.inference.rows import picture_in
 from trainer.project.memory import Memory, open_memory
-from trainer.project.purging import purge, purging_on_demand
+from trainer.project.purging import purge, purge_afresh
 from trainer.project.table import brought_up_to_date, save_table
 from trainer.runs.run_folder import RunFolder
 
@@ -75,30 +73,26 @@ def review(where: Location, request: Request) -> str:
     with open_memory(run) as memory:
         if memory.catalogue.is_a_copy and (request.table or request.is_for_the_page):
             raise UserError(f"{location} cannot be written to, so no answer could be saved. Check its permissions.")
-        stop = threading.Event()
-        try:
-            session = _opened(memory, request, stop)
-            lines = _work(session, request)
-        finally:
-            stop.set()
+        session = _opened(memory, request)
+        lines = _work(session, request)
         purge(memory.answers)
         if request.answers:
             table = read_table(request.answers, ["file"])
             current = brought_up_to_date(table, request.answers, memory)
             if not current.equals(table):
                 save_table(current, request.answers)
-            lines.append(f"{request.answers} is up to date. {_what_is_doubtful(current, session)}")
-        summary = "\n".join([*lines, *_next_steps(session, str(where), request)])
+            lines.append(f"{request.answers} is up to date.")
+        summary = "\n".join([*lines, session.standing(), *_next_steps(session, str(where), request)])
     say(summary)
     return summary
 
 
-def _opened(memory: Memory, request: Request, stop: threading.Event) -> "Session":
+def _opened(memory: Memory, request: Request) -> "Session":
     from trainer.review.opening import open_own, open_season
 
     reviewer = tidy(request.reviewer or "") or _user()
     if request.images and request.answers:
-        return open_season(memory, request.images, request.answers, reviewer, stop if request.is_for_the_page else None)
+        return open_season(memory, request.images, request.answers, reviewer)
     return open_own(memory, reviewer)
 
 
@@ -115,34 +109,32 @@ def _work(session: "Session", request: Request) -> list[str]:
     if request.table:
         saved = spreadsheets.import_labels(session, request.table)
         lines.append(f"Saved answers for {saved} bursts. {memory.run.corrections} lists them.")
-    if request.out or request.is_for_the_page:
         session.learn()
     if request.out and request.count:
-        listed = spreadsheets.write_list(session, request.queue or session.queues[0], request.count, request.out)
+        listed = spreadsheets.write_list(session, request.queue or session.queues.names[0], request.count, request.out)
         advice = "Fill in its `label` column, and give it to --import." if listed else "That queue is empty."
         lines.append(f"Wrote {listed} bursts to {request.out}. {advice}")
     if request.is_for_the_page:
         from trainer.review.server import serve
 
-        with purging_on_demand(memory.run, memory.people) as session.book.on_marks, suppress(KeyboardInterrupt):
+        purging = on_demand(partial(purge_afresh, memory.run, memory.people))
+        learning = on_demand(session.learn)
+        with purging as session.book.on_marks, learning as session.on_answers, suppress(KeyboardInterrupt):
             serve(session, memory.recipe.name, request.port, request.opens_browser)
+        session.learn()
     return lines
 
 
-def _what_is_doubtful(table: pd.DataFrame, session: "Session") -> str:
-    pictures = table.loc[flags(table["needs_review"]), "picture"].map(picture_in)
-    numbers = {session.book.number_of[picture] for picture in pictures if picture in session.book.number_of}
-    left, hidden = len(numbers), len(numbers & session.book.with_people)
-    of_people = f", {hidden} of them with people (--queue people)" if hidden else ""
-    return f"{left} doubtful bursts are left{of_people}."
-
-
 def _next_steps(session: "Session", run: str, request: Request) -> list[str]:
-    lines = []
-    if not request.answers and (needed := session.progress(SCORE).needed):
+    lines, run = [], shlex.quote(run)
+    needed = session.progress(SCORE).needed if session.queues.holds_sites_back else 0
+    if needed:
         lines.append(f"The score needs {needed} more answers, from the Score queue (--queue score).")
-    if session.book.of_burst:
-        lines.append(f"To learn from the answers: fieldtune run {shlex.quote(run)}")
     if request.answers:
         lines.append(f"For counts and histories: fieldtune summarise {shlex.quote(str(request.answers))} --out tables")
+    elif session.book.memory.run.has_few_labels:
+        cards = shlex.quote(str(session.bursts[0].frame.folder))
+        lines.append(f"For a table of every frame: fieldtune predict {run} {cards} --out answers.csv")
+    if session.book.of_burst:
+        lines.append(f"For a model that has learned the answers: fieldtune run {run}")
     return lines

@@ -7,6 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from data_prep.common.errors import UserError, name_some
+from data_prep.io.storage import fingerprint
 from data_prep.schema.labels import BLANK, has_one_label
 from data_prep.shards.reading import PATCH, Index, Shards
 from trainer.config.recipe import TrainSection
@@ -42,13 +43,14 @@ def training_samples(shards: Index, train: TrainSection) -> pd.DataFrame:
     return rows
 
 
-def teaching_samples(shards: Index, labelled: pd.DataFrame) -> pd.DataFrame:
+def teaching_samples(shards: Index, labelled: pd.DataFrame, without_labels: bool = False) -> pd.DataFrame:
     """Return the samples that a probe with few labels learns from: the best crop of each burst, labelled or not.
 
     Unlabelled ones come from the training sites alone, and those of a large corpus are a fair sample.
+    `without_labels` counts the field frames that have a label among them too.
     """
-    labelled = best_of_each_burst(labelled)
-    others = best_of_each_burst(unlabelled_field_samples(shards).query("image_label == ''"))
+    labelled, others = best_of_each_burst(labelled), unlabelled_field_samples(shards)
+    others = best_of_each_burst(others.assign(label="") if without_labels else others.query("image_label == ''"))
     labelled = labelled.sort_values("key").groupby("label").head(_BURSTS_OF_A_CLASS)
     return pd.concat([labelled, others.sort_values("key").head(MOST_UNLABELLED)])
 
@@ -64,6 +66,11 @@ def best_of_each_burst(rows: pd.DataFrame) -> pd.DataFrame:
 def burst_names(rows: pd.DataFrame) -> pd.Series:
     """Return a name for each sample's burst. A frame that is in none has its own."""
     return rows["burst"].where(rows["burst"] != "", rows["source"] + "/" + rows["file"])
+
+
+def draw_of(burst: str, seed: int) -> str:
+    """Return what puts bursts in a random order, which is the same in review and in a run."""
+    return fingerprint(seed, burst)
 
 
 def tested_samples(shards: Index, only_labelled: bool) -> pd.DataFrame:

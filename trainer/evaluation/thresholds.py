@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
+from scipy.stats import poisson
 
 from data_prep.schema.labels import BLANK, label_key
 from data_prep.schema.taxonomy import Taxon
@@ -22,6 +23,7 @@ from trainer.inference.pooling import pool
 from trainer.inference.species import absent_classes
 
 LEAST_ANSWERS = 5
+_BY_CHANCE = 0.1
 _LEAST_THRESHOLD = 0.5
 """So that two names of one rank cannot both pass."""
 
@@ -65,7 +67,7 @@ def fit_rules(
     precision: float,
     own: Rules | None = None,
 ) -> Rules:
-    """Fit a temperature, and a threshold for each class, each coarser taxon and any second look.
+    """Fit a temperature, and thresholds for the classes, each coarser taxon and any second look.
 
     Each coarser name is fitted on the images that the finer ones leave, since those are all that it will get.
     What is not fitted is taken from the model's `own` rules.
@@ -83,14 +85,54 @@ def fit_rules(
         look = replace(look, threshold=threshold)
 
     is_left &= ~lacks_evidence
+    of_classes = _class_thresholds(probabilities[is_left], evidence.labels[is_left], precision, bursts[is_left])
     options = []
     for option in _options(classes, taxonomy):
         share, is_right = probabilities[:, option.members].sum(axis=1), np.isin(evidence.labels, option.members)
-        threshold = fit_threshold(share[is_left], is_right[is_left], precision, bursts[is_left])
+        if option.level == LABEL:
+            threshold = of_classes[option.members[0]]
+        else:
+            threshold = fit_threshold(share[is_left], is_right[is_left], precision, bursts[is_left])
         options.append(replace(option, threshold=threshold))
         if threshold is not None:
             is_left &= share < threshold
     return replace(rules, options=tuple(options), second_look=look)
+
+
+def _class_thresholds(
+    probabilities: Scores, labels: NDArray[np.integer], precision: float, bursts: NDArray[np.integer]
+) -> list[float | None]:
+    """Return one threshold for all the classes, raised for any whose own errors demand it. A rare class gets none."""
+    best, confidence = probabilities.argmax(axis=1), probabilities.max(axis=1)
+    numbers = range(probabilities.shape[1])
+    is_common = np.array([len(set(bursts[labels == number])) >= LEAST_ANSWERS for number in numbers])
+    rows = is_common[best]
+    shared = fit_threshold(confidence[rows], (best == labels)[rows], precision, bursts[rows])
+    thresholds: list[float | None] = [None for _ in numbers]
+    for number in np.flatnonzero(is_common) if shared is not None else ():
+        assert shared is not None
+        rows = (best == number) & (confidence >= shared)
+        weights = _weights(bursts[rows])
+        raised = raised_for_its_errors(confidence[rows], labels[rows] == number, (1 - precision) * weights, weights)
+        thresholds[number] = max(shared, raised) if raised <= 1 and (best == number).any() else None
+    return thresholds
+
+
+def raised_for_its_errors(
+    confidence: Scores, is_right: NDArray[np.bool_], expected: Scores, weights: Scores | float = 1.0
+) -> float:
+    """Return the threshold that one class needs: 0, unless it has more errors than chance would add to the `expected`.
+
+    It is then just above the first error too many, or over 1 if that leaves too few answers to go by.
+    """
+    order = np.argsort(-confidence, kind="stable")
+    errors, allowed = (~is_right * weights)[order].cumsum(), expected[order].cumsum()
+    if not len(order) or poisson.sf(np.ceil(errors[-1] - 1e-9) - 1, allowed[-1]) >= _BY_CHANCE:
+        return 0.0
+    borne_out = np.flatnonzero(errors <= allowed + 1e-9)
+    if not len(borne_out) or borne_out[-1] + 1 < LEAST_ANSWERS:
+        return np.inf
+    return float(np.nextafter(confidence[order[borne_out[-1] + 1]], 2))
 
 
 def _pooled(evidence: Evidence, rules: Rules, blank: int | None) -> tuple[Scores, NDArray[np.bool_]]:

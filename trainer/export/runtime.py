@@ -20,7 +20,16 @@ PIXELS = {
 RUNNER = {
     "data_prep.common": ["caveats", "cores", "errors", "progress", "throughput"],
     "data_prep.schema": ["bursts", "copies", "labels", "names", "paths", "records", "taxonomy"],
-    "data_prep.io": ["disk_cache", "formulas", "pairing", "species_lists", "storage", "text", "user_files"],
+    "data_prep.io": [
+        "array_cache",
+        "disk_cache",
+        "formulas",
+        "pairing",
+        "species_lists",
+        "storage",
+        "text",
+        "user_files",
+    ],
     "data_prep.imaging": ["crops", "exif", "identity", "images", "jpeg", "media_files", "video"],
     "data_prep.detection": ["detecting", "detections", "detector_files", "letterbox", "onnx_detector", "weights"],
     "trainer.schema": ["model", "results", "training"],

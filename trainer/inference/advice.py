@@ -30,7 +30,7 @@ class Tally:
         self.unread += bool(observation.error)
         self.views += 0 if observation.copy_of else len(observation.logits)
         is_accepted = not (observation.is_reviewed or observation.needs_review)
-        self.unchecked_blanks += is_accepted and observation.detected.answer == BLANK
+        self.unchecked_blanks += is_accepted and observation.detected.answer == BLANK and not observation.ruling
         self.reasons.update([observation.review_reason] if observation.needs_review else [])
 
 
@@ -54,16 +54,14 @@ def warn_of_what_is_lacking(model: Predictor) -> None:
     look = model.rules.second_look
     if not model.rules.options:
         log.warning(
-            "This model has no thresholds, so every animal's `decision` is review; `prediction` is its best guess. "
-            "The Score queue of `fieldtune review RUN` gathers the labels for them. With such labels, "
-            "`fieldtune evaluate RUN --set decide.precision=0.95` fits them. A run with `train.labels: clean` ignores "
-            "such labels, so train it again with `all`."
+            "This model has no thresholds, so every animal's `decision` is review, and `prediction` is its best guess. "
+            "`fieldtune review` asks about some of them, learns from your answers, and decides the rest."
         )
     elif look and look.threshold is None and not look.trusts_detector:
         log.warning(
             "Bursts in which the detector finds nothing go to review. In this model's labels, too many of them held an "
-            "animal, or too few were blank, to set a threshold. Label more such bursts, blank ones above all, and "
-            "train again. Or accept the detector's word with `fieldtune evaluate RUN --set decide.blanks=detector`."
+            "animal, or too few were blank, to set a threshold. `fieldtune review` learns to decide them. "
+            "Or accept the detector's word with `fieldtune evaluate RUN --set decide.blanks=detector`."
         )
 
 
@@ -77,8 +75,7 @@ def warn_of_what_is_unchecked(tally: Tally, model: Predictor) -> None:
     cause = (
         "The run has `decide.blanks: detector`. With `calibrated`, they are checked."
         if look
-        else "This model takes no second look. For one, train with `train.labels: all` and a detector, on labels "
-        "that include its empty frames."
+        else "`fieldtune review` looks for motion in them, and checks a sample."
     )
     log.warning(
         "%d of %d images are `blank` on the detector's word alone, so any animal that it missed is among them. %s",
@@ -88,7 +85,7 @@ def warn_of_what_is_unchecked(tally: Tally, model: Predictor) -> None:
     )
 
 
-def summary(tally: Tally, targets: Sequence[Path], progress_file: Path | None, throughput: Throughput) -> str:
+def summary(tally: Tally, targets: Sequence[Path], throughput: Throughput) -> str:
     """Return what `predict` prints when it ends."""
     to_review, reused = tally.reasons.total(), tally.views - throughput.images
     lines = [
@@ -99,7 +96,7 @@ def summary(tally: Tally, targets: Sequence[Path], progress_file: Path | None, t
     if tally.reviewed:
         lines.append(f"{tally.reviewed} of the decisions are answers from review.")
     if reused:
-        lines.append(f"{reused} of {tally.views} classifications were taken from {progress_file}.")
+        lines.append(f"{reused} of {tally.views} classifications were known already.")
     if throughput.images:
         lines.append(f"Speed: {throughput}.")
     if throughput.is_held_back:

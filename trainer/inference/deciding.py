@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from data_prep.detection.detections import Doubt
 from data_prep.schema.labels import BLANK, PERSON, is_group
 from trainer.inference.decisions import (
     DETECTOR,
@@ -42,6 +43,18 @@ class Reason(StrEnum):
     SECOND_SPECIES = "it may be a second species in its burst"
     NOT_A_PERSON = "the detector mistook something for a person"
     TAKEN_BACK = "its answer was taken back"
+    RARE = "it may be a species that has few answers"
+    ONLY_RECORD = "it would be its species' only record at this site"
+    UNFAMILIAR = "it is unlike every answered burst: a new species?"
+    LIKE_A_PERSON = "it looks like the bursts of people"
+
+
+_STANDING = {Reason.UNREADABLE, Reason.WHOLE_FRAME, Reason.REPEATED, Reason.REJECTED_BOX, Reason.NOT_A_PERSON, *Doubt}
+
+
+def is_standing(reason: str) -> bool:
+    """Return whether a reason for review is about the file or its boxes, so that no learning removes it."""
+    return reason in _STANDING
 
 
 class Decider(NamedTuple):
@@ -53,13 +66,14 @@ class Decider(NamedTuple):
 
 
 def decide(burst: Sequence[Observation], model: Decider | None) -> None:
-    """Give each file of one burst its decisions: from the logits of all its boxes, and then from people's answers.
+    """Give each file of one burst its decisions: from all its boxes' logits, then any ruling, then people's answers.
 
     Without a model, each file keeps the verdict that it has, which is how review weighs a new answer.
     """
     if model:
         _judge(burst, model)
     for observation in burst:
+        observation.guess = _with_ruling(observation)
         _take_answer(observation, burst)
 
     is_occupied = any(map(_is_occupied, burst))
@@ -195,9 +209,19 @@ def _why_undecided(logits: Scores, rules: Rules) -> Reason:
     return Reason.NO_THRESHOLD if rules.options[likeliest].threshold is None else Reason.UNLIKELY
 
 
+def _with_ruling(observation: Observation) -> Verdict:
+    verdict, ruling, boxes = observation.verdict, observation.ruling, observation.detected.boxes
+    if ruling is None or is_standing(verdict.review_reason):
+        return verdict
+    level = DETECTOR if ruling.label == BLANK and not boxes else LABEL
+    decision = UNDECIDED if ruling.review_reason else Decision(ruling.label, level, ruling.confidence)
+    decisions = (decision,) * max(len(boxes), 1)
+    return Verdict(decisions, ruling.review_reason, ruling.label, ruling.confidence, verdict.species)
+
+
 def _take_answer(observation: Observation, burst: Sequence[Observation]) -> None:
-    verdict, answer = observation.verdict, observation.answer
-    observation.decisions, observation.review_reason = verdict.decisions, verdict.review_reason
+    guess, answer = observation.guess, observation.answer
+    observation.decisions, observation.review_reason = guess.decisions, guess.review_reason
     observation.is_reviewed, observation.shows_person = False, observation.detected.shows_person
     if answer is None:
         return

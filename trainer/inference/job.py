@@ -111,12 +111,15 @@ def run_job(
         season = _season(job, files, read_detections, detector, cache, project, progress)
         outputs = Outputs(job.targets, (observation.picture for observation in season), cache)
         whole_frames = advice.whole_frames(season)
+        was_reviewed = any(observation.ruling for observation in season)
         put_away(bursts_of(season, job.burst_seconds), waiting)
         del season
         gc.collect()
         outputs.make_way()
 
         model = model or _loaded(load, job)
+        if not was_reviewed:
+            advice.warn_of_what_is_lacking(model)
         advice.warn_of_whole_frames(whole_frames, model)
         writers = [*_open_writers(job, model, files, project, stack), *filter(None, [also]), tally.add]
         rows = stack.enter_context(closing(_decided(taken_out(waiting), job.images, model, cache, throughput, project)))
@@ -126,7 +129,7 @@ def run_job(
         stack.close()
         outputs.note()
     advice.warn_of_what_is_unchecked(tally, model)
-    return advice.summary(tally, [*job.outs, *filter(None, [job.camtrap_dp])], job.progress_file, throughput)
+    return advice.summary(tally, [*job.outs, *filter(None, [job.camtrap_dp])], throughput)
 
 
 def _season(
@@ -171,7 +174,8 @@ def _decided(
     """Yield each file with its decisions, and then its copies."""
     for part in parts:
         for observation in part:
-            observation.gets_second_look = observation.detected.answer == BLANK and bool(model.rules.second_look)
+            is_in_doubt = observation.detected.answer == BLANK and observation.ruling is None
+            observation.gets_second_look = is_in_doubt and bool(model.rules.second_look)
         with closing(classified(part, folder, model, cache, throughput)) as stream:
             for _, files in groupby(stream, lambda observation: observation.burst):
                 burst = list(files)
@@ -224,13 +228,12 @@ def _join(season: Sequence[Observation], from_file: Mapping[str, Detected]) -> N
 
 
 def _loaded(load: Callable[[], Predictor], job: Job) -> Predictor:
-    """Return the model for the job's region, and say what it lacks."""
+    """Return the model for the job's region."""
     model = load()
     if job.species:
         present = read_species(job.species) if isinstance(job.species, Path) else job.species
         absent = absent_classes(present, model.classes, model.taxonomy)
         model = replace(model, rules=model.rules.without(absent))
-    advice.warn_of_what_is_lacking(model)
     return model
 
 

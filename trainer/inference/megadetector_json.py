@@ -4,8 +4,11 @@ import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from itertools import repeat
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from data_prep.detection.detections import CATEGORIES
 from data_prep.imaging.video import is_video
@@ -56,14 +59,15 @@ def megadetector_writer(
                 if decision.name != BLANK
             ]
             return {"file": observation.file, "detections": detections, "reviewed": True}
-        for decision, box, probabilities in zip(
-            observation.decisions, observation.shown, observation.probabilities, strict=False
-        ):
+        # A ruling owes nothing to the model's probabilities, and may be about a frame that the model has not seen.
+        rows = repeat(np.empty(0)) if observation.ruling else observation.probabilities
+        shown = observation.shown or ([None] if observation.ruling else [])
+        for decision, box, probabilities in zip(observation.decisions, shown, rows, strict=False):
             if box or decision.name != BLANK:
                 detections.append(
                     detection(box or _WHOLE_FRAME) | {"classifications": classifications(decision, probabilities)}
                 )
-        if not observation.shown and observation.needs_review:
+        if not shown and observation.needs_review:
             detections.append(detection(_WHOLE_FRAME) | {"classifications": [[number_of[REVIEW], 1.0]]})
         reason = {"review_reason": observation.review_reason} if observation.needs_review else {}
         return {"file": observation.file, "detections": sorted(detections, key=lambda found: -found["conf"])} | reason

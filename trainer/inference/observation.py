@@ -1,6 +1,7 @@
 """All that is known of one image or clip, from its boxes to its decisions."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
@@ -12,6 +13,7 @@ from data_prep.imaging.video import is_video
 from data_prep.schema.labels import PERSON, is_animal
 from data_prep.schema.records import Box, ranked
 from trainer.inference.decisions import LABEL, Decision, Scores
+from trainer.inference.features import place_of
 
 _NO_SCORES = np.zeros((0, 0))
 _UNREAD = Identity("", "")
@@ -39,6 +41,20 @@ class Verdict(NamedTuple):
 
 
 _NO_VERDICT = Verdict()
+
+
+class Ruling(NamedTuple):
+    """What review made of one file, once it had learned from the answers. It takes the place of a verdict."""
+
+    label: str
+    confidence: float
+    review_reason: str
+    box: str
+    """Where the file's likeliest box was, if it had one."""
+
+    def fits(self, boxes: Sequence[Box]) -> bool:
+        """Return whether it was made for these boxes, and not for another detector's."""
+        return self.box in (set(map(place_of, boxes)) or {""})
 
 
 class Reviewed(NamedTuple):
@@ -82,13 +98,16 @@ class Observation:
     logits: Scores = field(default_factory=lambda: _NO_SCORES)
     """One row for each view that is `shown`."""
     answer: Reviewed | None = None
+    ruling: Ruling | None = None
     person_in_burst: bool = False
 
     probabilities: Scores = field(default_factory=lambda: _NO_SCORES)
     """Calibrated, and of the burst."""
     verdict: Verdict = _NO_VERDICT
+    guess: Verdict = _NO_VERDICT
+    """The verdict, or the ruling that takes its place."""
     decisions: tuple[Decision, ...] = ()
-    """The verdict's, or a person's."""
+    """The guess's, or a person's."""
     review_reason: str = ""
     is_reviewed: bool = False
     shows_person: bool = False

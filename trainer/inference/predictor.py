@@ -7,6 +7,7 @@ from data_prep.imaging.images import Pixels, Preprocessing
 from data_prep.schema.taxonomy import Taxon
 from trainer.inference.deciding import Decider
 from trainer.inference.decisions import Rules, Scores
+from trainer.inference.features import Halves
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Predictor:
     """Of a stack of `model_view`s."""
     batch_size: int
     is_on_cpu: bool = True
+    halves: Halves | None = None
+    """The same model, if its run keeps the features of its crops."""
 
     @property
     def decider(self) -> Decider:

@@ -42,8 +42,8 @@ def row_of(observation: Observation, run: str = "") -> dict[str, Any]:
     """Return an image's row. `prediction` is its top class, before any threshold or list of species."""
     return decision_cells(observation) | {
         "file": as_text(observation.file),
-        "prediction": observation.verdict.prediction,
-        "confidence": observation.verdict.confidence,
+        "prediction": observation.guess.prediction,
+        "confidence": observation.guess.confidence,
         "boxed": bool(observation.detected.boxes),
         "error": observation.error,
         "boxes": len(observation.detected.boxes),

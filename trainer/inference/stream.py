@@ -20,6 +20,7 @@ from data_prep.io.disk_cache import DiskCache
 from data_prep.io.storage import fingerprint
 from data_prep.io.user_files import stamp
 from trainer.inference.decisions import Scores
+from trainer.inference.features import crop_key
 from trainer.inference.observation import Observation
 from trainer.inference.predictor import Predictor
 
@@ -54,7 +55,7 @@ def classified(
             known = next(filter(None, map(cache.get, keys)), None)
             if known:
                 observation.logits = np.array(known[1], dtype=np.float32)
-            else:
+            elif not _recall(observation, model):
                 new[keys[0]] = observation
         decode = partial(decoders.map, partial(_views, folder, model.preprocessing), new.values())
         return chunk, new, _when_asked(decode) if model.is_on_cpu else decode()
@@ -65,16 +66,37 @@ def classified(
             with throughput.timing():
                 views = list(decoding)
             following = begin_chunk()
-            logits = _logits([view for own in views for view in own], model, throughput)
+            outputs = _outputs([view for own in views for view in own], model, throughput)
             for (key, observation), own in zip(new.items(), views, strict=True):
                 if own:
-                    observation.logits = np.stack(list(islice(logits, len(own))))
+                    _keep(observation, np.stack(list(islice(outputs, len(own)))), model)
                 if not observation.error:  # a card that was pulled out may be put back
                     cache.put(key, [observation.time, observation.logits.tolist()])
             yield from chunk
             chunk, new, decoding = following
     finally:
         decoders.shutdown(cancel_futures=True)
+        if model.halves:
+            model.halves.store.save()
+
+
+def _crop_keys(observation: Observation) -> list[str]:
+    return [crop_key(observation.identity.content, box) for box in observation.shown]
+
+
+def _recall(observation: Observation, model: Predictor) -> bool:
+    """Give a file its logits if the run has the features of all its crops, and return whether it has."""
+    halves, keys = model.halves, _crop_keys(observation)
+    if not (halves and keys and all(key in halves.store for key in keys)):
+        return False
+    observation.logits = halves.head(halves.store.get(keys))
+    return True
+
+
+def _keep(observation: Observation, outputs: Scores, model: Predictor) -> None:
+    observation.logits = model.halves.head(outputs) if model.halves else outputs
+    if model.halves and not observation.gets_second_look:  # review looks at what moved, and not at such frames
+        model.halves.store.put(_crop_keys(observation), outputs)
 
 
 def _keys(observation: Observation, folder: Path, model: Predictor) -> list[str]:
@@ -87,11 +109,13 @@ def _when_asked(start: Callable[[], Iterable[list[Pixels]]]) -> Iterator[list[Pi
     yield from start()
 
 
-def _logits(views: list[Pixels], model: Predictor, throughput: Throughput) -> Iterator[Scores]:
+def _outputs(views: list[Pixels], model: Predictor, throughput: Throughput) -> Iterator[Scores]:
+    """Yield each view's features if they are kept, and otherwise its logits."""
+    compute = model.halves.encode if model.halves else model.logits
     for start in range(0, len(views), model.batch_size):
         batch = np.stack(views[start : start + model.batch_size])
         with throughput.timing(len(batch)):
-            rows = model.logits(batch)
+            rows = compute(batch)
         yield from rows
 
 

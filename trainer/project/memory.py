@@ -1,18 +1,21 @@
 """An open run: its answers, and the words in which every command reads them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from data_prep.catalogue.answer import Answer
 from data_prep.catalogue.answers import Answers
 from data_prep.catalogue.database import Catalogue
+from data_prep.catalogue.rulings import Asked, asked_of, rulings_on
 from data_prep.common.errors import UserError
 from data_prep.corpus.classes import LabelRules, classes_of
+from data_prep.io.storage import fingerprint
 from data_prep.schema.labels import UNKNOWN
 from data_prep.schema.records import frame_labels
 from trainer.config.recipe import Recipe
-from trainer.inference.observation import Reviewed
+from trainer.inference.observation import Reviewed, Ruling
 from trainer.models.description import DESCRIPTION, read_description
 from trainer.runs.run_folder import RunFolder
 
@@ -26,6 +29,8 @@ class Memory:
     answers: Answers
     classes: list[str]
     """Those of its model, and those of its list of species."""
+    model: str
+    """Stands for the weights of its model."""
     _classes_of: dict[tuple[str, ...], tuple[str, ...]] = field(default_factory=dict)
 
     @property
@@ -36,6 +41,24 @@ class Memory:
     def people(self) -> tuple[str, ...]:
         """The recipe's own words for a person."""
         return tuple(self.recipe.data.labels.people)
+
+    @property
+    def feature_cache(self) -> Path | None:
+        """The folder that keeps the features of crops, unless the run cannot be written to."""
+        return None if self.catalogue.is_a_copy else self.recipe.machine.cache or self.run.kept_features
+
+    def asked_of(self, table: Path | None) -> Asked:
+        """Return what `predict` was asked for when it wrote a table, or else what the recipe asks."""
+        noted = asked_of(self.catalogue, table) if table else None
+        return noted or Asked(self.recipe.decide.precision, self.recipe.decide.species)
+
+    def aim_of(self, asked: Asked) -> str:
+        return fingerprint(asked, self.recipe.decide.blanks)
+
+    def rulings(self, pictures: Iterable[str], asked: Asked) -> dict[str, Ruling]:
+        """Return review's rulings on those of these pictures for which it was asked the same."""
+        stored = rulings_on(self.catalogue, pictures, self.aim_of(asked), self.model)
+        return {own.picture: Ruling(own.label, own.confidence, own.reason, own.box) for own in stored}
 
     def classes_in(self, answer: Answer) -> tuple[str, ...]:
         """Return an answer's labels under the recipe's rules. One that it drops from training is still counted."""
@@ -61,6 +84,7 @@ def open_memory(run: RunFolder, is_a_copy: bool = False) -> Iterator[Memory]:
     stored = run.stored()
     if stored is None:
         raise UserError(f"{run.location} is not a run. Give the folder that `fieldtune run` wrote.")
-    learned = read_description(run.model)["classes"] if (run.model / DESCRIPTION).exists() else ()
+    about = read_description(run.model) if (run.model / DESCRIPTION).exists() else None
+    classes = sorted({*(about["classes"] if about else ()), *(stored.species or ())})
     with run.open_answers(stored.settings.data.labels.people, is_a_copy) as answers:
-        yield Memory(run, stored.settings, answers, sorted({*learned, *(stored.species or ())}))
+        yield Memory(run, stored.settings, answers, classes, fingerprint(about and about["weights_digest"]))

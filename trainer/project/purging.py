@@ -2,9 +2,7 @@
 
 import os
 import re
-import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
@@ -58,23 +56,10 @@ def purge(answers: Answers, is_claimed: bool = False) -> None:
                 _purge_run(run, answers, people, files)
 
 
-@contextmanager
-def purging_on_demand(run: RunFolder, people: Sequence[str]) -> Iterator[Callable[[], object]]:
-    """Yield a function that has another thread purge the run, so that nobody waits for it."""
-    is_due = threading.Event()
-
-    def work() -> None:
-        if is_due.is_set():  # several calls may have been served by one purge
-            is_due.clear()
-            with _warning_if_it_fails(run.root), run.open_answers(people) as answers:
-                purge(answers)
-
-    def ask() -> None:
-        is_due.set()
-        worker.submit(work)
-
-    with ThreadPoolExecutor(1) as worker:
-        yield ask
+def purge_afresh(run: RunFolder, people: Sequence[str]) -> None:
+    """Purge a run through a catalogue of this thread's own, so that no answer waits for it."""
+    with _warning_if_it_fails(run.root), run.open_answers(people) as answers:
+        purge(answers)
 
 
 @contextmanager

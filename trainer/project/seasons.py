@@ -7,6 +7,7 @@ from pathlib import Path
 
 from data_prep.catalogue.files import Boxed, Entry, boxes_known, record_files, stated_files, with_outdated_boxes
 from data_prep.catalogue.people import find_people, record_bursts, record_detected_people
+from data_prep.catalogue.rulings import Asked
 from data_prep.catalogue.sites import meet_sites, site_spellings
 from data_prep.common.errors import UserError, name_some
 from data_prep.common.progress import log
@@ -27,8 +28,8 @@ _AT_ONCE = 5000
 class RunProject(Project):
     """The project of a run's model. Unless it `recalls_boxes`, a picture has none but those that the job gives it."""
 
-    def __init__(self, memory: Memory, run: Path | None, recalls_boxes: bool) -> None:
-        self.run = run
+    def __init__(self, memory: Memory, run: Path | None, recalls_boxes: bool, asked: Asked) -> None:
+        self.run, self._asked = run, asked
         patterns = (source.site_pattern for source in memory.recipe.data.field if source.site_pattern)
         # A season has no folder for each label.
         self.site_patterns = [pattern for pattern in dict.fromkeys(patterns) if "{label}" not in pattern]
@@ -69,7 +70,10 @@ class RunProject(Project):
             record_detected_people(self._catalogue, (own.picture for own in read if own.detected.shows_person))
 
         people = find_people(self._memory.answers)
+        rulings = self._memory.rulings((observation.picture for observation in read), self._asked)
         for observation in read:
+            ruling = rulings.get(observation.picture)
+            observation.ruling = ruling if ruling and ruling.fits(observation.detected.boxes) else None
             observation.answer = self._memory.reviewed(observation.picture)
             observation.person_in_burst = observation.picture in people.marked
             if observation.picture in people.found:

@@ -19,12 +19,12 @@ from data_prep.io.disk_cache import open_cache
 from data_prep.io.pairing import path_key
 from data_prep.io.tables import flags, is_true, write_table
 from data_prep.io.user_files import portable, walk
-from data_prep.schema.labels import PERSON, SEPARATOR, is_animal, is_person
+from data_prep.schema.labels import BLANK, PERSON, SEPARATOR, is_animal, is_person
 from data_prep.schema.paths import as_text
 from data_prep.schema.records import boxes_in_text
 from trainer.inference.deciding import Reason, decide
 from trainer.inference.decisions import DETECTOR, LABEL, REVIEW, UNDECIDED, Decision
-from trainer.inference.observation import Observation, Verdict
+from trainer.inference.observation import Observation, Ruling, Verdict
 from trainer.inference.outputs import PROGRESS_SUFFIX, Outputs
 from trainer.inference.rows import COLUMNS, cell_text, decision_cells, picture_in
 from trainer.project.memory import Memory, open_memory
@@ -53,20 +53,23 @@ def open_table(table: pd.DataFrame, path: Path) -> Iterator[tuple[pd.DataFrame, 
 
 
 def brought_up_to_date(table: pd.DataFrame, path: Path, memory: Memory) -> pd.DataFrame:
-    """Return a table with the run's latest answers and marks. A row that none of those changes stays as it is."""
+    """Return a table with the run's latest answers, rulings and marks. Its other rows stay as they are."""
     table, answers = with_columns(table, COLUMNS), memory.answers
     pictures, bursts = table["picture"].map(picture_in), burst_keys(table)
     numbers = {answer.picture: answer.number for answer in answers.every()}
     latest = pictures.map(numbers).fillna(0).groupby(bursts).transform("max").astype(int)
     known = pd.to_numeric(table["last_answer"], errors="coerce").fillna(0).astype(int)
+    rulings = memory.rulings(pictures, memory.asked_of(path))
+    is_outdated = _lacks_its_ruling(table, pictures.map(rulings.get))
     is_stale = latest != known
     people = find_people(answers)
 
     # A number past the last is another catalogue's, and says nothing of this one's answers.
-    stale = table.assign(picture=pictures, key=bursts, as_of=known.where(known <= latest, 0))[is_stale]
+    stale = table.assign(picture=pictures, key=bursts, as_of=known.where(known <= latest, 0), is_outdated=is_outdated)
+    stale = stale[is_stale | is_outdated.groupby(bursts).transform("any")]
     verdicts, changes = verdicts_of(memory.catalogue, stale["picture"]), dict[int, dict[str, str]]()
     for _, rows in groupby(stale.sort_values("key", kind="stable").itertuples(), lambda row: row.key):
-        changes |= _changes(list(rows), path, memory, verdicts, people.found)
+        changes |= _changes(list(rows), path, memory, verdicts, rulings, people.found)
     table.update(pd.DataFrame.from_dict(changes, orient="index", dtype="str"))
 
     # A person whom only the table knows of was typed into it.
@@ -125,12 +128,31 @@ def observation_in(row: Any, path: Path) -> Observation:
     return Observation(row.file, detected, row.picture, row.site, row.time, burst=row.burst, verdict=verdict)
 
 
+def _lacks_its_ruling(table: pd.DataFrame, rulings: pd.Series) -> pd.Series:
+    """Return which rows say something else than their rulings, other than those that were edited by hand."""
+    rows, is_reviewed = table[rulings.notna()], flags(table["reviewed"])[rulings.notna()]
+    ruled = pd.DataFrame(rulings.dropna().tolist(), rows.index, Ruling._fields)
+    differs = (rows["prediction"] != ruled["label"]) | (rows["confidence"] != ruled["confidence"].map(cell_text))
+    differs |= ~is_reviewed & (rows["review_reason"] != ruled["review_reason"])
+    by_level = {LABEL: rows["prediction"], DETECTOR: BLANK, REVIEW: REVIEW}
+    is_the_models = is_reviewed | ~rows["decision_level"].isin(by_level)
+    for level, decision in by_level.items():
+        is_the_models |= (rows["decision_level"] == level) & (rows["decision"] == decision)
+    is_the_models &= rows["all_decisions"].str.replace(r"\|.*", "", regex=True) == rows["decision"]
+    return (differs & is_the_models).reindex(table.index, fill_value=False).astype(bool)
+
+
 def _names_a_person(cell: str, memory: Memory) -> bool:
     return any(is_person(name, memory.people) for name in cell.split(SEPARATOR))
 
 
 def _changes(
-    burst: list[Any], path: Path, memory: Memory, verdicts: Mapping[str, str], found: frozenset[str]
+    burst: list[Any],
+    path: Path,
+    memory: Memory,
+    verdicts: Mapping[str, str],
+    rulings: Mapping[str, Ruling],
+    found: frozenset[str],
 ) -> dict[int, dict[str, str]]:
     """Return the new cells of a burst's rows, by their lines: those that are answered anew, or decided otherwise."""
     as_of = min(row.as_of for row in burst)
@@ -143,15 +165,21 @@ def _changes(
             observation.detected = replace(observation.detected, shows_person=shows_person)
             if row.picture in verdicts:
                 observation.verdict = Verdict.from_json(verdicts[row.picture])
+            ruling = rulings.get(row.picture)
+            observation.ruling = ruling if ruling and ruling.fits(observation.detected.boxes) else None
     decide(then, None)
     decide(now, None)
     return {
         row.Index: _cells(later)
         for row, earlier, later in zip(burst, then, now, strict=True)
-        if _cells(earlier) != _cells(later) or (later.is_reviewed and earlier.answer != later.answer)
+        if _cells(earlier) != _cells(later)
+        or (later.is_reviewed and earlier.answer != later.answer)
+        or (row.is_outdated and later.ruling)
     }
 
 
 def _cells(observation: Observation) -> dict[str, str]:
     cells = decision_cells(observation) | {"shows_person": observation.shows_person}
+    if observation.ruling:
+        cells |= {"prediction": observation.guess.prediction, "confidence": observation.guess.confidence}
     return {name: cell_text(value) for name, value in cells.items()}

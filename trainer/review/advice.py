@@ -1,107 +1,141 @@
-"""Learns from the answers so far, and says what to suggest for each burst and which to ask about."""
+"""Plans a review from the answers so far, and tells the catalogue what has been decided."""
 
-import threading
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
-from data_prep.schema.labels import PERSON, SEPARATOR, UNKNOWN
-from trainer.inference.decisions import softmax
-from trainer.models.few_labels import Features, Pool
-from trainer.review.asking import doubted_labels, worth_asking
+from data_prep.catalogue.answer import Answer
+from data_prep.catalogue.rulings import ANY_MODEL, Asked, StoredRuling, record_rulings
+from data_prep.schema.labels import BLANK, SEPARATOR, UNKNOWN
+from trainer.finishing.cards import Answered, Cards, Values
+from trainer.finishing.holding import Aim
+from trainer.finishing.planning import Plan, make_plan
+from trainer.inference.deciding import Reason
+from trainer.inference.features import place_of
+from trainer.inference.species import absent_classes
+from trainer.project.memory import Memory
 from trainer.review.bursts import Burst
 
-_ASKED_AT_ONCE = 120
+_TYPICAL = "typical of many bursts"
+_BURSTS_IN_A_TRANSACTION = 500
+"""Few, since an answer must wait for its turn to be saved."""
+_SHARE_OF_THE_STRONGEST = 0.5
+"""A frame of an empty burst shows the animal if its own movement is this strong."""
 
 
 @dataclass(frozen=True)
 class Advice:
-    """What a model makes of some bursts, by their numbers."""
+    """A plan, in terms of the bursts' numbers."""
 
-    suggestions: dict[int, str] = field(default_factory=dict)
-    questions: dict[int, str] = field(default_factory=dict)
-    """The bursts to ask about first, in order, with the reason for each."""
-    doubted: list[int] = field(default_factory=list)
-    """Labelled bursts that it takes for something else, surest first."""
-    looks: dict[int, Features] = field(default_factory=dict)
-    """Short feature vectors, by which bursts are ordered on a page."""
+    plan: Plan
+    numbers: Sequence[int]
+    row_of: Mapping[int, int]
+    closed: Collection[int]
+    """The bursts that it neither asks about nor decides."""
+    last_answer: int
+    """The number of the last answer that it has learned from."""
 
+    def covers(self, number: int) -> bool:
+        return number in self.row_of and number not in self.closed
 
-class PoolAdviser:
-    """Fits the probe that the next run would, to a run's own frames."""
+    def has_learned_from(self, answer: Answer) -> bool:
+        return answer.number <= self.last_answer
 
-    def __init__(self, pool: Pool, numbers: Sequence[int | None], sites: Sequence[str], labels: Sequence[str]) -> None:
-        """Each sample of the pool has its burst's number or None, a site, and the label that it had in the shards."""
-        self._pool, self._numbers, self._sites, self._labels = pool, numbers, sites, labels
+    def still_needed(self, unanswered: int) -> int:
+        """Return about how many answers will finish the cards, now that this many of the questions are left."""
+        planned = len(self.plan.questions)
+        return min(math.ceil(unanswered * self.plan.left / planned), unanswered) if planned else unanswered
 
-    def advise(self, labels: Mapping[int, str]) -> Advice:
-        said = [
-            own if number is None else labels.get(number, "")
-            for number, own in zip(self._numbers, self._labels, strict=True)
-        ]
-        taught, looks = list(map(_teachable, said)), self._pool.looks
-        probe = self._pool.fit(taught)
-        probabilities = softmax(probe.logits(self._pool.features))
-        is_open = np.array([number is not None and not own for number, own in zip(self._numbers, said, strict=True)])
-        asked = worth_asking(looks, probabilities, is_open, self._sites, _ASKED_AT_ONCE)
-        doubted = doubted_labels(self._pool, taught, self._sites)
-        best = {place: probe.classes[row.argmax()] for place, row in enumerate(probabilities)} | doubted
-        number_at = {place: number for place, number in enumerate(self._numbers) if number is not None}
-        return Advice(
-            {number: best[place] for place, number in number_at.items()},
-            {number_at[place]: reason for place, reason in asked.items()},
-            [number_at[place] for place in doubted if place in number_at],
-            {number: looks[place] for place, number in number_at.items()},
-        )
+    @cached_property
+    def questions(self) -> list[int]:
+        return [self.numbers[row] for row in self.plan.questions.tolist()]
 
+    @cached_property
+    def drawn(self) -> set[int]:
+        """The questions of the random check."""
+        return {self.numbers[row] for row in self.plan.drawn.tolist()}
 
-class SeasonAdviser:
-    """Adjusts a finished model's answers for a season's bursts, as their features arrive from another thread."""
+    @cached_property
+    def doubted(self) -> list[int]:
+        """The labelled bursts that the other labels take for something else, with the least likely label first."""
+        beliefs = self.plan.beliefs
+        truth, best = beliefs.truth[: len(self.numbers)], beliefs.best[: len(self.numbers)]
+        rows = np.flatnonzero((truth >= 0) & (best != truth) & (beliefs.confidence[: len(truth)] > 0.5))
+        return [self.numbers[row] for row in rows[np.argsort(beliefs.probabilities[rows, truth[rows]])].tolist()]
 
-    def __init__(self, bursts: Sequence[Burst], classes: Sequence[str]) -> None:
-        self._bursts, self._classes, self._turn = bursts, list(classes), threading.Lock()
-        self._known: dict[int, tuple[Features, Features]] = {}
+    def suggestion(self, number: int) -> str:
+        beliefs = self.plan.beliefs
+        knows_an_animal = len(beliefs.classes) > 1
+        return beliefs.classes[beliefs.best[self.row_of[number]]] if knows_an_animal else ""
 
-    def add(self, numbers: Sequence[int], features: Features, probabilities: Features) -> None:
-        with self._turn:
-            self._known |= dict(zip(numbers, zip(features, probabilities, strict=True), strict=True))
+    def reason(self, number: int) -> str:
+        """Return why a burst needs a person, if it does."""
+        return str(self.plan.reasons[self.row_of[number]])
 
-    def advise(self, labels: Mapping[int, str]) -> Advice:
-        with self._turn:
-            numbers, known = list(self._known), list(self._known.values())
-        if len(numbers) < 2:
-            return Advice()
-        features, given = (np.stack(rows) for rows in zip(*known, strict=True))
-        looks = Pool(features).looks
-        taught = [_teachable(labels.get(number, "")) for number in numbers]
-        classes = [*self._classes, *sorted(set(taught) - {"", *self._classes})]
-        truth = np.array([classes.index(label) if label else -1 for label in taught])
-        probabilities = _adjusted(looks, np.pad(given, ((0, 0), (0, len(classes) - len(self._classes)))), truth)
-        is_open = np.array([number not in labels for number in numbers])
-        sites = [self._bursts[number].frame.site for number in numbers]
-        asked = worth_asking(looks, probabilities, is_open, sites, _ASKED_AT_ONCE)
-        return Advice(
-            {number: classes[row.argmax()] for number, row in zip(numbers, probabilities, strict=True)},
-            {numbers[place]: reason for place, reason in asked.items()},
-            looks=dict(zip(numbers, looks, strict=True)),
-        )
+    def why(self, number: int) -> str:
+        reason = self.reason(number)
+        return _TYPICAL if reason == Reason.NO_THRESHOLDS else reason or "not labelled yet"
 
 
-Adviser = PoolAdviser | SeasonAdviser
-"""Its `advise` learns from some bursts' labels."""
+class Adviser:
+    """Has a row of the cards for each of the bursts with these `numbers`, and then one for each `earlier` label."""
+
+    def __init__(
+        self, cards: Cards, numbers: Sequence[int], earlier: Sequence[str], memory: Memory, asked: Asked
+    ) -> None:
+        self._cards, self._numbers, self._earlier, self._memory = cards, numbers, list(earlier), memory
+        self.row_of = {number: row for row, number in enumerate(numbers)}
+        self.unteachable: set[int] = set()
+        """The bursts that the run's model has learned already, whose answers would flatter it."""
+        classes, taxa = memory.classes, memory.run.record().taxonomy
+        absent = absent_classes(asked.species, classes, taxa) if asked.species else ()
+        self._aim, self._asked = Aim(asked.precision, [classes[number] for number in absent]), asked
+        self._recorded: dict[int, tuple[str, str, str]] = {}
+
+    def look(self, number: int) -> Values | None:
+        return self._cards.looks[self.row_of[number]] if number in self.row_of else None
+
+    def advise(
+        self, labels: Mapping[int, str], closed: Collection[int], checked: Collection[int], last_answer: int
+    ) -> Advice:
+        """Plan from some bursts' labels. The `closed` ones are not asked about, and the `checked` were random."""
+        said = ["" if number in self.unteachable else labels.get(number, "") for number in self._numbers]
+        taught = ["" if label == UNKNOWN or SEPARATOR in label else label for label in said + self._earlier]
+        is_open, is_checked = np.zeros((2, len(taught)), dtype=bool)
+        is_open[: len(said)] = ~np.isin(self._numbers, [*labels, *closed])
+        is_checked[: len(said)] = np.isin(self._numbers, list(checked))
+        answered = Answered(np.array(taught, dtype=object), is_open, is_checked)
+        return Advice(make_plan(self._cards, answered, self._aim), self._numbers, self.row_of, closed, last_answer)
+
+    def record(self, advice: Advice, bursts: Sequence[Burst]) -> None:
+        """Store the rulings that have changed, so that `predict` and every table follow them."""
+        plan, memory = advice.plan, self._memory
+        if not plan.has_learned:
+            return
+        aim, model = memory.aim_of(self._asked), ANY_MODEL if plan.is_finished else memory.model
+        labels = np.array(plan.beliefs.classes, dtype=object)[plan.beliefs.best].tolist()
+        confidences, rulings = plan.beliefs.confidence.round(4).tolist(), list[StoredRuling]()
+        for row, number in enumerate(self._numbers):
+            burst, gist = bursts[number], (labels[row], str(plan.reasons[row]), model)
+            if self._recorded.get(number) != gist and advice.covers(number) and not burst.frame.listed:
+                self._recorded[number] = gist
+                rulings += _rulings(burst, StoredRuling("", labels[row], confidences[row], gist[1], "", aim, model))
+            if len(rulings) >= _BURSTS_IN_A_TRANSACTION or row == len(self._numbers) - 1:
+                record_rulings(memory.catalogue, rulings)
+                rulings = []
 
 
-def _teachable(label: str) -> str:
-    return "" if label in (UNKNOWN, PERSON) or SEPARATOR in label else label
-
-
-def _adjusted(looks: Features, probabilities: Features, truth: NDArray[np.integer]) -> Features:
-    """Add to each row the model's mistakes on the answered rows that look like it, by ridge regression."""
-    if not len(seen := looks[truth >= 0]):
-        return probabilities
-    mistakes = np.eye(probabilities.shape[1])[truth[truth >= 0]] - probabilities[truth >= 0]
-    weights = np.linalg.solve(seen.T @ seen + np.eye(looks.shape[1]), seen.T @ mistakes)
-    adjusted = (probabilities + looks @ weights).clip(1e-6)
-    return adjusted / adjusted.sum(axis=1, keepdims=True)
+def _rulings(burst: Burst, of_burst: StoredRuling) -> Iterator[StoredRuling]:
+    """Yield the ruling on each frame. A frame that shows nothing is blank, whatever the rest of its burst shows."""
+    for frame in burst.frames:
+        ruling = of_burst._replace(picture=frame.picture, box=place_of(frame.boxes[0]) if frame.boxes else "")
+        if frame.boxes or not frame.detector_answer:
+            yield ruling
+        elif burst.is_empty:
+            has_moved = frame.motion >= _SHARE_OF_THE_STRONGEST * burst.frame.motion
+            yield ruling if has_moved else ruling._replace(label=BLANK)
+        elif frame.detector_answer == BLANK:
+            yield ruling._replace(label=BLANK, reason="")

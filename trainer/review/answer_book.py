@@ -74,6 +74,8 @@ class AnswerBook:
         """Of each picture's burst."""
         self.of_burst: dict[int, Answer] = {}
         """Oldest first."""
+        self.last_number = 0
+        """That of the last answer to any burst."""
         self._marked = set(find_people(self.answers).marked)
         self.with_people = set(filter(self._shows_person, range(len(bursts))))
         self._note(self.answers.every())
@@ -136,7 +138,7 @@ class AnswerBook:
             kept = _worth_keeping(frames, label)
             for frame in frames:
                 content = contents.get(frame.picture, frame.picture)
-                is_inferred = frame is not frames[0] and frame.picture not in judged
+                is_inferred = frame is not frames[0] and not (frame.is_judged or frame.picture in judged)
                 answer = Answer(
                     file=frame.file,
                     site=frame.site,
@@ -173,6 +175,7 @@ class AnswerBook:
 
     def _note(self, answers: Iterable[Answer]) -> None:
         for answer in answers:
+            self.last_number = max(self.last_number, answer.number)
             number = self.number_of.get(answer.picture)
             if number is not None and self._bursts[number].frame.picture == answer.picture:
                 self.of_burst.pop(number, None)

@@ -3,14 +3,16 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
 
-from data_prep.catalogue.files import files_of, own_files, verdicts_of
+from data_prep.catalogue.files import Entry, contents_of, files_of, own_files, verdicts_of
 from data_prep.catalogue.people import find_people
 from data_prep.common.errors import UserError
+from data_prep.detection.detections import Detected
 from data_prep.imaging.identity import identify
 from data_prep.imaging.media_files import UnreadableImageError
 from data_prep.io.tables import flags
@@ -23,6 +25,8 @@ from trainer.inference.rows import picture_in
 from trainer.project.memory import Memory
 from trainer.survey.audit import audit_order
 from trainer.survey.frames import burst_keys, clock_times, frames_in
+
+_CLEAR_MOTION = 3
 
 
 class Frame(NamedTuple):
@@ -47,6 +51,26 @@ class Frame(NamedTuple):
     """In a season, its visit's place in the random order of the audit."""
     is_marked_in_the_table: bool = False
     """Whether the season's table says that its burst shows a person, and the run knows of none."""
+    content: str = ""
+    """The digest of its file."""
+    detector_answer: str = ""
+    detected: Detected | None = None
+    species: tuple[str, ...] = ()
+    """Those that the model holds it to show."""
+    repeated_box: str = ""
+    is_judged: bool = False
+    """Whether the model has seen it for this review."""
+    moved: Box | None = None
+    """In an empty burst, its strongest movement, with that strength as the confidence."""
+
+    @property
+    def motion(self) -> float:
+        return (self.moved and self.moved.confidence) or 0.0
+
+    @property
+    def outlines(self) -> tuple[Box, ...]:
+        """What the page points to: its boxes, or a clear movement."""
+        return (self.moved,) if self.moved and self.motion >= _CLEAR_MOTION else self.boxes
 
     @property
     def path(self) -> Path:
@@ -68,8 +92,6 @@ class Burst:
     frame: Frame
     """The one with the likeliest box, which stands for them."""
     split: str = ""
-    row: int | None = None
-    """The row of the shards' index that holds its shown crop."""
     overruled: int = 0
     """The number of an answer that was given for other frames, and does not hold for these."""
 
@@ -78,35 +100,46 @@ class Burst:
         return next((frame.review_reason for frame in self.frames if frame.review_reason), "")
 
     @property
+    def is_empty(self) -> bool:
+        """Whether the detector found nothing in any of its frames."""
+        return all(frame.detector_answer == BLANK for frame in self.frames)
+
+    @property
     def audit_place(self) -> int | None:
         return min((frame.audit_place for frame in self.frames if frame.audit_place is not None), default=None)
 
 
-def own_bursts(index: pd.DataFrame, memory: Memory) -> list[Burst]:
-    """Return the bursts of a run's own field frames. `index` is that of its shards, with their pictures."""
-    crops = index[(index["domain"] == "field") & ~index["background"] & (index["box_number"] == 0)]
-    entries = {entry.picture: entry for entry in own_files(memory.catalogue)}
-    # A frame whose file has gone cannot be shown, but its crop is still used, so it can still be answered.
-    kept = {
-        entry.picture: entry
-        for entry in files_of(memory.catalogue, set(crops["picture"]) - entries.keys())
-        if entry.source
-    }
-    folders, together = dict[str, Path](), defaultdict(list)
-    for entry in (*entries.values(), *kept.values()):
-        folder = folders.setdefault(entry.folder, Path(entry.folder))
-        name = (entry.name or entry.file) if entry.picture in entries and is_file(entry.path) else ""
-        key = entry.burst or entry.picture
-        about = (entry.picture, entry.site, entry.time, boxes_in_text(entry.boxes), key, entry.detector_answer)
-        together[key].append(Frame(folder, name, entry.file, *about, listed=entry.listed))
+def frame_of(entry: Entry) -> Frame:
+    """Return a file of the catalogue as a frame."""
+    name, detected = (entry.name or entry.file) if is_file(entry.path) else "", entry.detected
+    about = (entry.picture, entry.site, entry.time, detected.boxes, entry.burst or entry.picture)
+    frame = Frame(_folder(entry.folder), name, entry.file, *about, listed=entry.listed, content=entry.content)
+    return frame._replace(detector_answer=entry.detector_answer, detected=detected)
 
-    row_of = dict(zip(crops["picture"], crops.index, strict=True))
-    split_of = dict(zip(crops["site"], crops["split"], strict=True)) | dict(
-        zip(crops["picture"], crops["split"], strict=True)
-    )
-    bursts = _divided(together, find_people(memory.answers).found, memory)
+
+_folder = cache(Path)
+
+
+def own_frames(index: pd.DataFrame, memory: Memory) -> list[Frame]:
+    """Return a run's own field frames. `index` is that of its shards, with their pictures."""
+    frames = {entry.picture: frame_of(entry) for entry in own_files(memory.catalogue)}
+    # A frame whose file has gone cannot be shown, but its crop is still used, so it can still be answered.
+    gone = files_of(memory.catalogue, set(index.loc[index["domain"] == "field", "picture"]) - frames.keys())
+    frames |= {entry.picture: frame_of(entry)._replace(name="") for entry in gone if entry.source}
+    return list(frames.values())
+
+
+def own_bursts(frames: Sequence[Frame], index: pd.DataFrame, memory: Memory) -> list[Burst]:
+    """Return the bursts of a run's own frames, each with its split."""
+    people, together = find_people(memory.answers), defaultdict(list)
+    for frame in frames:
+        is_alone = frame.repeated_box and len(frame.boxes) == 1 and frame.picture not in people.marked
+        together[f"recurring box {frame.repeated_box} {frame.suggestion}" if is_alone else frame.burst].append(frame)
+    crops = index[index["domain"] == "field"]
+    split_of = dict(zip(crops["site"], crops["split"], strict=True))
+    split_of |= dict(zip(crops["picture"], crops["split"], strict=True))
+    bursts = _divided(together, people.found, memory)
     for burst in bursts:
-        burst.row = row_of.get(burst.frame.picture)
         burst.split = split_of.get(burst.frame.picture) or split_of.get(burst.frame.site, "")
     return bursts
 
@@ -125,7 +158,7 @@ def season_bursts(table: pd.DataFrame, path: Path, images: Path, files: pd.Serie
         review_reason=rows["review_reason"].replace("", Reason.UNLIKELY).where(flags(rows["needs_review"]), ""),
         is_marked_in_the_table=rows["person_in_burst"] & ~has_a_mark,
     )
-    together = defaultdict(list)
+    together, contents = defaultdict(list), contents_of(memory.catalogue, rows["picture"])
     for row, key in zip(rows.itertuples(), _asked_together(rows), strict=True):
         try:
             boxes = boxes_in_text(row.box_coordinates)
@@ -135,16 +168,18 @@ def season_bursts(table: pd.DataFrame, path: Path, images: Path, files: pd.Serie
             ) from error
         place = None if pd.isna(row.audit_place) else int(row.audit_place)
         about = (row.picture, row.site, row.time, boxes, row.burst, row.prediction or BLANK, row.review_reason)
-        together[key].append(Frame(images, row.name, row.file, *about, "", place, row.is_marked_in_the_table))
+        content, detector_answer = contents.get(row.picture, (row.picture, ""))
+        more = (place, row.is_marked_in_the_table, content, "" if boxes else detector_answer)
+        together[key].append(Frame(images, row.name, row.file, *about, "", *more))
     return _divided(together, people.found, memory)
 
 
-def burst_of(frames: Sequence[Frame], species: Mapping[str, tuple[str, ...]]) -> Burst:
-    """Return these frames as one question. `species` has those that the model holds each picture to show."""
+def burst_of(frames: Sequence[Frame]) -> Burst:
+    """Return these frames as one question."""
 
     def likeliest(frame: Frame) -> tuple[bool, bool, float]:
         confidence = (frame.boxes[0].confidence or 1.0) if frame.boxes else 0.0
-        return bool(frame.name), bool(species.get(frame.picture)), confidence
+        return bool(frame.name), bool(frame.species), confidence
 
     return Burst(list(frames), max(frames, key=likeliest))
 
@@ -158,29 +193,31 @@ def _asked_together(rows: pd.DataFrame) -> pd.Series:
 
 def _divided(together: Mapping[str, list[Frame]], people: frozenset[str], memory: Memory) -> list[Burst]:
     """Part a burst's frames wherever one answer might not hold for them all."""
-    pictures = (frame.picture for frames in together.values() if len(frames) > 1 for frame in frames)
+    pictures = (frame.picture for frames in together.values() for frame in frames if not frame.is_judged)
     verdicts = verdicts_of(memory.catalogue, pictures)
+
+    def with_species(frame: Frame) -> Frame:
+        verdict = verdicts.pop(frame.picture, None)
+        return frame._replace(species=Verdict.from_json(verdict).species) if verdict else frame
+
     bursts: list[Burst] = []
     for frames in together.values():
-        judged = (frame.picture for frame in frames if frame.picture in verdicts)
-        species = {picture: Verdict.from_json(verdicts.pop(picture)).species for picture in judged}
-        bursts += _parts(frames, species, people, memory)
+        bursts += _parts(list(map(with_species, frames)), people, memory)
     return bursts
 
 
-def _parts(
-    frames: Sequence[Frame], species: Mapping[str, tuple[str, ...]], people: frozenset[str], memory: Memory
-) -> Iterator[Burst]:
+def _parts(frames: Sequence[Frame], people: frozenset[str], memory: Memory) -> Iterator[Burst]:
+    species = {frame.picture: frame.species for frame in frames}
     # A frame in which the model sees no animal goes with the one that stands for the burst.
-    main = species.get(burst_of(frames, species).frame.picture)
+    main = burst_of(frames).frame.species
     parts, overruled = defaultdict(list), {}
     for frame in frames:
-        answer, held = memory.answers.standing(frame.picture), species.get(frame.picture, ())
+        answer, held = memory.answers.standing(frame.picture), frame.species
         if answer and overrules(held, species.get(answer.inferred_from, ()), memory.classes_in(answer)):
             overruled[frame.picture] = answer.number
         said = answer.label if answer and frame.picture not in overruled else ""
         parts[held or main, frame.listed, said, frame.picture in people].append(frame)
     for own in parts.values():
-        burst = burst_of(own, species)
+        burst = burst_of(own)
         burst.overruled = overruled.get(burst.frame.picture, 0)
         yield burst

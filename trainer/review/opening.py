@@ -1,36 +1,22 @@
-"""Opens a review of a run's own frames, or of a season, with the features that it learns from."""
+"""Opens a review of a run's own frames, or of a season, with all that it learns from."""
 
-import threading
-from contextlib import suppress
-from itertools import islice
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
-import torch
-
 from data_prep.catalogue.files import has_own_files
+from data_prep.catalogue.rulings import Asked
 from data_prep.common.errors import UserError
 from data_prep.common.progress import log
-from data_prep.imaging.images import cut_crop, model_view, open_frame
-from data_prep.imaging.media_files import UnreadableImageError
 from data_prep.io.tables import read_table
-from data_prep.shards.reading import Shards
-from trainer.config.recipe import MachineSection
-from trainer.data.forward import ForwardPass
-from trainer.data.samples import MOST_UNLABELLED, labelled_samples, teaching_samples
-from trainer.models.description import read_description
-from trainer.models.saved import SavedModel, load_model
+from trainer.models.logistic import Linear
 from trainer.project.adoption import adopted
 from trainer.project.memory import Memory
 from trainer.project.table import brought_up_to_date, files_in, save_table
-from trainer.review.advice import PoolAdviser, SeasonAdviser
-from trainer.review.bursts import Burst, own_bursts, season_bursts
-from trainer.review.pictures import best_view, still
+from trainer.review.advice import Adviser
+from trainer.review.bursts import Burst, own_bursts, own_frames, season_bursts
+from trainer.review.gathering import cards_of, earlier_bursts, sights_of, without_too_many_listed
+from trainer.review.run_model import RunModel
 from trainer.review.session import Session
-from trainer.runs.migration import with_pictures
-from trainer.runtime.machine import Machine
-from trainer.stages.learners import pool_of
 from trainer.stages.preparation import read_corpus
 
 _SEASON_COLUMNS = ("file", "prediction", "needs_review", "burst", "time", "shows_person", "error")
@@ -40,29 +26,21 @@ _CHECKED_FOR_PRESENCE = 20
 
 def open_own(memory: Memory, reviewer: str) -> Session:
     """Open a review of the frames that a run was made from."""
-    run, recipe, record = memory.run, memory.recipe, memory.run.record()
-    if not Shards.holds(run.shards_of(record), record.data_fingerprint):
-        raise UserError(f"The shards of {run.location} are gone. `fieldtune run` writes them again.")
-    shards, model, training = Shards(run.shards_of(record)), load_model(run.model), run.read_training()
     if not has_own_files(memory.catalogue):
         _catalogue_the_sources(memory)
-    index = with_pictures(shards.stored_index, memory.answers)
-    bursts = own_bursts(index, memory)
-    _check_is_present(bursts, f"Put them back. {_IF_MOVED}")
-
-    rows = _pool_rows(shards, labelled_samples(shards, ["train"], recipe.train), index["picture"], bursts)
-    has_namer = training["baseline_kind"] == "zero-shot" and training["learns_from_names"] and recipe.train.use_names
-    cache = run.feature_cache(recipe.machine.cache or run.kept_features)
-    forward = ForwardPass(shards, Machine.detect(recipe.machine), cache)
-    namer = load_model(run.baseline).classifier if has_namer else None
-    pool = pool_of(rows, model.classifier.encoder, namer, forward)
-    number_of = {burst.row: number for number, burst in enumerate(bursts)}
-    adviser = PoolAdviser(pool, [number_of.get(row) for row in rows.index], list(rows["site"]), list(rows["label"]))
+    model = RunModel(memory)
+    if model.index is None:
+        raise UserError(f"The shards of {memory.run.location} are gone. `fieldtune run` writes them again.")
+    frames = own_frames(model.index, memory)
+    _check_is_present([Burst([frame], frame) for frame in frames], f"Put them back. {_IF_MOVED}")
+    bursts = own_bursts(model.judged(frames), model.index, memory)
+    _warn_of_absent(bursts)
+    adviser = _adviser(bursts, model, memory, memory.asked_of(None), starts_from_the_model=False)
     return Session(bursts, memory, adviser, reviewer, is_season=False)
 
 
-def open_season(memory: Memory, images: Path, answers: Path, reviewer: str, stop: threading.Event | None) -> Session:
-    """Open a review of a season. With `stop`, a thread reads the doubtful bursts' features until that is set."""
+def open_season(memory: Memory, images: Path, answers: Path, reviewer: str) -> Session:
+    """Open a review of a season that `predict` has answered."""
     table = read_table(answers, _SEASON_COLUMNS)
     if "box_coordinates" not in table:
         raise UserError(f"{answers} has no box_coordinates. Run the same `fieldtune predict` again.")
@@ -73,18 +51,44 @@ def open_season(memory: Memory, images: Path, answers: Path, reviewer: str, stop
     current = brought_up_to_date(adopted(table, answers, images, files, memory), answers, memory)
     bursts = season_bursts(current, answers, images, files, memory)
     _check_is_present(bursts, remedy)
+    _warn_of_absent(bursts)
     # From here on the table names its run, so its readers find the answers however this review ends.
     if not current.equals(table):
         save_table(current, answers)
+    model = RunModel(memory)
+    adviser = _adviser(bursts, model, memory, memory.asked_of(answers), starts_from_the_model=not model.has_few_labels)
+    return Session(bursts, memory, adviser, reviewer, is_season=True)
 
-    adviser = SeasonAdviser(bursts, read_description(memory.run.model)["classes"])
-    session = Session(bursts, memory, adviser, reviewer, is_season=True)
-    if stop:
-        answered = [number for number in session.book.of_burst if bursts[number].review_reason]
-        numbers = answered + [asked.number for asked in session.questions(session.queues[0], MOST_UNLABELLED)]
-        model = load_model(memory.run.model)
-        threading.Thread(target=_read_features, args=[model, bursts, numbers, adviser, stop]).start()
-    return session
+
+def _adviser(
+    bursts: Sequence[Burst], model: RunModel, memory: Memory, asked: Asked, starts_from_the_model: bool
+) -> Adviser | None:
+    """Return what learns from these bursts and from earlier ones, or None if no crop of these can be looked at.
+
+    It starts from a model that has learned none of its lessons: the run's own, or else one made from names and photos.
+    """
+    learned = model.learned_pictures() if starts_from_the_model else set()
+    present = {frame.picture for burst in bursts for frame in burst.frames}
+    earlier, labels = earlier_bursts(memory, present | learned, with_listed=not starts_from_the_model)
+    candidates = without_too_many_listed(bursts)
+    wanted = [*(bursts[number] for number in candidates), *earlier]
+    model.looker.find_movements([burst for burst in wanted if burst.is_empty and not burst.frame.listed])
+    model.look_at([sight for burst in wanted for sight in sights_of(burst)])
+
+    def was_seen(burst: Burst) -> bool:
+        return any(sight.key in model.looker.store for sight in sights_of(burst))
+
+    numbers = [number for number in candidates if was_seen(bursts[number])]
+    if not numbers:
+        return None
+    lessons = [place for place, burst in enumerate(earlier) if was_seen(burst)]
+    rows = [*(bursts[number] for number in numbers), *(earlier[place] for place in lessons)]
+    start: Linear | None = model.calibrated() if starts_from_the_model else model.without_field_labels()
+    well_known: Collection[str] = model.with_thresholds() if starts_from_the_model else ()
+    cards = cards_of(rows, model.looker.store, start, well_known, memory.recipe.data.split.seed)
+    adviser = Adviser(cards, numbers, [labels[place] for place in lessons], memory, asked)
+    adviser.unteachable = {number for number in numbers if bursts[number].frame.picture in learned}
+    return adviser
 
 
 def _catalogue_the_sources(memory: Memory) -> None:
@@ -96,13 +100,6 @@ def _catalogue_the_sources(memory: Memory) -> None:
     memory.answers.read_again()
 
 
-def _pool_rows(shards: Shards, labelled: pd.DataFrame, pictures: pd.Series, bursts: list[Burst]) -> pd.DataFrame:
-    """Return the samples that the run's probe learns from, with each burst as the crop that the page shows."""
-    shown = {frame.picture: burst.row for burst in bursts if burst.row is not None for frame in burst.frames}
-    places = [shown.get(picture, row) for row, picture in pictures[teaching_samples(shards, labelled).index].items()]
-    return shards.index.loc[list(dict.fromkeys(places))]
-
-
 def _check_is_present(bursts: list[Burst], remedy: str) -> None:
     if not bursts:
         raise UserError(f"There is no frame to review. {remedy}")
@@ -111,24 +108,8 @@ def _check_is_present(bursts: list[Burst], remedy: str) -> None:
     if not any(frame.is_on_disk() for frame in tried):
         example = (tried or [bursts[0].frame])[0].path
         raise UserError(f"The frames are not there, or are other pictures: one should be at {example}. {remedy}")
+
+
+def _warn_of_absent(bursts: list[Burst]) -> None:
     if absent := [burst.frame.file for burst in bursts if not burst.frame.name]:
         log.warning("%d burst(s) are missing, such as %s. They keep their answers.", len(absent), absent[0])
-
-
-def _read_features(
-    model: SavedModel, bursts: list[Burst], numbers: list[int], adviser: SeasonAdviser, stop: threading.Event
-) -> None:
-    machine = Machine.detect(MachineSection(precision=model.precision))
-    encoder, waiting = model.classifier.encoder, iter(numbers)
-    model.classifier.to(machine.device)
-    while not stop.is_set() and (batch := list(islice(waiting, machine.micro_batch))):
-        views = {}
-        for number in batch:
-            frame = bursts[number].frame
-            rect = frame.boxes[0].rect if frame.boxes else None
-            with suppress(UnreadableImageError):
-                crop = cut_crop(open_frame(still(best_view(frame)), [rect]), rect)
-                views[number] = model_view(crop, encoder.preprocessing)
-        if views:
-            features = machine.output_of(encoder, torch.from_numpy(np.stack(list(views.values()))))
-            adviser.add(list(views), features.numpy(), model.classifier.head.probabilities(features).numpy())

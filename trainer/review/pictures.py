@@ -22,7 +22,7 @@ def views_of(burst: Burst) -> list[View]:
     """Return what can be looked at: each image, and of a clip, its boxed frames and a sample of the others."""
     views = []
     for frame in burst.frames:
-        numbers = {box.frame for box in frame.boxes} or {0}
+        numbers = {box.frame for box in frame.outlines} or {0}
         with suppress(UnreadableImageError):
             numbers.update(sampled_frames(frame.path) if is_video(frame.name) else ())
         views += [(frame, number) for number in sorted(numbers)]
@@ -31,7 +31,7 @@ def views_of(burst: Burst) -> list[View]:
 
 def best_view(frame: Frame) -> View:
     """Return the view that has a file's likeliest animal."""
-    return frame, frame.boxes[0].frame if frame.boxes else 0
+    return frame, frame.outlines[0].frame if frame.outlines else 0
 
 
 def still(view: View) -> bytes:
@@ -41,8 +41,8 @@ def still(view: View) -> bytes:
 
 @lru_cache(maxsize=512)
 def thumbnail(frame: Frame) -> bytes:
-    """Return a file's likeliest animal, or all of its frame if it has no box."""
-    rect = frame.boxes[0].rect if frame.boxes else None
+    """Return a file's likeliest animal or what moved in it, or else all of its frame."""
+    rect = frame.outlines[0].rect if frame.outlines else None
     image = open_frame(still(best_view(frame)), [rect])
     region = view_region(image.size, rect, _MARGIN)
     scale = _THUMBNAIL / max(width := region[2] - region[0], height := region[3] - region[1])

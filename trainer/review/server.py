@@ -15,7 +15,8 @@ from data_prep.imaging.media_files import UnreadableImageError
 from trainer.review import pictures
 from trainer.review.answer_book import ConflictError
 from trainer.review.bursts import Burst
-from trainer.review.session import PEOPLE, Question, Session
+from trainer.review.queues import NEXT
+from trainer.review.session import Question, Session
 
 _HOST = "127.0.0.1"
 _HEADERS = {
@@ -80,9 +81,9 @@ def make_app(session: Session, name: str, token: str) -> Flask:
     def state() -> dict[str, Any]:
         return {
             "name": name,
-            "queues": [{"name": queue, **session.progress(queue)._asdict()} for queue in session.queues],
+            "queues": [{"name": queue, **session.progress(queue)._asdict()} for queue in session.queues.names],
             "species": session.species(),
-            "unlearned": session.unlearned,
+            "standing": session.standing(),
             "people": len(session.book.with_people),
         }
 
@@ -90,7 +91,11 @@ def make_app(session: Session, name: str, token: str) -> Flask:
         burst = session.bursts[asked.number]
         views = pictures.views_of(burst)
         frames = [
-            {"file": frame.file, "time": frame.time, "boxes": [box.rect for box in frame.boxes if box.frame == number]}
+            {
+                "file": frame.file,
+                "time": frame.time,
+                "boxes": [box.rect for box in frame.outlines if box.frame == number],
+            }
             for frame, number in views
         ]
         shown = views.index(pictures.best_view(burst.frame))
@@ -103,9 +108,7 @@ def make_app(session: Session, name: str, token: str) -> Flask:
 
     @app.get(f"{home}/api/page")
     def questions() -> dict[str, Any]:
-        queue = request.args.get("queue") or next(
-            (own for own in session.queues if own != PEOPLE and session.progress(own).left), session.queues[0]
-        )
+        queue = request.args.get("queue") or NEXT
         asked = session.page(queue, max(request.args.get("skip", 0, int), 0), "people" in request.args)
         return state() | {"queue": queue, "cards": list(map(card, asked))}
 
@@ -126,11 +129,6 @@ def make_app(session: Session, name: str, token: str) -> Flask:
         frame = next((own for own in burst_at(given.burst).frames if own.file == given.file), None) or abort(404)
         numbers = given.burst, session.part(given.burst, frame)
         return state() | {"parts": [card(session.question(given.queue, number)) for number in numbers]}
-
-    @app.post(f"{home}/api/learn")
-    def learn() -> dict[str, Any]:
-        session.learn()
-        return state()
 
     @app.get(f"{home}/pictures/<int:number>")
     @app.get(f"{home}/pictures/<int:number>/<int:frame>")

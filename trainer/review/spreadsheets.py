@@ -20,7 +20,8 @@ from trainer.inference.rows import picture_cell, picture_in
 from trainer.review.answer_book import Said, label_of
 from trainer.review.bursts import Burst, Frame
 from trainer.review.matching import FOR_A_SEASON, frames_of_rows
-from trainer.review.session import RANDOM_QUEUES, Session
+from trainer.review.queues import RANDOM_QUEUES
+from trainer.review.session import RANDOM, Session
 
 _COLUMNS = ("file", "site", "suggestion", "label", "why", "frames", "time", "path", "picture")
 _LEAST_ANSWERED = 0.9
@@ -62,10 +63,10 @@ def import_labels(session: Session, path: Path) -> int:
     counts = pd.to_numeric(table.get("frames", pd.Series("", table.index)), errors="coerce")
     count_of = {frame: counts[line] for line, frame in frames.items()}
 
-    random_queue = next(queue for queue in session.queues if queue in RANDOM_QUEUES)
+    random_queue = next(queue for queue in session.queues.names if queue in RANDOM_QUEUES)
     sampled, given = _answered_head(session, random_queue, set(names)), []
     for number, own in names.items():
-        queue = session.queue_of(number, random_queue, sampled)
+        queue = random_queue if number in sampled else session.queue_of(number)
         for covered in _covered(session.bursts[number], list(own), count_of):
             earlier = [book.answers.standing(frame.picture) for frame in covered]
             label = label_of(_with_what_stands(own[covered[0]], earlier[0]), known)
@@ -102,11 +103,11 @@ def _warn_of_surprises(session: Session, given: Sequence[Said], replaced: Sequen
     for name in sorted(set(session.species()) - set(known)) if known else ():
         hint = did_you_mean(name, known)[:200]
         log.warning("'%s' is a new species. If it is a slip, correct it and import again. %s", name, hint)
-    chosen = (session.book.number_of[said.frames[0].picture] for said in given if said.queue not in RANDOM_QUEUES)
+    chosen = (session.book.number_of[said.frames[0].picture] for said in given if said.queue not in RANDOM)
     if unscored := sum(session.bursts[number].split in ("val", "test") for number in chosen):
         log.warning(
-            "%d answer(s) are from the validation and test sites, but not from a random sample, so they neither "
-            "teach nor count for the score. `--list N --queue score` gives such a sample; answer all of its rows.",
+            "%d answer(s) are from the validation and test sites. They help to finish these cards, but only a random "
+            "sample counts for the score. `--list N --queue score` gives one; answer all of its rows.",
             unscored,
         )
 
@@ -118,7 +119,7 @@ def _labelled_rows(path: Path) -> pd.DataFrame:
 
 def _answered_head(session: Session, queue: str, answered: set[int]) -> set[int]:
     """Return the answered bursts of the longest head of a random queue that has nearly all been answered."""
-    order = [asked.number for asked in islice(session.waiting(queue), int(len(answered) / _LEAST_ANSWERED) + 1)]
+    order = list(islice(session.queues.waiting(queue), int(len(answered) / _LEAST_ANSWERED) + 1))
     found, longest = 0, 0
     for length, number in enumerate(order, start=1):
         found += number in answered

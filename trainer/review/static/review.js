@@ -4,8 +4,9 @@ import { byId, element, pictureOf, plural } from "./dom.js";
 import * as viewer from "./viewer.js";
 
 const QUEUES = {
-  teach: ["Teach", "These bursts teach the model most."],
-  score: ["Score", "A random sample from cameras that are kept apart. Answer each one, even with “Cannot tell”."],
+  next: ["Next", "The model learns from each answer, and asks what is worth most."],
+  teach: ["Teach", "The bursts at the training sites, with those that teach most first."],
+  score: ["Score", "A random sample, to say how the model would do at new cameras. Answer each one, even with “Cannot tell”."],
   check: ["Check labels", "The model disagrees with these labels. Give the right one, even if it is the same."],
   doubtful: ["Doubtful", "The model could not decide these."],
   audit: ["Audit", "A random sample of the season, to correct its counts. Answer each one, even with “Cannot tell”."],
@@ -17,7 +18,7 @@ const NO_PERSON = "no person";
 const DIGITS = [..."1234567890"];
 const [grid, search] = ["grid", "search"].map(byId);
 
-let state = { species: [], queues: [] };
+let state = { species: [], queues: [], standing: "" };
 let [queue, skip, cards, current] = ["", 0, [], 0];
 const selected = new Set();
 const undoable = [];
@@ -60,16 +61,6 @@ async function load(wanted, skipped = 0) {
 }
 
 const nextPage = () => inTurn(() => load(queue, skip + cards.filter((card) => ["answered", "people"].includes(queue) || isOpen(card)).length));
-
-function learn() {
-  inTurn(async () => {
-    say("Learning…");
-    const reply = await call("learn", {});
-    if (reply.error) throw new Error(reply.error);
-    await load(queue);
-    say("The suggestions and their order are new.");
-  });
-}
 
 // `changes` pairs each card with its names. Returns what would undo them.
 async function save(changes, asked, isDone) {
@@ -240,18 +231,17 @@ function drawProgress() {
   byId("nobody").hidden = !showsPeople;
   byId("queues").replaceChildren(...state.queues.filter(({ name }) => showsPeople || name !== "people").map(({ name, answered, left, needed }) =>
     element("button", { ariaCurrent: name === queue, onclick: () => inTurn(() => load(name)) }, QUEUES[name][0],
-      element("small", {}, needed ? `${answered} of ${answered + needed}` : name === "check" ? left : name === "people" ? answered + left : answered))));
+      element("small", {}, needed ? `${answered} of ${answered + needed}` : ["check", "doubtful"].includes(name) ? left : name === "people" ? answered + left : answered))));
   const { answered, left, needed } = state.queues.find(({ name }) => name === queue);
   const more = plural(needed, "more answer");
-  const wanted = { teach: `Aim for ${more}.`, score: `The score needs ${more}.`, audit: `The counts need ${more}.` }[queue];
-  const enough = { teach: "That is a good start, and more will help.", score: "The score has enough answers.", audit: "The audit has enough answers." }[queue];
-  byId("needed").textContent = ["answered", "people"].includes(queue) ? "" : (needed ? wanted : enough) ?? `${plural(left, "burst")} left.`;
-  byId("purpose").textContent = QUEUES[queue][1];
+  const wanted = { score: `The score needs ${more}.`, audit: `The counts need ${more}.` }[queue];
+  const enough = { score: "The score has enough answers.", audit: "The audit has enough answers." }[queue];
+  const isFinished = queue === "next" && !left;
+  const words = queue === "next" ? state.standing : (needed ? wanted : enough) ?? `${plural(left, "burst")} left.`;
+  byId("needed").textContent = ["answered", "people"].includes(queue) || (isFinished && !cards.length) ? "" : words;
+  byId("purpose").textContent = isFinished ? "" : QUEUES[queue][1];
   Object.assign(byId("progress"), { hidden: !needed, max: answered + needed || 1, value: answered });
-  const button = byId("learn");
-  button.replaceChildren(state.unlearned ? `Learn from ${plural(state.unlearned, "new answer")} ` : "Learn ", element("kbd", {}, "L"));
-  button.classList.toggle("primary", state.unlearned >= 10);
-  Object.assign(byId("empty"), { hidden: cards.length > 0, textContent: "Nothing is waiting in this queue." });
+  Object.assign(byId("empty"), { hidden: cards.length > 0, textContent: isFinished ? state.standing : "Nothing is waiting in this queue." });
   byId("people-switch").hidden = !(state.people || showsPeople);
   byId("people-switch").lastChild.textContent = `Show the ${plural(state.people, "burst")} with people`;
 }
@@ -285,7 +275,7 @@ function actionFor({ key, shiftKey }) {
   if (DIGITS.includes(key)) return () => choose(choices()[DIGITS.indexOf(key)]);
   return {
     enter: accept, " ": () => toggle(cards[current]), escape: () => selected.clear(), "/": () => search.focus(),
-    a: selectAlike, v: view, n: nextPage, l: learn, z: undo, x: nobody,
+    a: selectAlike, v: view, n: nextPage, l: () => inTurn(() => load(queue)), z: undo, x: nobody,
     b: () => answer(() => ["blank"]), p: () => answer(() => ["person"]), c: () => answer(() => ["unknown"]),
   }[key.toLowerCase()];
 }
@@ -316,6 +306,6 @@ search.onkeydown = (event) => {
   }
 };
 for (const button of document.querySelectorAll("[data-name]")) button.onclick = () => answer(() => [button.dataset.name]);
-Object.entries({ accept, undo, learn, nobody, part, next: nextPage }).forEach(([id, action]) => (byId(id).onclick = action));
+Object.entries({ accept, undo, nobody, part, next: nextPage }).forEach(([id, action]) => (byId(id).onclick = action));
 byId("people").onchange = () => inTurn(() => load(queue === "people" ? "" : queue));
 inTurn(() => load(""));

@@ -1,0 +1,51 @@
+"""What is known of some bursts before anyone answers, and what has been answered."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Values = NDArray[np.floating]
+Flags = NDArray[np.bool_]
+Rows = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Cards:
+    """A row for each burst of the cards, and for each answered burst of other cards."""
+
+    looks: Values
+    """Short feature vectors of unit length. Bursts that look alike are close."""
+    classes: Sequence[str]
+    logits: Values
+    """Those of a model that has learned none of the answers, for its `classes`."""
+    sites: Rows
+    minutes: Values
+    """The time by the camera's clock, or NaN."""
+    is_empty: Flags
+    """Whether the detector found nothing in the burst."""
+    motion: Values
+    """The strength of an empty burst's strongest movement. It is NaN for a single frame."""
+    draw: Rows
+    """The burst's place in a random order, which depends on nothing that a model says."""
+    main: Rows
+    """Where a few frames were parted from their burst, the row of the rest of it. Otherwise its own row."""
+    reasons: NDArray[np.object_]
+    """Why the run's model left it for review, if it did."""
+    shows_two: Flags
+    """Whether the run's model holds one of its frames to show two species."""
+    well_known: Collection[str] = ()
+    """The classes that the model learned from enough labels to have a threshold."""
+
+
+class Answered(NamedTuple):
+    """What people have said of each burst."""
+
+    labels: NDArray[np.object_]
+    """Empty where there is nothing to learn from."""
+    is_open: Flags
+    """Whether it is a burst of these cards, and has no answer."""
+    is_checked: Flags
+    """Whether it is a burst of these cards that was answered in the random check."""

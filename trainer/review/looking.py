@@ -1,0 +1,153 @@
+"""Gets the features of the crops that review learns from, and finds what moved in empty bursts."""
+
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from data_prep.common.cores import usable_cores
+from data_prep.common.progress import progress
+from data_prep.imaging.crops import frame_numbers, open_frames
+from data_prep.imaging.images import Pixels, cut_crop, model_view
+from data_prep.imaging.media_files import UnreadableImageError
+from data_prep.imaging.motion import movements, small_grey
+from data_prep.imaging.video import is_video, sampled_frames, stills
+from data_prep.io.storage import fingerprint
+from data_prep.schema.records import Box
+from trainer.data.forward import ForwardPass
+from trainer.inference.features import FeatureStore, crop_key, place_of
+from trainer.models.classifier import Classifier
+from trainer.models.halves import halves_of
+from trainer.review.bursts import Burst, Frame
+from trainer.runtime.machine import Machine
+
+_FILES_AT_ONCE, _SAMPLES_AT_ONCE = 32, 10_000
+_FRAMES_COMPARED = 10
+"""Of a longer burst, since the light changes."""
+
+
+class Sight(NamedTuple):
+    """A crop of a frame. Without a box, it is the whole frame."""
+
+    frame: Frame
+    box: Box | None
+
+    @property
+    def key(self) -> str:
+        return crop_key(self.frame.content, self.box)
+
+
+class Looker:
+    """Looks at crops with a run's model, unless it has done so before."""
+
+    def __init__(self, classifier: Classifier, machine: Machine, cache: Path | None) -> None:
+        self.halves = halves_of(classifier, machine, cache)
+        self.store, self._encoder, self._machine = self.halves.store, classifier.encoder, machine
+        self._movements = FeatureStore(cache and cache / "movements")
+
+    def take_from_shards(self, sights: Iterable[Sight], index: pd.DataFrame, forward: ForwardPass) -> None:
+        """Get the features of those crops that the shards hold, some of which training has computed."""
+        wanted = {(own.frame.picture, place_of(own.box)): own.key for own in sights if own.key not in self.store}
+        samples = index[index["picture"].isin({picture for picture, _ in wanted}) & ~index["background"]]
+        frames = samples.get("box_frame", pd.Series(0, samples.index)).fillna(0)
+        boxes = (
+            None if rect is None else Box(tuple(rect), frame=int(frame))
+            for rect, frame in zip(samples["box_in_frame"], frames, strict=True)
+        )
+        keys = [wanted.get(place) for place in zip(samples["picture"], map(place_of, boxes), strict=True)]
+        samples = samples.assign(key=keys).dropna(subset="key")
+        for start in range(0, len(samples), _SAMPLES_AT_ONCE):
+            part = samples.iloc[start : start + _SAMPLES_AT_ONCE]
+            self.store.put(list(part["key"]), forward.features(self._encoder, part, "Reading features").numpy())
+        self.store.save()
+
+    def look_at(self, sights: Iterable[Sight]) -> None:
+        """Get the features of these crops from their files. One whose file has gone or changed gets none."""
+        of_frame: dict[Frame, list[Sight]] = {}
+        for sight in sights:
+            if sight.frame.name and sight.key not in self.store:
+                of_frame.setdefault(sight.frame, []).append(sight)
+        waiting, size = iter(progress("Looking at crops", list(of_frame.values()))), self._machine.micro_batch
+        try:
+            with ThreadPoolExecutor(usable_cores()) as decoders:
+                while files := list(islice(waiting, _FILES_AT_ONCE)):
+                    views = [pair for own in decoders.map(self._views, files) for pair in own]
+                    for start in range(0, len(views), size):
+                        keys, pixels = zip(*views[start : start + size], strict=True)
+                        self.store.put(keys, self.halves.encode(np.stack(pixels)))
+        finally:
+            self.store.save()
+
+    def find_movements(self, bursts: Sequence[Burst]) -> None:
+        """Give each frame of these bursts its strongest movement, and show the frame that has the strongest of all."""
+        windows = [window for burst in bursts for window in _windows(burst.frames)]
+        new = [window for window in windows if _movement_keys(window)[0] not in self._movements]
+        decoders = ThreadPoolExecutor(usable_cores())
+        try:
+            for window, found in zip(
+                progress("Finding motion", new, unit="burst"), decoders.map(_moved, new), strict=True
+            ):
+                if found is not None:
+                    self._movements.put(_movement_keys(window), found)
+        finally:
+            decoders.shutdown(cancel_futures=True)
+            self._movements.save()
+        known = [window for window in windows if _movement_keys(window)[0] in self._movements]
+        keys = [key for window in known for key in _movement_keys(window)]
+        rows = self._movements.get(keys).tolist() if keys else []
+        moved = {
+            frame: Box((x, y, width, height), None, strength, "motion", int(number))
+            for frame, (x, y, width, height, strength, number) in zip(
+                (frame for window in known for frame in window), rows, strict=True
+            )
+            if strength
+        }
+        for burst in bursts:
+            burst.frames = [frame._replace(moved=moved.get(frame)) for frame in burst.frames]
+            burst.frame = max(burst.frames, key=lambda frame: (bool(frame.name), frame.motion))
+
+    def _views(self, sights: Sequence[Sight]) -> list[tuple[str, Pixels]]:
+        frame, boxes = sights[0].frame, [sight.box for sight in sights]
+        with suppress(UnreadableImageError):
+            if frame.is_on_disk():
+                images = open_frames(stills(frame.path, frame_numbers(boxes)), boxes)
+                crops = (cut_crop(images[box.frame if box else 0], box.rect if box else None) for box in boxes)
+                views = [model_view(crop, self._encoder.preprocessing) for crop in crops]
+                return list(zip((sight.key for sight in sights), views, strict=True))
+        return []
+
+
+def _windows(frames: Sequence[Frame]) -> list[list[Frame]]:
+    """Return the frames that are compared with each other: each clip alone, and the images a few at a time."""
+    images = sorted((frame for frame in frames if not is_video(frame.file)), key=lambda frame: (frame.time, frame.file))
+    parts = np.array_split(np.arange(len(images)), len(images) // _FRAMES_COMPARED + 1)
+    clips = [[frame] for frame in frames if is_video(frame.file)]
+    return clips + [[images[place] for place in part] for part in parts if len(part) > 1]
+
+
+def _movement_keys(window: Sequence[Frame]) -> list[str]:
+    stem = fingerprint([frame.content for frame in window])
+    return [f"{stem}-{place}" for place in range(len(window))]
+
+
+def _moved(window: Sequence[Frame]) -> np.ndarray | None:
+    """Return a row for each file: its strongest movement's rectangle, its strength, and its frame in a clip."""
+    with suppress(UnreadableImageError):
+        if all(frame.is_on_disk() for frame in window):
+            places, images = [], []
+            for place, frame in enumerate(window):
+                numbers = sampled_frames(frame.path) if is_video(frame.file) else [0]
+                for number, content in stills(frame.path, numbers).items():
+                    places.append((place, number))
+                    images.append(small_grey(content))
+            rows = np.zeros((len(window), 6))
+            for movement in reversed(movements(images)):
+                place, number = places[movement.frame]
+                rows[place] = *movement.rect, movement.strength, number
+            return rows
+    return None

@@ -1,0 +1,128 @@
+"""A run's model and shards, as review uses them."""
+
+import tempfile
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+import torch
+
+from data_prep.io.storage import fingerprint
+from data_prep.shards.reading import Shards
+from trainer.data.forward import ForwardPass
+from trainer.data.samples import labelled_samples, teaching_samples
+from trainer.inference.deciding import Decider, decide
+from trainer.inference.decisions import LABEL
+from trainer.inference.features import crop_key
+from trainer.inference.observation import Observation
+from trainer.inference.repeats import mark_repeats
+from trainer.models.classifier import Head
+from trainer.models.description import read_description
+from trainer.models.head_cache import HeadCache
+from trainer.models.logistic import Linear
+from trainer.models.saved import load_model
+from trainer.project.memory import Memory
+from trainer.review.bursts import Frame
+from trainer.review.looking import Looker, Sight
+from trainer.runs.migration import with_pictures
+from trainer.runtime.machine import Machine
+from trainer.stages.learners import pool_of
+
+
+class RunModel:
+    """The model that a run ships. Its shards may be gone."""
+
+    def __init__(self, memory: Memory) -> None:
+        run, record = memory.run, memory.run.record()
+        self._memory, self._saved, self._training = memory, load_model(run.model), run.read_training()
+        self.has_few_labels = self._training["learns_from_names"]
+        machine = Machine.detect(memory.recipe.machine.model_copy(update={"precision": self._saved.precision}))
+        self._scratch = tempfile.TemporaryDirectory(prefix="fieldtune-")
+        self._cache = memory.feature_cache or Path(self._scratch.name)
+        self.looker = Looker(self._saved.classifier, machine, self._cache)
+        self._forward: ForwardPass | None = None
+        self.index: pd.DataFrame | None = None
+        """That of the shards, with each sample's picture."""
+        if Shards.holds(run.shards_of(record), record.data_fingerprint):
+            self._forward = ForwardPass(Shards(run.shards_of(record)), machine, self._cache)
+            self.index = with_pictures(self._forward.shards.stored_index, memory.answers)
+
+    def look_at(self, sights: Sequence[Sight]) -> None:
+        """Put the features of these crops in the looker's store, as far as they can be had."""
+        if self._forward and self.index is not None:
+            self.looker.take_from_shards(sights, self.index, self._forward)
+        self.looker.look_at(sights)
+
+    def judged(self, frames: Sequence[Frame]) -> list[Frame]:
+        """Return the frames with what `predict` would make of those that have no label."""
+        seen = {frame: _observation(frame, self._memory) for frame in frames if not frame.listed}
+        self.look_at([Sight(frame, box) for frame, own in seen.items() for box in own.shown])
+        mark_repeats(seen.values())
+        bursts, halves, saved = defaultdict(list), self.looker.halves, self._saved
+        for frame, observation in seen.items():
+            keys = [crop_key(frame.content, box) for box in observation.shown]
+            if not all(key in halves.store for key in keys):
+                observation.error = "its crops cannot be had"
+            elif keys:
+                observation.logits = halves.head(halves.store.get(keys))
+            bursts[frame.burst].append(observation)
+        for burst in bursts.values():
+            decide(burst, Decider(saved.classifier.head.classes, saved.rules, saved.trained_on_crops))
+        return [_with_verdict(frame, seen[frame]) if frame in seen else frame for frame in frames]
+
+    def calibrated(self) -> Linear:
+        """Return the model's head, with its temperature."""
+        classes, weight, bias = _linear(self._saved.classifier.head)
+        return Linear(classes, weight / self._saved.rules.temperature, bias / self._saved.rules.temperature)
+
+    def with_thresholds(self) -> set[str]:
+        options = self._saved.rules.options
+        return {option.name for option in options if option.level == LABEL and option.threshold is not None}
+
+    def learned_pictures(self) -> set[str]:
+        if self.index is None:
+            return set()
+        is_learned = self.index["split"].isin(self._saved.learned_from.split("+")) & (self.index["image_label"] != "")
+        return set(self.index.loc[is_learned, "picture"])
+
+    def without_field_labels(self) -> Linear | None:
+        """Return a head that knows only the species' names and the clean photos, if the run has either."""
+        run, train, forward = self._memory.run, self._memory.recipe.train, self._forward
+        if forward is None or not self.has_few_labels:
+            return None
+        photos = labelled_samples(forward.shards, ["train"], train).query("domain == 'clean'")
+        has_namer = self._training["baseline_kind"] == "zero-shot" and train.use_names
+        classes = sorted({*photos["label"], *(read_description(run.baseline)["classes"] if has_namer else ())})
+        rows = teaching_samples(forward.shards, photos, without_labels=True)
+        if len(classes) < 2 or len(rows) < 2:
+            return None
+
+        def fit() -> Head:
+            namer = load_model(run.baseline).classifier if has_namer else None
+            probe = pool_of(rows, self._saved.classifier.encoder, namer, forward).fit(list(rows["label"]))
+            return Head(probe.classes, torch.from_numpy(probe.weight), torch.from_numpy(probe.bias))
+
+        identity = fingerprint(self._memory.model, run.record().id, forward.machine.precision)
+        return _linear(HeadCache(self._cache / "heads").get(identity, classes, fit))
+
+
+def _linear(head: Head) -> Linear:
+    return Linear(head.classes, head.weight.detach().cpu().numpy(), head.bias.detach().cpu().numpy())
+
+
+def _observation(frame: Frame, memory: Memory) -> Observation:
+    assert frame.detected
+    answer = memory.reviewed(frame.picture)
+    return Observation(frame.file, frame.detected, frame.picture, frame.site, frame.time, answer=answer)
+
+
+def _with_verdict(frame: Frame, seen: Observation) -> Frame:
+    return frame._replace(
+        boxes=tuple(seen.boxes),
+        suggestion=seen.verdict.prediction,
+        review_reason=seen.review_reason,
+        species=seen.verdict.species,
+        repeated_box=seen.repeated_box,
+        is_judged=not seen.error,
+    )

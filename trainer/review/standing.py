@@ -1,0 +1,31 @@
+"""Says how far some cards are from being finished, and how well the model's decisions were checked."""
+
+from trainer.finishing.checking import Check
+from trainer.review.advice import Advice
+from trainer.review.queues import Progress
+
+
+def how_it_stands(progress: Progress, advice: Advice | None, with_people: int, is_learning: bool) -> str:
+    """Return a few sentences. `with_people` is the number of undecided bursts that are hidden for showing people."""
+    if progress.left:
+        return f"About {progress.needed} more answer(s) will finish these cards."
+    if is_learning:
+        return "Learning from the last answers."
+    sentences = [f"These cards are finished, with {progress.answered:,} burst(s) answered."]
+    if advice:
+        sentences += _checked(advice.plan.boxed, "that the detector found something in")
+        sentences += _checked(advice.plan.empty, "that the detector found nothing in")
+    if with_people:
+        sentences.append(f"{with_people} burst(s) with people are still undecided, in the People queue.")
+    return " ".join(sentences)
+
+
+def _checked(check: Check, kind: str) -> list[str]:
+    if not (check.decided and len(check.sample)):
+        return []
+    share, low, high = (f"{100 * value:.0f}" for value in check.precision())
+    right = len(check.sample) - len(check.mistakes)
+    return [
+        f"The model decided {check.decided:,} burst(s) {kind}. In a random check it was right about "
+        f"{right} of {len(check.sample)}, or {share}% (95% interval {low} to {high})."
+    ]
