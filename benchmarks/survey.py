@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.measuring import cost_of
-from trainer.survey.audit import Estimate, estimate_total
+from trainer.survey.audit import estimate_rest
 
 _VISITS, _SURVEYS = 5000, 2000
 _CASES = [(share, recall, size) for share in (0.3, 0.1, 0.03) for recall in (0.9, 0.7) for size in (200, 500)]
@@ -26,9 +26,10 @@ def coverage(share: float, recall: float, size: int, surveys: int = _SURVEYS) ->
         # A long visit may hold two events.
         true = (rng.random(_VISITS) < share) * (1 + (rng.random(_VISITS) < 0.05))
         invented = (true == 0) & (rng.random(_VISITS) < share * (1 - recall) / (1 - share))
-        ours: Estimate = estimate_total(rng.binomial(true, recall) + invented, true[:size])
-        held.append(ours.low <= true.sum() <= ours.high)
-        errors.append((ours.value - true.sum(), _VISITS * true[:size].mean() - true.sum()))
+        guessed = rng.binomial(true, recall) + invented
+        ours = estimate_rest(guessed[size:], guessed[:size], true[:size])
+        held.append(ours.low <= true[size:].sum() <= ours.high)
+        errors.append((ours.value - true[size:].sum(), _VISITS * true[:size].mean() - true.sum()))
     own, alone = np.square(errors).mean(axis=0)
     # The variance of a mean of n out of N goes as 1/n - 1/N.
     return float(np.mean(held)), float(1 / (own / alone * (1 / size - 1 / _VISITS) + 1 / _VISITS) / size)

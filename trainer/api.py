@@ -229,7 +229,7 @@ def review(
     browser: Annotated[bool, Parameter(negative="--no-browser")] = True,
     reviewer: str | None = None,
 ) -> str:
-    """Label the bursts that teach most, or check a season's doubtful ones, on a page or in a table.
+    """Finish some cards: answer the bursts that need a person, on a page or in a table.
 
     Args:
         run: A finished run's folder.
@@ -238,7 +238,7 @@ def review(
         list: In place of the page, write this many bursts to `out`.
         out: The CSV file for `list`.
         import_: In place of the page, save the labels of this table, which has the columns file and label.
-        queue: For `list`: teach, score, check or people. A season has doubtful and audit.
+        queue: For `list`: next (the default), teach, score, check or people. A season has doubtful and audit.
         port: The page's port. With 0, it is any free one.
         browser: Whether to open the page, or only to give its address.
         reviewer: Who answers. By default, your user name.

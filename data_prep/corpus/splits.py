@@ -6,8 +6,9 @@ will in use. Field frames are therefore divided by site, and clean photos by obs
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Literal
 
@@ -91,10 +92,11 @@ def split_records(records: Sequence[Record], plan: SplitPlan) -> Split:
             f"{frame.source}/{frame.site}/{frame.sequence or frame.observation or frame.file}" for frame in frames
         ]
         of_name = _split_groups(frames, bursts, plan)
-    of_name |= _split_groups(photos, [photo.observation or photo.name for photo in photos], plan)
+    of_photos = replace(plan, test=plan.test or SplitPlan.test)  # the gap needs some, even if no site is tested
+    of_name |= _split_groups(photos, [photo.observation or photo.name for photo in photos], of_photos)
     added = [record for record in records if record.source == REVIEWED]
     of_name |= {record.name: of_site.get(str(record.site), "train") for record in added}
-    if of_site and (unplaced := sorted({str(record.site) for record in added} - of_site.keys())):
+    if "test" in of_site.values() and (unplaced := sorted({str(record.site) for record in added} - of_site.keys())):
         caveat(
             f"Reviewed frames from {name_some(unplaced)} are learned as those of new sites. If one is a test site "
             "under another name, that flatters the scores."
@@ -105,7 +107,8 @@ def split_records(records: Sequence[Record], plan: SplitPlan) -> Split:
         if len(frame.labels) == 1:
             present[of_name[frame.name]].add(frame.labels[0])
     classes = set().union(*present.values())
-    uncovered = {name: sorted(classes - present[name]) for name in SPLITS}
+    used = {of_name[frame.name] for frame in frames} | set(compress(SPLITS, plan.shares))
+    uncovered = {name: sorted(classes - present[name]) if name in used else [] for name in SPLITS}
     return Split([of_name[record.name] for record in records], of_site, uncovered)
 
 
@@ -148,9 +151,10 @@ def _split_sites(frames: Sequence[Record], plan: SplitPlan) -> dict[str, str]:
     named = {name for _, name in official}
     is_open = np.array([True, not (plan.val_sites or "val" in named), not (plan.test_sites or "test" in named)])
     is_open[2] &= not plan.folds
+    is_open &= plan.shares > 0
     start = np.array([SPLITS.index(fixed[site]) if site in fixed else -1 for site in sites])
     best = _best_deal(counts, start, _Parts(plan.shares, _COST_OF_ABSENCE, is_open), rng)
-    if empty := [name for number, name in enumerate(SPLITS) if number not in best]:
+    if empty := [name for number, name in enumerate(SPLITS) if plan.shares[number] and number not in best]:
         raise UserError(
             f"With {len(sites)} site(s) and this data.split, none is left for {' or '.join(empty)}: each split needs a "
             "site of its own. Add sites, name fewer of them, or accept an optimistic score with "
@@ -233,12 +237,16 @@ def _split_groups(records: Sequence[Record], groups: Sequence[str], plan: SplitP
     of_group: dict[str, str] = {}
     for members in by_label.values():
         members.sort(key=lambda group: fingerprint(plan.seed, group))
-        test = min(max(1, round(plan.test * len(members))), len(members) - 1)
+        test = min(_count(plan.test, members), len(members) - 1)
         if plan.folds:
             tested = members[(plan.fold or 1) - 1 :: plan.folds]
             others = sorted(set(members) - set(tested), key=partial(fingerprint, plan.fold))
             test, members = len(tested), tested + others
-        val = min(max(1, round(plan.val * len(members))), len(members) - test - 1)
+        val = min(_count(plan.val, members), len(members) - test - 1)
         for position, group in enumerate(members):
             of_group[group] = "test" if position < test else "val" if position < test + val else "train"
     return {record.name: of_group[group] for record, group in zip(records, groups, strict=True)}
+
+
+def _count(share: float, members: Sequence[str]) -> int:
+    return max(1, round(share * len(members))) if share else 0

@@ -28,7 +28,7 @@ from data_prep.sources.source import Source
 from trainer.config.recipe import Recipe
 from trainer.config.recipe_files import RECIPE_FILE, is_recipe, is_set_by, local_path, recipe_for
 from trainer.config.section import Keys
-from trainer.config.settings import TUNING_KEYS
+from trainer.config.settings import TUNING_KEYS, with_defaults
 from trainer.reporting.corpus_text import describe_corpus
 from trainer.runs.locating import Overrides, load_recipe
 from trainer.stages.preparation import corpus_plan
@@ -123,16 +123,20 @@ def initial_recipe(recipe: Recipe, summary: CorpusSummary, target: Path, chooses
         ]
     given = _relative(recipe.model_dump(exclude_unset=True), target.parent)
     data, sites = given.pop("data"), summary["usable_sites"]
-    if (sites < 3 or summary["images_without_site"]) and "by" not in data.get("split", {}):
+    holds_sites_back = with_defaults(recipe).data.split.test > 0
+    fewest = 3 if holds_sites_back else 2
+    if (sites < fewest or summary["images_without_site"]) and "by" not in data.get("split", {}):
         data.setdefault("split", {})["by"] = "random"
         log.warning(
-            "A split by site needs 3 sites and one for every image; here there are %d, and %d images have none. So the "
-            "recipe asks for a random split, which overstates accuracy. Its comments say how to add sites.",
+            "A split by site needs %d sites and one for every image; here there are %d, and %d images have none. "
+            "So the recipe asks for a random split, which overstates accuracy. Its comments say what to do.",
+            fewest,
             sites,
             summary["images_without_site"],
         )
     shares = {"folds": min(sites, _FOLDS)} if _suits_folds(recipe, summary) else {"test": 0.25}
-    split, source = data.pop("split", {"seed": 0, "val": 0.15} | shares), data.pop("field")[0]
+    usual = {"seed": 0} | ({"val": 0.15} | shares if holds_sites_back else {})
+    split, source = data.pop("split", usual), data.pop("field")[0]
 
     labels = f"of {len(summary['classes'])} labels" if summary["classes"] else "without labels"
     lines = [
@@ -168,6 +172,8 @@ def initial_recipe(recipe: Recipe, summary: CorpusSummary, target: Path, chooses
         lines.append("  # A RANDOM SPLIT OVERSTATES ACCURACY AT A NEW SITE. Remove it once every image has a site.")
     elif split.get("folds"):
         lines.append("  # With folds, every site is tested once, by a model that never saw it. That suits few sites.")
+    elif not holds_sites_back:
+        lines.append("  # Every answer teaches, unless you hold sites back for testing with `test_sites: [NAME]`.")
     else:
         lines.append("  # Shares of the images. Whole sites go to each split.")
     lines += _yaml({"split": split}, indent=2)

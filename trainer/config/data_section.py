@@ -10,7 +10,7 @@ from data_prep.common.errors import did_you_mean
 from data_prep.io.buckets import BUCKET_URL
 from data_prep.schema.labels import label_key
 from data_prep.sources.dialects import BOX_ROLES, ROLES
-from trainer.config.section import FIRST_THAT_FITS, ONE_OR_MORE, Address, Names, Section, Seed, Share
+from trainer.config.section import CARDS, FIRST_THAT_FITS, ONE_OR_MORE, Address, Names, Section, Seed, Share, Unless
 
 BUILTIN = "builtin:"
 """Starts the name of a taxonomy that ships with fieldtune."""
@@ -150,10 +150,10 @@ class SplitSection(Section):
 
     seed: Seed = 0
     """The random seed of [the split](shards.md)."""
-    val: Share = 0.15
+    val: Annotated[Share, Unless({CARDS: 0.0})] = 0.15
     """The share of the images for validation."""
-    test: Share = 0.25
-    """The share of the images for testing."""
+    test: Annotated[Share, Unless({CARDS: 0.0})] = 0.25
+    """The share of the images for testing. With 0, [cards are cross-validated](measure.md#without-test-sites)."""
     by: Literal["site", "random"] = "site"
     """Whether to split by `site` or at `random`."""
     val_sites: tuple[str, ...] = ()

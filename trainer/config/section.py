@@ -9,7 +9,7 @@ from data_prep.common.errors import UserError, did_you_mean
 
 Keys = dict[str, Any]
 """Values by dotted recipe key, such as `train.epochs`."""
-Share = Annotated[float, Field(gt=0, lt=1)]
+Share = Annotated[float, Field(ge=0, lt=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Address = Annotated[str, Field(pattern=r"^(?i)https?://.")]
 FIRST_THAT_FITS = Field(union_mode="left_to_right")
@@ -23,6 +23,7 @@ CONVOLUTIONAL = Case({"for a convolutional network"})
 STUDENT = Case({"for a student"})
 CLEAN_LABELS = Case({"with `labels: clean`"})
 SPECIES = Case({"with `data.species`"})
+CARDS = Case({"for a probe on cards"})
 LAST_BLOCKS = Case({"with `tune: last-blocks`"})
 FULL = Case({"with `tune: full`"})
 ALIGN_TO = Case({"if you set `align_to`"})

@@ -6,6 +6,7 @@ from pathlib import Path
 from data_prep.common.errors import UserError
 from data_prep.io.text import read_json
 from trainer.config import section as when
+from trainer.config.data_section import SplitSection
 from trainer.config.recipe import ModelSection, Recipe, TrainSection
 from trainer.config.section import Case, Keys, Unless
 
@@ -24,7 +25,7 @@ _UNUSED_BY = {
 }
 VARYING = {
     f"{name}.{key}": mark.cases
-    for name, section in (("model", ModelSection), ("train", TrainSection))
+    for name, section in (("data.split", SplitSection), ("model", ModelSection), ("train", TrainSection))
     for key, field in section.model_fields.items()
     for mark in field.metadata
     if isinstance(mark, Unless)
@@ -96,6 +97,9 @@ def with_defaults(recipe: Recipe, on_gpu: bool = False) -> Settings:
 
     tune = settled("model.tune")
     facts |= {when.LAST_BLOCKS: tune == "last-blocks", when.FULL: tune == "full"}
+    # Tuning, a student and training on photos alone all choose their model at validation sites.
+    needs_validation = tune != "probe" or recipe.distill.student or facts[when.STUDENT] or facts[when.CLEAN_LABELS]
+    facts[when.CARDS] = all(source.format == "cards" for source in recipe.data.field) and not needs_validation
     return Settings.checked(recipe.content_with({key: settled(key) for key in VARYING}))
 
 

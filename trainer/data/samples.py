@@ -13,7 +13,7 @@ from data_prep.shards.reading import PATCH, Index, Shards
 from trainer.config.recipe import TrainSection
 
 MOST_UNLABELLED = _SELECTION_SAMPLES = 10_000
-_BURSTS_OF_A_CLASS, _FEWEST_SCORED = 1000, 10
+_BURSTS_OF_A_CLASS = 1000
 _MIDDLE = (0.375, 0.4, 0.25, 0.25)
 _PATCH_SIDES = (0.15, 0.35)
 """The least and the most, as shares of the frame."""
@@ -71,18 +71,6 @@ def burst_names(rows: pd.DataFrame) -> pd.Series:
 def draw_of(burst: str, seed: int) -> str:
     """Return what puts bursts in a random order, which is the same in review and in a run."""
     return fingerprint(seed, burst)
-
-
-def tested_samples(shards: Index, only_labelled: bool) -> pd.DataFrame:
-    """Return the test split. A run of cards leaves out the many frames that nobody has answered for."""
-    rows = shards.samples("test")
-    return rows[rows["image_label"] != ""] if only_labelled else rows
-
-
-def can_be_scored(shards: Index) -> bool:
-    """Return whether enough bursts at the test sites have one label for a score to mean anything."""
-    rows = shards.samples("test").query("domain == 'field'")
-    return bool(burst_names(rows[has_one_label(rows["image_label"])]).nunique() >= _FEWEST_SCORED)
 
 
 def with_unlabelled_frames(labelled: pd.DataFrame, shards: Shards) -> pd.DataFrame:

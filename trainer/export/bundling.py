@@ -19,6 +19,8 @@ from data_prep.schema.labels import label_key
 from data_prep.shards.reading import Shards
 from trainer.config.recipe import check_precision
 from trainer.config.recipe_files import local_path, locate
+from trainer.data.samples import selection_samples
+from trainer.data.tested import has_test_frames
 from trainer.export.file_names import DETECTOR, FP32, INT8
 from trainer.export.guide import GUIDE, guide
 from trainer.export.runtime import write_runner
@@ -59,14 +61,11 @@ def _write(run: RunFolder, precision: float | None, detector: str | None, folder
     saved, record = load_model(run.model), run.record()
     recipe, location = record.settings, run.shards_of(record)
     shards = Shards(location) if Shards.holds(location, record.data_fingerprint) else None
-    if not shards:
-        if precision is not None:
-            raise UserError(
-                f"--precision needs the shards that {run.location} was made from, which are gone. Remove it."
-            )
-        log.warning(
-            "The shards that this model was made from are gone, so its bundle has the run's scores, and no int8 file."
-        )
+    is_validated = shards and len(selection_samples(shards, recipe.train.labels, may_be_empty=True))
+    if not (shards and is_validated and has_test_frames(shards)):
+        cause = "holds no sites back to check one at" if shards else "has lost its shards"
+        log.info("The bundle has the run's own scores, and no int8 file, because the run %s.", cause)
+        shards = None
     results = run.read_results()
     log.info("Writing ONNX.")
     bundled = write_detector(recipe, detector, folder)
@@ -76,7 +75,7 @@ def _write(run: RunFolder, precision: float | None, detector: str | None, folder
     models, trials = (
         ScoredForms(run, recipe, saved, shards, folder).score()
         if shards
-        else ({"fp32": unscored_form(run, saved, folder)}, {})
+        else ({"fp32": unscored_form(run, recipe, saved, folder)}, {})
     )
     classes = saved.classifier.head.classes
     about: BundleDescription = {

@@ -20,7 +20,8 @@ from data_prep.shards.reading import Shards
 from trainer.config.recipe import Recipe
 from trainer.data.datasets import PlainDataset
 from trainer.data.forward import ForwardPass
-from trainer.data.samples import selection_samples, tested_samples, training_samples
+from trainer.data.samples import selection_samples, training_samples
+from trainer.data.tested import tested_samples
 from trainer.evaluation import scores
 from trainer.evaluation.automation import automation
 from trainer.evaluation.evidence import Evidence, calibration_samples
@@ -50,15 +51,19 @@ _LogitsOf = Callable[[pd.DataFrame, str], Scores]
 Trials = dict[str, float | None]
 
 
-def unscored_form(run: RunFolder, saved: SavedModel, folder: Path) -> OnnxModel:
-    """Describe the fp32 file of a model whose shards are gone, by the scores and thresholds that the model had."""
+def unscored_form(run: RunFolder, recipe: Recipe, saved: SavedModel, folder: Path) -> OnnxModel:
+    """Describe the fp32 file of a model that cannot be scored again, by the scores that the model had."""
     side = saved.classifier.encoder.preprocessing.size
     views = np.random.default_rng(0).integers(0, 256, (4, side, side, 3), dtype=np.uint8)
     theirs, ours = onnx_logits(folder / FP32)(views), saved.classifier(torch.from_numpy(views)).numpy()
     if not np.allclose(softmax(theirs), softmax(ours), atol=0.01):
         raise UserError("The ONNX file does not repeat this model's answers. Train it again, so that it can be scored.")
     results = run.read_results()
-    return _form(folder, FP32, saved.rules, None, None, results, results["decisions"])
+    if recipe.decide.precision == saved.rules.precision or not saved.rules.options:
+        return _form(folder, FP32, saved.rules, None, None, results, results["decisions"])
+    evidence, classes = Evidence.load(run.model / EVIDENCE), saved.classifier.head.classes
+    rules = rules_for(recipe, evidence, classes, run.record().taxonomy, saved.rules)
+    return _form(folder, FP32, rules, None, None, results, None)
 
 
 def _form(
@@ -148,7 +153,7 @@ class ScoredForms:
                 else Evidence.of(rows, logits_of(rows, "Calibrating"), classes)
             )
             rules = rules_for(self._recipe, evidence, classes, taxa, rules)
-        samples = tested_samples(self._shards, run.has_few_labels)
+        samples = tested_samples(self._shards, run)
         logits = logits_of(samples, "Testing")
         decider = Decider(classes, rules, self._saved.trained_on_crops)
         table = predictions_table(samples, logits, decider, self._shards.samples("test"))

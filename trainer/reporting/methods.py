@@ -87,9 +87,14 @@ def _split(results: Results, splits: Splits) -> list[str]:
         sentences = [f"It was tested by {len(folds)}-fold cross-validation{sites}, with images divided by {unit}."]
         if len({fold["selected"] for fold in folds}) > 1:
             sentences.append("Each fold chose its own model on its validation images, and this describes the first's.")
+    elif not splits["test"]["frames"]:
+        sentences = [
+            f"The cards were all used for {_part('training', splits['train'], by_site)}.",
+            f"The test images were a random sample of the bursts, classified by cross-validation, divided by {unit}.",
+        ]
     else:
-        parts = [_part(purpose, splits[name], by_site) for name, purpose in _PURPOSES.items()]
-        sentences = [f"Images were divided by {unit} for {parts[0]}, {parts[1]} and {parts[2]}."]
+        *parts, last = (_part(use, splits[name], by_site) for name, use in _PURPOSES.items() if splits[name]["frames"])
+        sentences = [f"Images were divided by {unit} for {', '.join(parts)} and {last}."]
     if results["refit_samples"]:
         sentences.append("The chosen model was then refitted with the validation images.")
     if results["test_sites_seen_before"]:

@@ -4,6 +4,7 @@ from typing import cast
 
 from data_prep.io.storage import write_json
 from data_prep.shards.reading import Shards
+from trainer.data.tested import has_test_frames
 from trainer.evaluation.analysis import OWN_MODELS, analyse
 from trainer.evaluation.automation import automation
 from trainer.evaluation.tables import read_predictions
@@ -15,6 +16,12 @@ from trainer.runs.run_folder import RunFolder
 from trainer.schema.results import Results
 from trainer.schema.training import TrainingFacts
 
+_CROSS_VALIDATED = (
+    "No site is held back. The figures are for new cameras: a random sample of the bursts was classified by models "
+    "that had seen nothing of their sites. The saved model has learned from every site, and `review` says how well "
+    "these cards were decided."
+)
+
 
 def publish(run: RunFolder, shards: Shards) -> Results:
     """Write results.json and report.html. Return the results."""
@@ -24,6 +31,7 @@ def publish(run: RunFolder, shards: Shards) -> Results:
     tables = {name: read_predictions(run.table(name)) for name in (*OWN_MODELS, *recipe.evaluate.other_tables())}
     analysis = analyse(tables, taxa, classes=training["classes"]["tuned"], **recipe.evaluate.floor())
     notes = caveats(recipe, shards.manifest, training) + repeated_crops(shards.index, "folds" in training)
+    notes += [] if has_test_frames(shards) else [_CROSS_VALIDATED]
     notes += record.caveats + outcome["caveats"] + analysis["caveats"]
     results: Results = {
         **training,

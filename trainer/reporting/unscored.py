@@ -9,7 +9,8 @@ from trainer.reporting.report import write_page
 from trainer.runs.run_folder import RunFolder
 from trainer.schema.results import FORMAT_VERSION, Unscored
 
-_NOT_KNOWN = "No accuracy is known yet, because too few frames at the test sites have a label."
+_NOT_KNOWN = "No accuracy at new cameras is known yet, because too few bursts of the random sample have a label."
+_ONE_SITE = "No accuracy at new cameras can be known from one camera. data.split.by: random gives an optimistic one."
 
 
 def publish_unscored(run: RunFolder, shards: Shards) -> None:
@@ -18,6 +19,7 @@ def publish_unscored(run: RunFolder, shards: Shards) -> None:
     frames = shards.index.query("domain == 'field' and box_number == 0 and not background")
     labelled = frames.query("split != 'test' and label != ''")
     bursts = burst_names(labelled).groupby(labelled["label"]).nunique()
+    is_one_site = frames["site"].nunique() == 1 and record.settings.data.split.by == "site"
     results: Unscored = {
         "format_version": FORMAT_VERSION,
         "name": record.settings.name,
@@ -27,7 +29,7 @@ def publish_unscored(run: RunFolder, shards: Shards) -> None:
         "closure": None,
         "classes": training["classes"],
         "learned_from": {label: int(bursts.get(label, 0)) for label in training["classes"]["tuned"]},
-        "caveats": [_NOT_KNOWN, *record.caveats, *training["caveats"]],
+        "caveats": [_ONE_SITE if is_one_site else _NOT_KNOWN, *record.caveats, *training["caveats"]],
     }
     write_json(run.results, results)
     write_page(

@@ -74,6 +74,8 @@ class RunFolder:
         self.model = root / "model"
         self.final = root / "final"
         self.training = root / "training.json"
+        self.held_out = root / "held_out.parquet"
+        """In a run without test sites, the cross-validated probabilities of a random sample of its cards."""
         self.predictions = root / "predictions"
         self.own_tables = (self.table("baseline"), self.table("tuned"))
         self.answers = root / "answers"
@@ -87,7 +89,7 @@ class RunFolder:
         self.results = root / "results.json"
         self.report = root / "report.html"
         self._stages = root / STAGES
-        self._products = [self.model, self.final, self.baseline, self.training, self.speed]
+        self._products = [self.model, self.final, self.baseline, self.held_out, self.training, self.speed]
         self._products += [self.predictions, self.decisions, self.results, self.report]
 
     def child(self, name: str) -> "RunFolder":

@@ -16,7 +16,7 @@ from data_prep.schema.taxonomy import Taxon
 from data_prep.shards.reading import Shards
 from data_prep.sources import gbif
 from trainer.config.recipe import ExternalSection, Recipe
-from trainer.data.samples import tested_samples
+from trainer.data.tested import tested_samples
 from trainer.evaluation.judging import answers
 from trainer.evaluation.tables import image_rows
 from trainer.external.checklist import check_names
@@ -45,7 +45,7 @@ def write_external_tables(
     recipe: Recipe, run: RunFolder, shards: Shards, taxa: Mapping[str, Taxon], forward: Callable[[], "ForwardPass"]
 ) -> list[str]:
     """Write each other model's table, and return a fingerprint of each."""
-    samples = tested_samples(shards, run.has_few_labels)
+    samples = tested_samples(shards, run)
     images = samples.query("box_number == 0")
     # The classes that our models choose among, so that no model knows which of them the test sites have.
     classes = sorted({*shards.samples("train")["label"], *read_description(run.model)["classes"]} - {""})

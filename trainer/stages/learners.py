@@ -1,10 +1,10 @@
 """The protocol of every way of learning, and the learners that leave the backbone frozen."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -39,6 +39,10 @@ class Learner(ABC):
     def refit(self, head: Head, known: pd.DataFrame, new: pd.DataFrame) -> Head:
         """Return a head that has learned the `new` samples too, given the one that learned the `known` ones."""
         return self.fit(pd.concat([known, new]))
+
+    def blind_to(self, samples: pd.Index) -> Self:
+        """Return a learner that takes nothing from these samples, even without their labels."""
+        return self
 
     def encoder(self) -> Encoder:
         return self.data.encoder
@@ -118,9 +122,13 @@ class FewLabelsProbe(Learner):
     """A probe that also learns from the unlabelled frames, and from what a namer calls them."""
 
     namer: ZeroShot | None
+    unseen: Collection[int] = ()
+
+    def blind_to(self, samples: pd.Index) -> Self:
+        return replace(self, unseen=samples)
 
     def fit(self, rows: pd.DataFrame) -> Head:
-        rows = teaching_samples(self.data.forward.shards, rows)
+        rows = teaching_samples(self.data.forward.shards, rows).drop(self.unseen, errors="ignore")
         if len(rows) < 2:
             raise UserError(
                 "The training sites have fewer than two bursts with an animal. Add cards, or lower the source's "

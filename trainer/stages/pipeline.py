@@ -17,7 +17,7 @@ from data_prep.io.storage import fingerprint, remove, write_json, write_text
 from data_prep.shards.reading import SPLIT, Shards
 from data_prep.sources.taxonomy_files import write_taxonomy
 from trainer.config.recipe import Recipe
-from trainer.data.samples import can_be_scored, tested_samples
+from trainer.data.tested import can_be_scored, tested_samples
 from trainer.evaluation.scored_set import id_of_samples
 from trainer.reporting.tracking import Tracker, sweep_run_id
 from trainer.reporting.wandb_records import speed_summary, validation_summary
@@ -190,7 +190,7 @@ class Pipeline:
             raise UserError(f"{cause} in {run.location}. Use `fieldtune run`, which trains first.")
         shards = self._prepare()
         self._store()
-        if self.data.species is not None and not can_be_scored(shards):
+        if self.data.species is not None and not can_be_scored(tested_samples(shards, run)):
             from trainer.reporting.unscored import publish_unscored
 
             if settings.data.split.fold:
@@ -263,7 +263,7 @@ class Pipeline:
         self._record = replace(self._record, wandb_id=wandb_id)
         self._store()
         self.run.push()  # so that the next machine carries on with the same W&B run
-        test_set = id_of_samples(tested_samples(self.data.shards(self._settings), self.run.has_few_labels))
+        test_set = id_of_samples(tested_samples(self.data.shards(self._settings), self.run))
         tracker = self._open.enter_context(Tracker(self._settings, wandb_id, self.run.root, "train", test_set))
         for point in self.run.read_training()["history"] if self.run.training.exists() else []:
             tracker.log(point)

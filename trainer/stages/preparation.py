@@ -133,7 +133,7 @@ def check_trainable(recipe: Recipe, data: RunData) -> None:
 def describe_shards(shards: Shards) -> None:
     """Say what has been prepared, and warn of what is amiss."""
     manifest = shards.manifest
-    sizes = ", ".join(f"{len(shards.samples(split))} {split}" for split in SPLITS)
+    sizes = ", ".join(f"{len(shards.samples(split))} {split}" for split in SPLITS if len(shards.samples(split)))
     log.info("Prepared %s crops in %s.", sizes, shards.folder)
     for note in repeated_crops(shards.index):
         log.warning("%s", note)
@@ -259,6 +259,9 @@ def _split(corpus: Corpus, recipe: Recipe, run: RunFolder, caveats: list[str]) -
         kin = {site: other for site, other in corpus.kin.items() if earlier.get(site) in (None, earlier.get(other))}
         plan = SplitPlan(**settings, earlier=earlier, ties=kin | corpus.ties)
         split = split_records(corpus.records, plan)
+    tested = (record for record, name in zip(corpus.records, split.of_record, strict=True) if name == "test")
+    if corpus.species is None and not (plan.test or any(record.domain == "field" for record in tested)):
+        raise UserError("A labelled corpus needs test sites. Raise data.split.test, or name data.split.test_sites.")
     return DataPlan(corpus, split, list(dict.fromkeys(caveats + more)))
 
 

@@ -11,12 +11,12 @@ from data_prep.io.storage import atomic, remove
 from data_prep.io.tables import write_table
 from data_prep.schema.taxonomy import Taxon
 from data_prep.shards.reading import Shards
-from trainer.data.samples import tested_samples
+from trainer.data.tested import HELD_OUT_KEYS, tested_samples, tested_scene
 from trainer.evaluation.automation import is_right
 from trainer.evaluation.judging import DECISION_COLUMNS
 from trainer.evaluation.tables import predictions_table
 from trainer.inference.deciding import Decider
-from trainer.inference.decisions import Rules, Scores
+from trainer.inference.decisions import Rules, Scores, softmax
 from trainer.models.description import read_description
 from trainer.runs.run_folder import RunFolder
 
@@ -28,20 +28,38 @@ _OF_DECISIONS = ["source", "file", "domain", "site", "sequence", "time", "label"
 _OF_DECISIONS += ["prediction", "calibrated_confidence"]
 
 
+def write_held_out(run: RunFolder, samples: pd.DataFrame, logits: Mapping[str, pd.DataFrame]) -> None:
+    """Store what each model made of some of the run's own cards, from other sites alone. `logits` are by class."""
+    parts = []
+    for name, own in logits.items():
+        probabilities = pd.DataFrame(softmax(own.to_numpy()), own.index, own.columns).add_prefix("p:")
+        parts.append(samples[HELD_OUT_KEYS].assign(model=name).join(probabilities))
+    table = pd.concat(parts).drop_duplicates([*HELD_OUT_KEYS, "model"])
+    table.attrs["format_version"] = FORMAT_VERSION
+    with atomic(run.held_out) as partial:
+        table.to_parquet(partial, index=False)
+
+
 def write_test_probabilities(run: RunFolder, forward: "ForwardPass") -> None:
     """Write each model's probabilities for every box of the test split."""
     from trainer.models.saved import load_model
 
     shards = forward.shards
-    samples = tested_samples(shards, run.has_few_labels)
+    samples = tested_samples(shards, run)
     if samples.empty:
         raise UserError(f"No test image could be read. See {shards.folder}/skipped.csv, or change data.split.")
     for name, model in (("baseline", run.baseline), ("tuned", run.model)):
         classifier = load_model(model).classifier
-        # A probe has the baseline's encoder, so the second model often costs nothing.
-        features = forward.features(classifier.encoder, samples, f"Testing the {model.name}")
-        columns = [f"p:{label}" for label in classifier.head.classes]
-        by_class = pd.DataFrame(classifier.head.probabilities(features).numpy(), samples.index, columns)
+        tested, own_cards = samples[samples["split"] == "test"], samples[samples["split"] != "test"]
+        columns, parts = [f"p:{label}" for label in classifier.head.classes], []
+        if len(tested):
+            # A probe has the baseline's encoder, so the second model often costs nothing.
+            features = forward.features(classifier.encoder, tested, f"Testing the {model.name}")
+            parts.append(pd.DataFrame(classifier.head.probabilities(features).numpy(), tested.index, columns))
+        if len(own_cards):
+            stored = pd.read_parquet(run.held_out).query("model == @name").set_index(HELD_OUT_KEYS)
+            parts.append(own_cards[HELD_OUT_KEYS].join(stored.reindex(columns=columns), on=HELD_OUT_KEYS)[columns])
+        by_class = pd.concat(parts).fillna(0)
         boxes = samples[["source", "file", "box_number", "box_in_frame", "box_confidence"]].join(by_class)
         boxes.attrs["format_version"] = FORMAT_VERSION
         with atomic(run.table(name).with_suffix(".parquet")) as partial:
@@ -50,13 +68,13 @@ def write_test_probabilities(run: RunFolder, forward: "ForwardPass") -> None:
 
 def write_test_tables(run: RunFolder, shards: Shards, taxa: Mapping[str, Taxon]) -> None:
     """Decide the test split from those probabilities, by the rules that each model has now."""
-    samples = tested_samples(shards, run.has_few_labels)
+    samples = tested_samples(shards, run)
     remove(run.decisions)
     for name, model in (("baseline", run.baseline), ("tuned", run.model)):
         about = read_description(model)
         decider = Decider(about["classes"], Rules.from_json(about["decisions"]), about["trained_on_crops"])
         logits = tested_logits(run, name, samples, decider.classes)
-        table = predictions_table(samples, logits, decider, shards.samples("test"))
+        table = predictions_table(samples, logits, decider, tested_scene(shards))
         write_table(run.table(name), table)
         if name == "tuned" and decider.rules.options:
             frames = table[table["domain"] == "field"]

@@ -8,10 +8,12 @@ import pandas as pd
 from data_prep.common.errors import name_some
 from data_prep.common.progress import log
 from data_prep.corpus.splits import SPLITS
+from data_prep.io.storage import remove
 from data_prep.schema.labels import BLANK
 from trainer.data.forward import ForwardPass
 from trainer.data.samples import labelled_samples, selection_samples, with_unlabelled_frames
-from trainer.evaluation.evidence import Evidence, calibration_samples
+from trainer.data.tested import has_test_frames, random_sample, tested_scene
+from trainer.evaluation.evidence import Evidence, calibration_samples, evidence_rows
 from trainer.evaluation.selection import Selection, keep_unless_beaten, keep_unless_costly
 from trainer.evaluation.tables import predictions_table
 from trainer.evaluation.thresholds import unfitted_rules
@@ -25,8 +27,9 @@ from trainer.runs.record import RunRecord
 from trainer.runs.run_folder import FORMAT_VERSION, RunFolder
 from trainer.schema.training import NAMER, Point, TrainingOutcome
 from trainer.stages.candidates import Candidates
-from trainer.stages.cross_validation import held_out_evidence
+from trainer.stages.cross_validation import OutOfSite, held_out_evidence
 from trainer.stages.learners import Probe
+from trainer.stages.testing import write_held_out
 
 
 class Training:
@@ -47,7 +50,7 @@ class Training:
     def train(self, show: Callable[[Point], None]) -> TrainingOutcome:
         """Save the baseline and the chosen model, and return how they came about. `show` is given the curves."""
         candidates, run, known = self.candidates, self._run, self._samples(["train"])
-        leaked = sorted(self._inherited_sites & set(self._shards.samples("test")["site"]))
+        leaked = sorted(self._inherited_sites & set(tested_scene(self._shards)["site"]))
         if leaked:
             log.warning(
                 "The earlier model has seen the test site(s) %s, which will flatter the scores. "
@@ -65,7 +68,10 @@ class Training:
         heads |= {name: self._learners[name].fit(known) for name in others}
         selection = self._select(heads)
         name, head = selection.name, heads[selection.name]
-        shipped = self._finish(name, head, ["train"], self._validation_evidence(name, head), run.model)
+        evidence = self._validation_evidence(name, head)
+        if candidates.has_few_labels and evidence is None:
+            evidence = self._cross_validate(first, baseline, name, head)
+        shipped = self._finish(name, head, ["train"], evidence, run.model)
         unlearned = sorted(set(self._record.species or ()) - set(shipped.classes))
         if unlearned:
             log.info("Without a text tower, these species wait for a labelled frame: %s.", name_some(unlearned, 20))
@@ -135,6 +141,26 @@ class Training:
         """Return a candidate's answers at the validation sites, which a refitted model can no longer give."""
         rows = calibration_samples(self._settings, self._shards)
         return Evidence.of(rows, self._learners[name].logits(head, rows), head.classes) if len(rows) else None
+
+    def _cross_validate(self, first: str, baseline: Head, name: str, head: Head) -> Evidence | None:
+        """Answer the labelled cards out of site. Store a random sample for any score, and return the rest."""
+        shards, labelled = self._shards, self._samples(["train"])
+        folds = {own: OutOfSite(self._learners[own], labelled) for own in (first, name)}
+        remove(self._run.held_out)
+        if not folds[name].is_possible:
+            return None
+        sample = labelled.head(0)
+        if not has_test_frames(shards):
+            with self._run.open_answers(self._settings.data.labels.people) as answers:
+                sample = random_sample(shards, {answer.picture for answer in answers}, self._settings.data.split.seed)
+        if len(sample):
+            logits = {
+                "baseline": pd.DataFrame(folds[first].logits(sample, baseline.classes), sample.index, baseline.classes),
+                "tuned": pd.DataFrame(folds[name].logits(sample, head.classes), sample.index, head.classes),
+            }
+            write_held_out(self._run, sample, logits)
+        rows = evidence_rows(shards.samples("train").drop(sample.index))
+        return Evidence.of(rows, folds[name].logits(rows, head.classes), head.classes) if len(rows) else None
 
     def _validation_sites_learned_before(self) -> int:
         earlier = self.candidates.earlier

@@ -1,8 +1,8 @@
-"""Corrects each species' total of events by a random audit, with prediction-powered inference.
+"""Gives each species' total of events: as answered where a person has answered, and estimated for the rest.
 
-The method is that of Angelopoulos et al. 2023 (Science 382: 669), with the weight on the model tuned as in PPI++
-(arXiv 2311.01453). What is sampled is a visit: a site's frames with no pause of over half an hour. No event spans two
-visits, so the total is a sum over them.
+The rest is the model's count, corrected by the mistakes that a random audit found in visits like them. That is
+stratified prediction-powered inference (Angelopoulos et al. 2023, Science 382: 669; Fisch et al. 2024, arXiv
+2406.04291). A visit is a site's frames with no pause of over half an hour. No event spans two, so a total is a sum.
 """
 
 from typing import NamedTuple
@@ -14,12 +14,18 @@ from scipy import stats
 
 from data_prep.schema.labels import is_animal
 from trainer.survey.events import Independence, find_events
-from trainer.survey.frames import UNDECIDED, by_label
+from trainer.survey.frames import UNDECIDED, by_label, names_in
 
 VISIT_MINUTES = 30
 FEWEST_VISITS = 30
+_FEWEST_COMPARABLE, _LEAST_SURE_SHARE = 10, 0.05
+_COLUMNS = ("label", "predicted_events", "answered_events", "audited_events", "estimate", "low", "high")
 _UNSEEN_MISTAKES = 0.5
 """Added to the squared mistakes, since a sample without any does not prove that there are none."""
+
+Flags = NDArray[np.bool_]
+Counts = NDArray[np.integer]
+"""One species' events in each of some visits."""
 
 
 class Estimate(NamedTuple):
@@ -38,15 +44,19 @@ def audit_order(frames: pd.DataFrame) -> pd.Series:
     return pd.Series(places[begins.cumsum().to_numpy() - 1], ordered.index).reindex(frames.index)
 
 
-def estimate_total(predicted: NDArray[np.number], audited: NDArray[np.number]) -> Estimate:
-    """Estimate the true total from the model's count for every visit, and the true count for the first few."""
-    visits, size, seen = len(predicted), len(audited), predicted[: len(audited)]
-    weight = float(np.clip(np.cov(audited, seen)[0, 1] / seen.var(ddof=1), 0, 1)) if seen.any() and seen.var() else 1.0
-    mistakes = audited - weight * seen
-    value = weight * predicted.sum() + visits * mistakes.mean()
-    variance = (np.square(mistakes - mistakes.mean()).sum() + _UNSEEN_MISTAKES) / (size - 1)
-    margin = stats.t.ppf(0.975, size - 1) * visits * np.sqrt(variance / size * (1 - size / visits))
-    return Estimate(*(float(max(own, audited.sum())) for own in (value, value - margin, value + margin)))
+def estimate_rest(guessed: Counts, audited_guesses: Counts, audited_truth: Counts) -> Estimate:
+    """Estimate the events of unanswered visits, from the model's counts for them and its mistakes in audited ones."""
+    value = below = above = 0.0
+    for has_a_guess in (True, False):
+        rest = guessed[(guessed > 0) == has_a_guess]
+        mistakes = (audited_truth - audited_guesses)[(audited_guesses > 0) == has_a_guess]
+        size = max(len(mistakes), 1)
+        mean = mistakes.sum() / size
+        variance = (np.square(mistakes - mean).sum() + _UNSEEN_MISTAKES) / size
+        margin = stats.norm.ppf(0.975) * np.sqrt(variance * (len(rest) ** 2 / size + len(rest)))
+        events = max(rest.sum() + len(rest) * mean, 0)
+        value, below, above = value + events, np.hypot(below, min(margin, events)), np.hypot(above, margin)
+    return Estimate(value, value - below, value + above)
 
 
 def corrected_totals(frames: pd.DataFrame, gap_minutes: float, rule: Independence) -> tuple[int, pd.DataFrame | None]:
@@ -55,23 +65,37 @@ def corrected_totals(frames: pd.DataFrame, gap_minutes: float, rule: Independenc
     `frames` have their visit's `audit_place`. The sample is the visits before the first that is not wholly reviewed.
     """
     places = np.unique(frames["audit_place"], return_inverse=True)[1]
-    is_open = (~frames["reviewed"] & ~frames["person_in_burst"]).to_numpy()
+    is_settled = frames["reviewed"] | frames["person_in_burst"]
     visits = int(places.max(initial=-1)) + 1
-    size = int(places[is_open].min(initial=visits))
+    size = int(places[~is_settled].min(initial=visits))
     if size < FEWEST_VISITS:
         return size, None
-    visited = frames.assign(site=places)
+    unnamed = [cell for cell in frames["labels"].unique() if set(names_in(cell)) & set(UNDECIDED)]
+    is_known = is_settled & ~frames["labels"].isin(unnamed)
+    is_rest = ~is_known.groupby(places).all().to_numpy()
+    is_audited = np.arange(visits) < size
+    is_comparable = _like_the_rest(frames["confidence"], places, is_audited & ~is_rest, is_rest)
+    visited = frames.assign(site=places, best=frames["labels"].where(is_known, frames["prediction"]))
 
     def counts(rows: pd.DataFrame, column: str) -> pd.Series:
         return find_events(by_label(rows, column), gap_minutes, rule).groupby(["label", "site"]).size()
 
-    predicted, true = counts(visited, "prediction"), counts(visited[places < size], "labels")
-    labels = {*predicted.index.unique("label"), *true.index.unique("label")} - set(UNDECIDED)
+    tallies = counts(visited, "prediction"), counts(visited, "best"), counts(visited[is_settled], "labels")
+    labels = {label for tally in tallies for label in tally.index.unique("label")} - set(UNDECIDED)
     rows = []
     for label in sorted(filter(is_animal, labels)):
-        every, audited = (
-            own.get(label, pd.Series(dtype=int)).reindex(range(length), fill_value=0).to_numpy()
-            for own, length in ((predicted, visits), (true, size))
+        predicted, best, answered = (
+            tally.get(label, pd.Series(dtype=int)).reindex(range(visits), fill_value=0).to_numpy() for tally in tallies
         )
-        rows.append((label, every.sum(), audited.sum(), *np.round(estimate_total(every, audited), 1)))
-    return size, pd.DataFrame(rows, columns=["label", "predicted_events", "audited_events", "estimate", "low", "high"])
+        answered = np.minimum(answered, best.clip(1))  # unanswered frames may join two answered events into one
+        rest = estimate_rest((best - answered).clip(0)[is_rest], predicted[is_comparable], answered[is_comparable])
+        total = np.round(answered.sum() + np.array(rest), 1)
+        rows.append((label, predicted.sum(), answered.sum(), answered[is_audited].sum(), *total))
+    return size, pd.DataFrame(rows, columns=_COLUMNS)
+
+
+def _like_the_rest(confidences: pd.Series, places: Counts, is_sampled: Flags, is_rest: Flags) -> Flags:
+    """Return the sampled visits of which the model was as sure as of the rest. Review has taken the doubtful ones."""
+    least = pd.to_numeric(confidences, errors="coerce").groupby(places).min().fillna(1).to_numpy()
+    is_as_sure = is_sampled & (least >= (np.quantile(least[is_rest], _LEAST_SURE_SHARE) if is_rest.any() else 0))
+    return is_as_sure if is_as_sure.sum() >= _FEWEST_COMPARABLE else is_sampled

@@ -18,7 +18,7 @@ UNDECIDED = (REVIEW, UNKNOWN)
 COLUMNS = (
     *("file", "site", "time", "decision", "all_decisions", "prediction", "reviewed", "shows_person"),
     *("error", "time_source", "burst", "box_coordinates", "decision_level", "decision_confidence"),
-    *("person_in_burst", "copy_of", "picture", "run", "last_answer", "review_reason"),
+    *("person_in_burst", "copy_of", "picture", "run", "last_answer", "review_reason", "confidence"),
 )
 
 
