@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import cast
 
@@ -13,6 +14,7 @@ from data_prep.io.storage import fingerprint
 from trainer.config.builtin import builtin_recipes
 from trainer.config.recipe import Recipe
 from trainer.config.recipe_files import is_set_by, parse_assignments
+from trainer.project.memory import open_memory
 from trainer.project.purging import purge
 from trainer.reporting.headline import describe_run, next_step
 from trainer.reporting.text import describe_results, describe_student, describe_unscored
@@ -105,7 +107,17 @@ def _carried_out(
     did_work = carry_out(recipe, run, trains, evaluates, list(overrides or {}) if is_builtin else None)
     if evaluates and not did_work:
         say(f"Nothing to do: {run.location} is up to date.")
+    elif trains and evaluates and recipe.data.are_cards and isinstance(run.location, Path):
+        _prepare_for_review(run)
     return run
+
+
+def _prepare_for_review(run: RunFolder) -> None:
+    """Look at all the cards now, so that review opens at once, and decide them anew with this model."""
+    from trainer.review.opening import open_own
+
+    with suppress(UserError), open_memory(run) as memory:  # the cards may be gone, which review will say
+        open_own(memory, reviewer="")
 
 
 def _without_later_keys(builtin: Recipe, run: RunFolder, overrides: Collection[str]) -> Recipe:

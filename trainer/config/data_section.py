@@ -205,6 +205,10 @@ class DataSection(Section):
     """Whether to `keep` their crops, `skip` them or `stop` when [a run's images are gone](runs.md#running-again)."""
     split: SplitSection = SplitSection()
 
+    @property
+    def are_cards(self) -> bool:
+        return all(source.format == "cards" for source in self.field)
+
     @field_validator("field", "clean", mode="before")
     @classmethod
     def _as_list_of_sources(cls, given: Any) -> Any:

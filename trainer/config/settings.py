@@ -99,7 +99,7 @@ def with_defaults(recipe: Recipe, on_gpu: bool = False) -> Settings:
     facts |= {when.LAST_BLOCKS: tune == "last-blocks", when.FULL: tune == "full"}
     # Tuning, a student and training on photos alone all choose their model at validation sites.
     needs_validation = tune != "probe" or recipe.distill.student or facts[when.STUDENT] or facts[when.CLEAN_LABELS]
-    facts[when.CARDS] = all(source.format == "cards" for source in recipe.data.field) and not needs_validation
+    facts[when.CARDS] = recipe.data.are_cards and not needs_validation
     return Settings.checked(recipe.content_with({key: settled(key) for key in VARYING}))
 
 

@@ -31,13 +31,17 @@ class Cards:
     draw: Rows
     """The burst's place in a random order, which depends on nothing that a model says."""
     main: Rows
-    """Where a few frames were parted from their burst, the row of the rest of it. Otherwise its own row."""
+    """Where frames were parted from their burst as another species, the row of its largest part. Otherwise its own."""
     reasons: NDArray[np.object_]
     """Why the run's model left it for review, if it did."""
-    shows_two: Flags
-    """Whether the run's model holds one of its frames to show two species."""
+    species: Sequence[tuple[str, ...]]
+    """Those that the run's model sees in it."""
     well_known: Collection[str] = ()
     """The classes that the model learned from enough labels to have a threshold."""
+
+    @property
+    def is_parted(self) -> Flags:
+        return np.asarray(self.main != np.arange(len(self.main)))
 
 
 class Answered(NamedTuple):

@@ -8,7 +8,7 @@ from scipy import stats
 
 from trainer.finishing.cards import Answered, Flags, Rows
 
-_PER_ROOT, _FEWEST = 1.5, 8
+_PER_ROOT = 1.5
 """The check has this many bursts for each unit of the root of those that are decided."""
 _MOST_GROWTH = 2
 
@@ -40,6 +40,6 @@ def check_of(would_decide: Flags, is_right: Flags, draw: Rows, answered: Answere
     is_open = answered.is_open[rows]
     sample = rows[~np.logical_or.accumulate(is_open)]
     mistakes = sample[~is_right[sample]]
-    usual = max(math.ceil(_PER_ROOT * math.sqrt(len(rows))), _FEWEST)
+    usual = math.ceil(_PER_ROOT * math.sqrt(len(rows)))
     size = int(np.clip(math.ceil(len(mistakes) / (1 - precision) - 1e-9), usual, _MOST_GROWTH * usual))
     return Check(int(is_open.sum()), rows[:size][is_open[:size]], sample, mistakes)

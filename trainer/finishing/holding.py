@@ -8,18 +8,20 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from data_prep.schema.labels import BLANK, PERSON
-from trainer.evaluation.thresholds import LEAST_ANSWERS, raised_for_its_errors
+from trainer.evaluation.thresholds import raised_for_its_errors
 from trainer.finishing.cards import Answered, Cards, Flags, Values
 from trainer.finishing.learning import Beliefs
 from trainer.inference.deciding import Reason, is_standing
+from trainer.inference.pooling import SURE
 
 Reasons = NDArray[np.object_]
 
-_SHARE_OF_ERRORS = 0.6
+_SHARE_OF_ERRORS = 0.7
 """Of those that the precision allows. The rest is room for luck, and for probabilities that are too sure."""
 _LEAST_CONFIDENCE = 0.6
-_HINT_OF_A_RARE_SPECIES = 0.15
-_UNFAMILIAR_SHARE = 0.1
+_FEWEST_ANSWERS_OF_A_CLASS = 3
+_HINT_OF_A_SPECIES = 0.15
+_UNFAMILIAR_SHARE = 0.05
 _LONE_DOUBT = 2
 """The doubt about a species' only record at a site counts this many times."""
 
@@ -37,15 +39,12 @@ def reasons_for_review(cards: Cards, answered: Answered, beliefs: Beliefs, aim: 
     names = np.array(beliefs.classes, dtype=object)
     best = names[beliefs.best]
     is_standing_one = pd.Series(cards.reasons).map({own: is_standing(own) for own in set(cards.reasons)})
-    of_its_burst = np.where(beliefs.truth >= 0, beliefs.truth, beliefs.best)[cards.main]
-    is_parted = cards.main != np.arange(len(best))
     holds = [
         (is_standing_one.to_numpy(bool), cards.reasons),
         (best == PERSON, Reason.LIKE_A_PERSON),
         (np.isin(names, list(aim.absent))[beliefs.best], Reason.NOT_LISTED),
         (_may_be_rare(cards, beliefs), Reason.RARE),
-        (is_parted & (beliefs.best != of_its_burst) & (best != BLANK), Reason.SECOND_SPECIES),
-        (cards.shows_two, Reason.SECOND_SPECIES),
+        (shows_a_second_species(cards, beliefs), Reason.SECOND_SPECIES),
         (_is_unfamiliar(cards, beliefs), Reason.UNFAMILIAR),
     ]
     is_free = ~np.logical_or.reduce([rows for rows, _ in holds])
@@ -63,12 +62,32 @@ def reasons_for_review(cards: Cards, answered: Answered, beliefs: Beliefs, aim: 
     return reasons
 
 
-def _may_be_rare(cards: Cards, beliefs: Beliefs) -> Flags:
+def shows_a_second_species(cards: Cards, beliefs: Beliefs) -> Flags:
+    """Return where the run's model sees another species than the burst's, and the answers make that credible.
+
+    A model made from names alone is often sure that a tail or a blur is some species that these cards hardly have.
+    """
+    names, is_common = np.array(beliefs.classes), ~_is_rare(cards, beliefs)
+    of_its_burst = np.where(beliefs.truth >= 0, beliefs.truth, beliefs.best)[cards.main]
+    shows = np.zeros(len(cards.main), dtype=bool)
+    for row in np.flatnonzero(cards.is_parted | [len(seen) > 1 for seen in cards.species]).tolist():
+        is_seen = np.isin(names, cards.species[row]) & (is_common | (beliefs.probabilities[row] >= _HINT_OF_A_SPECIES))
+        is_seen |= (beliefs.probabilities[row] >= SURE) & (names != BLANK)
+        is_seen[of_its_burst[row]] = False
+        shows[row] = is_seen.any()
+    return shows
+
+
+def _is_rare(cards: Cards, beliefs: Beliefs) -> Flags:
     answers = np.bincount(beliefs.truth[beliefs.truth >= 0], minlength=len(beliefs.classes))
-    is_rare = (answers < LEAST_ANSWERS) & ~np.isin(beliefs.classes, list(cards.well_known))
+    return (answers < _FEWEST_ANSWERS_OF_A_CLASS) & ~np.isin(beliefs.classes, list(cards.well_known))
+
+
+def _may_be_rare(cards: Cards, beliefs: Beliefs) -> Flags:
+    is_rare = _is_rare(cards, beliefs)
     is_rare_species = is_rare & (np.array(beliefs.classes) != BLANK)
     hint = beliefs.probabilities[:, is_rare_species].max(axis=1, initial=0)
-    return np.asarray(is_rare[beliefs.best] | (hint >= _HINT_OF_A_RARE_SPECIES))
+    return np.asarray(is_rare[beliefs.best] | (hint >= _HINT_OF_A_SPECIES))
 
 
 def _is_unfamiliar(cards: Cards, beliefs: Beliefs) -> Flags:

@@ -17,7 +17,7 @@ from scipy.special import log_softmax, softmax
 from data_prep.schema.labels import BLANK
 from trainer.finishing.cards import Answered, Cards, Flags, Rows, Values
 
-_REACH, _NOISE = 1.0, 0.1
+_REACH, _NOISE = 1.0, 0.3
 """How far an answer's worth extends, as a cosine distance; and the ridge penalty."""
 _MOST_LESSONS, _AT_ONCE = 3000, 4096
 _VISIT_MINUTES = 10
@@ -33,7 +33,8 @@ _WORTH = {
     "stillness": (1.0, 1.0),
 }
 """What each kind of evidence is worth before any answer, and how far off that may be, as a standard deviation."""
-_RESIDUAL = 1.0
+_TRUST = 0.5
+"""The share of the model's probabilities that the regression starts from."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def learn(cards: Cards, answered: Answered) -> Beliefs:
     of_model = np.zeros((len(truth), len(classes)), np.float32)
     if len(cards.classes):
         of_model[:, pd.Index(classes).get_indexer(cards.classes)] = softmax(cards.logits, axis=1)
-    likeness, familiarity = _regressed(cards.looks, of_model * _RESIDUAL, lessons, truth[lessons])
+    likeness, familiarity = _regressed(cards.looks, of_model * _TRUST, lessons, truth[lessons])
     is_blank = np.array(classes) == BLANK
     is_named = np.isin(classes, cards.classes)
     stillness = np.nan_to_num(np.log(_USUAL_MOTION / cards.motion.clip(1)))

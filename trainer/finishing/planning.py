@@ -3,17 +3,18 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from trainer.finishing.asking import worth_asking
 from trainer.finishing.cards import Answered, Cards, Flags, Rows
 from trainer.finishing.checking import Check, check_of
-from trainer.finishing.holding import Aim, Reasons, reasons_for_review
+from trainer.finishing.holding import Aim, Reasons, reasons_for_review, shows_a_second_species
 from trainer.finishing.learning import Beliefs, learn
 from trainer.inference.deciding import Reason
 
 FEWEST_ANSWERS = 20
 """Before there are this many, the run's model decides alone."""
-_FIRST_EMPTY_ONES = 5
+_FIRST_BOXED, _FIRST_EMPTY = 12, 5
 _ASKED_OF_THE_UNDECIDED = 0.5
 """About this share has to be answered before the model can decide the rest."""
 
@@ -25,6 +26,10 @@ class Plan:
     beliefs: Beliefs
     has_learned: bool
     """Whether it decides by the answers. If not, the decisions are those of the run's model."""
+    chosen: Rows
+    """The number of the class that each burst is taken for."""
+    follows: Flags
+    """Which were parted from their burst for no good reason, and go with it again."""
     reasons: Reasons
     """Why each burst needs a person. It is empty for one that is decided."""
     questions: Rows
@@ -49,23 +54,34 @@ def make_plan(cards: Cards, answered: Answered, aim: Aim) -> Plan:
     has_learned = bool((beliefs.truth >= 0).sum() >= FEWEST_ANSWERS)
     if not has_learned:
         reasons, is_right = _by_the_model_alone(cards, answered)
-    checks = []
-    for kind in (~cards.is_empty, cards.is_empty):
-        check = check_of(kind & (reasons == ""), is_right, cards.draw, answered, aim.precision)
-        if not len(check.due) and check.falls_short_of(aim.precision):
-            is_too_unsure = kind & (reasons == "") & (beliefs.confidence <= _failing(check, beliefs, aim.precision))
-            reasons = np.where(is_too_unsure, np.asarray(Reason.UNLIKELY, dtype=object), reasons)
-            check = check._replace(decided=int((kind & answered.is_open & (reasons == "")).sum()))
-        checks.append(check)
-    is_undecided = answered.is_open & (reasons != "")
-    first = _first_empty_ones(cards, answered)
-    last = np.concatenate([check.due for check in checks])
-    chosen = worth_asking(cards, beliefs, is_undecided)
-    ordered = np.concatenate([first, chosen, last])
-    questions = ordered[np.sort(np.unique(ordered, return_index=True)[1])]
-    left = round(_ASKED_OF_THE_UNDECIDED * len(chosen)) + len(last)
+    has_a_leader = (answered.is_open | (beliefs.truth >= 0))[cards.main]
+    follows = cards.is_parted & has_a_leader & ~shows_a_second_species(cards, beliefs) & has_learned
+    answered = answered._replace(is_open=answered.is_open & ~follows)
+
+    boxed, reasons = _checked(~cards.is_empty, reasons, is_right, cards, answered, beliefs, aim)
+    empty, reasons = _checked(cards.is_empty, reasons, is_right, cards, answered, beliefs, aim)
+    undecided = worth_asking(cards, beliefs, answered.is_open & (reasons != ""))
+    first, last = _first_at_random(cards, answered), np.concatenate([boxed.due, empty.due])
+    questions = pd.unique(np.concatenate([first, undecided, last]))
+    left = round(_ASKED_OF_THE_UNDECIDED * len(undecided)) + len(last)
     left = int(np.clip(left, min(len(questions), FEWEST_ANSWERS), len(questions)))
-    return Plan(beliefs, has_learned, reasons, questions, np.union1d(first, last), checks[0], checks[1], left)
+
+    chosen = np.where(follows, np.where(beliefs.truth >= 0, beliefs.truth, beliefs.best)[cards.main], beliefs.best)
+    reasons = np.where(follows, np.where(answered.is_open, reasons, "")[cards.main], reasons)
+    return Plan(beliefs, has_learned, chosen, follows, reasons, questions, np.union1d(first, last), boxed, empty, left)
+
+
+def _checked(
+    kind: Flags, reasons: Reasons, is_right: Flags, cards: Cards, answered: Answered, beliefs: Beliefs, aim: Aim
+) -> tuple[Check, Reasons]:
+    """Return the check of one kind of burst. If it has failed, withdraw what it does not bear out."""
+    is_decided = kind & (reasons == "")
+    check = check_of(is_decided, is_right, cards.draw, answered, aim.precision)
+    if len(check.due) or not check.falls_short_of(aim.precision):
+        return check, reasons
+    is_withdrawn = is_decided & (beliefs.confidence <= _failing(check, beliefs, aim.precision))
+    check = check._replace(decided=int((is_decided & answered.is_open & ~is_withdrawn).sum()))
+    return check, np.where(is_withdrawn, np.asarray(Reason.UNLIKELY, dtype=object), reasons)
 
 
 def _by_the_model_alone(cards: Cards, answered: Answered) -> tuple[Reasons, Flags]:
@@ -85,8 +101,9 @@ def _failing(check: Check, beliefs: Beliefs, precision: float) -> float:
     return float(beliefs.confidence[falling[borne_out[-1] + 1]]) if len(borne_out) else 1.0
 
 
-def _first_empty_ones(cards: Cards, answered: Answered) -> Rows:
-    """Return a few empty bursts at random. They show early on whether the detector misses much on these cards."""
-    rows = np.flatnonzero(cards.is_empty & (answered.is_open | answered.is_checked))
-    rows = rows[np.argsort(cards.draw[rows], kind="stable")][:_FIRST_EMPTY_ONES]
-    return rows[answered.is_open[rows]]
+def _first_at_random(cards: Cards, answered: Answered) -> Rows:
+    """Return the start of the random check. Asked early, it also teaches the common species and the odds of a blank."""
+    rows = np.flatnonzero(answered.is_open | answered.is_checked)
+    rows = rows[np.argsort(cards.draw[rows], kind="stable")]
+    first = np.concatenate([rows[cards.is_empty[rows]][:_FIRST_EMPTY], rows[~cards.is_empty[rows]][:_FIRST_BOXED]])
+    return first[answered.is_open[first]]

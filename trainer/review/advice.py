@@ -9,7 +9,7 @@ import numpy as np
 
 from data_prep.catalogue.answer import Answer
 from data_prep.catalogue.rulings import ANY_MODEL, Asked, StoredRuling, record_rulings
-from data_prep.schema.labels import BLANK, SEPARATOR, UNKNOWN
+from data_prep.schema.labels import BLANK, PERSON, SEPARATOR, UNKNOWN
 from trainer.finishing.cards import Answered, Cards, Values
 from trainer.finishing.holding import Aim
 from trainer.finishing.planning import Plan, make_plan
@@ -39,7 +39,7 @@ class Advice:
     """The number of the last answer that it has learned from."""
 
     def covers(self, number: int) -> bool:
-        return number in self.row_of and number not in self.closed
+        return number in self.row_of and (number not in self.closed or bool(self.plan.follows[self.row_of[number]]))
 
     def has_learned_from(self, answer: Answer) -> bool:
         return answer.number <= self.last_answer
@@ -69,7 +69,7 @@ class Advice:
     def suggestion(self, number: int) -> str:
         beliefs = self.plan.beliefs
         knows_an_animal = len(beliefs.classes) > 1
-        return beliefs.classes[beliefs.best[self.row_of[number]]] if knows_an_animal else ""
+        return beliefs.classes[self.plan.chosen[self.row_of[number]]] if knows_an_animal else ""
 
     def reason(self, number: int) -> str:
         """Return why a burst needs a person, if it does."""
@@ -103,7 +103,7 @@ class Adviser:
     ) -> Advice:
         """Plan from some bursts' labels. The `closed` ones are not asked about, and the `checked` were random."""
         said = ["" if number in self.unteachable else labels.get(number, "") for number in self._numbers]
-        taught = ["" if label == UNKNOWN or SEPARATOR in label else label for label in said + self._earlier]
+        taught = list(map(_lesson_in, said + self._earlier))
         is_open, is_checked = np.zeros((2, len(taught)), dtype=bool)
         is_open[: len(said)] = ~np.isin(self._numbers, [*labels, *closed])
         is_checked[: len(said)] = np.isin(self._numbers, list(checked))
@@ -116,8 +116,9 @@ class Adviser:
         if not plan.has_learned:
             return
         aim, model = memory.aim_of(self._asked), ANY_MODEL if plan.is_finished else memory.model
-        labels = np.array(plan.beliefs.classes, dtype=object)[plan.beliefs.best].tolist()
-        confidences, rulings = plan.beliefs.confidence.round(4).tolist(), list[StoredRuling]()
+        labels = np.array(plan.beliefs.classes, dtype=object)[plan.chosen].tolist()
+        confidences = plan.beliefs.probabilities[np.arange(len(labels)), plan.chosen].round(4).tolist()
+        rulings: list[StoredRuling] = []
         for row, number in enumerate(self._numbers):
             burst, gist = bursts[number], (labels[row], str(plan.reasons[row]), model)
             if self._recorded.get(number) != gist and advice.covers(number) and not burst.frame.listed:
@@ -126,6 +127,13 @@ class Adviser:
             if len(rulings) >= _BURSTS_IN_A_TRANSACTION or row == len(self._numbers) - 1:
                 record_rulings(memory.catalogue, rulings)
                 rulings = []
+
+
+def _lesson_in(label: str) -> str:
+    """Return the one class that a label teaches. Whatever comes with a person is to be asked about as they are."""
+    if PERSON in label.split(SEPARATOR):
+        return PERSON
+    return "" if label == UNKNOWN or SEPARATOR in label else label
 
 
 def _rulings(burst: Burst, of_burst: StoredRuling) -> Iterator[StoredRuling]:

@@ -13,7 +13,6 @@ from trainer.data.samples import draw_of
 from trainer.finishing.cards import Cards, Rows, Values
 from trainer.inference.deciding import is_standing
 from trainer.inference.features import FeatureStore
-from trainer.inference.pooling import FRAMES_OF_A_SECOND_SPECIES
 from trainer.models.classifier import FEATURE_NORM
 from trainer.models.logistic import Linear
 from trainer.project.memory import Memory
@@ -73,12 +72,12 @@ def cards_of(
 ) -> Cards:
     """Return a row for each of these bursts, which must all have a crop in the store."""
     draw = np.argsort(np.argsort([draw_of(burst.frame.burst, seed) for burst in bursts], kind="stable"))
-    sample = _features([bursts[row] for row in np.argsort(draw)[:_BURSTS_AT_ONCE]], store)
+    sample = features_of([bursts[row] for row in np.argsort(draw)[:_BURSTS_AT_ONCE]], store)
     centre = sample.mean(axis=0)
     axes = randomized_svd(sample - centre, min(_COMPONENTS, *sample.shape), random_state=0)[2]
     looks, logits = [], []
     for start in range(0, len(bursts), _BURSTS_AT_ONCE):
-        features = _features(bursts[start : start + _BURSTS_AT_ONCE], store)
+        features = features_of(bursts[start : start + _BURSTS_AT_ONCE], store)
         looks.append(_of_unit_length((features - centre) @ axes.T))
         logits.append(model.logits(features) if model else features[:, :0])
     times = pd.to_datetime([burst.frame.time[:19] for burst in bursts], format="ISO8601", errors="coerce")
@@ -93,12 +92,12 @@ def cards_of(
         draw=draw,
         main=_main_parts(bursts),
         reasons=np.array([_reason_for(burst) for burst in bursts], dtype=object),
-        shows_two=np.array([any(len(frame.species) > 1 for frame in burst.frames) for burst in bursts]),
+        species=[burst.frame.species for burst in bursts],
         well_known=well_known,
     )
 
 
-def _features(bursts: Sequence[Burst], store: FeatureStore) -> Values:
+def features_of(bursts: Sequence[Burst], store: FeatureStore) -> Values:
     """Return the mean of each burst's crops. A box counts for more the surer the detector is."""
     sights = [[sight for sight in sights_of(burst) if sight.key in store] for burst in bursts]
     crops = [sight for own in sights for sight in own]
@@ -118,11 +117,9 @@ def _main_parts(bursts: Sequence[Burst]) -> Rows:
 
     by_size = sorted(range(len(bursts)), key=boxed_frames)
     largest = {(bursts[row].frame.folder, bursts[row].frame.burst): row for row in by_size}
+    mains = (largest[burst.frame.folder, burst.frame.burst] for burst in bursts)
     return np.array(
-        [
-            largest[burst.frame.folder, burst.frame.burst] if boxed_frames(row) < FRAMES_OF_A_SECOND_SPECIES else row
-            for row, burst in enumerate(bursts)
-        ]
+        [row if bursts[row].frame.species == bursts[main].frame.species else main for row, main in enumerate(mains)]
     )
 
 

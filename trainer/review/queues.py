@@ -89,7 +89,8 @@ class Queues:
         return Progress(sum(answer.queue == queue for answer in answers.values()), left, 0)
 
     def undecided_with_people(self) -> set[int]:
-        return (self._sets[DOUBTFUL] & self._book.with_people) - self._book.of_burst.keys()
+        unanswered = (self._sets[DOUBTFUL] & self._book.with_people) - self._book.of_burst.keys()
+        return {number for number in unanswered if not (self.advice and self.advice.covers(number))}
 
     def _progress_of_a_sample(self, queue: str) -> Progress:
         members = self._members[queue]
