@@ -134,7 +134,10 @@ def finish(cards: Cards, truth: Labels, scarce: list[str]) -> dict[str, float]:
     is_right = np.array(plan.beliefs.classes, dtype=object)[plan.beliefs.best] == truth
     outcome = {"asked": (~is_open).mean(), "precision": is_right[is_open].mean()}
     outcome["seasons that reach the precision"] = outcome["precision"] >= _PRECISION
-    for kind, check, rows in (("boxed", plan.boxed, ~cards.is_empty), ("empty", plan.empty, cards.is_empty)):
+    for kind, check, rows in (
+        ("named", plan.named, ~plan.beliefs.is_blank),
+        ("blank", plan.blank, plan.beliefs.is_blank),
+    ):
         if check.decided:
             _, low, high = check.precision()
             precision = is_right[is_open & rows].mean()

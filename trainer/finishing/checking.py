@@ -8,7 +8,7 @@ from scipy import stats
 
 from trainer.finishing.cards import Answered, Flags, Rows
 
-_PER_ROOT = 1.5
+_PER_ROOT = 1.2
 """The check has this many bursts for each unit of the root of those that are decided."""
 _MOST_GROWTH = 2
 

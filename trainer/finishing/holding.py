@@ -18,8 +18,8 @@ Reasons = NDArray[np.object_]
 
 _SHARE_OF_ERRORS = 0.7
 """Of those that the precision allows. The rest is room for luck, and for probabilities that are too sure."""
-_LEAST_CONFIDENCE = 0.6
-_FEWEST_ANSWERS_OF_A_CLASS = 3
+_LEAST_CONFIDENCE = 0.7
+FEWEST_OF_A_CLASS = 3
 _HINT_OF_A_SPECIES = 0.15
 _UNFAMILIAR_SHARE = 0.05
 _LONE_DOUBT = 2
@@ -48,9 +48,9 @@ def reasons_for_review(cards: Cards, answered: Answered, beliefs: Beliefs, aim: 
         (_is_unfamiliar(cards, beliefs), Reason.UNFAMILIAR),
     ]
     is_free = ~np.logical_or.reduce([rows for rows, _ in holds])
-    thresholds = _thresholds(cards, answered, beliefs, is_free, aim.precision)
+    thresholds = _thresholds(answered, beliefs, is_free, aim.precision)
     is_unsure = beliefs.confidence < thresholds
-    is_lone = _is_only_record(cards, beliefs, is_free & ~is_unsure) & (best != BLANK)
+    is_lone = _is_only_record(cards, beliefs, is_free & ~is_unsure) & ~beliefs.is_blank
     holds += [
         (is_unsure & cards.is_empty, Reason.MISSED_ANIMAL),
         (is_unsure, Reason.UNLIKELY),
@@ -80,7 +80,7 @@ def shows_a_second_species(cards: Cards, beliefs: Beliefs) -> Flags:
 
 def _is_rare(cards: Cards, beliefs: Beliefs) -> Flags:
     answers = np.bincount(beliefs.truth[beliefs.truth >= 0], minlength=len(beliefs.classes))
-    return (answers < _FEWEST_ANSWERS_OF_A_CLASS) & ~np.isin(beliefs.classes, list(cards.well_known))
+    return (answers < FEWEST_OF_A_CLASS) & ~np.isin(beliefs.classes, list(cards.well_known))
 
 
 def _may_be_rare(cards: Cards, beliefs: Beliefs) -> Flags:
@@ -95,14 +95,13 @@ def _is_unfamiliar(cards: Cards, beliefs: Beliefs) -> Flags:
     is_right = beliefs.best == beliefs.truth
     least = np.quantile(beliefs.familiarity[is_right], _UNFAMILIAR_SHARE) if is_right.any() else 1
     # Empty scenes differ without end, and say nothing of a new species.
-    is_blank = (np.array(beliefs.classes) == BLANK)[beliefs.best]
-    return np.asarray((beliefs.familiarity < least) & ~(cards.is_empty & is_blank))
+    return np.asarray((beliefs.familiarity < least) & ~(cards.is_empty & beliefs.is_blank))
 
 
-def _thresholds(cards: Cards, answered: Answered, beliefs: Beliefs, is_free: Flags, precision: float) -> Values:
-    """Return each burst's threshold. Empty bursts have their own, so that easy blanks pay for no animal's error."""
+def _thresholds(answered: Answered, beliefs: Beliefs, is_free: Flags, precision: float) -> Values:
+    """Return each burst's threshold. Blanks have their own, so that many easy ones pay for no animal's error."""
     thresholds, best, confidence = np.ones(len(is_free)), beliefs.best, beliefs.confidence
-    for rows in (cards.is_empty, ~cards.is_empty):
+    for rows in (beliefs.is_blank, ~beliefs.is_blank):
         thresholds[rows] = _shared_threshold(confidence[rows & is_free & answered.is_open], precision)
     is_evidence = is_free & (beliefs.truth >= 0) & (confidence >= thresholds)
     for number in np.unique(best[is_evidence]):

@@ -56,6 +56,10 @@ class Beliefs:
     def confidence(self) -> Values:
         return self.probabilities.max(axis=1)
 
+    @cached_property
+    def is_blank(self) -> Flags:
+        return np.asarray(self.best == self.classes.index(BLANK))
+
 
 def learn(cards: Cards, answered: Answered) -> Beliefs:
     """Return what the model and the answers together make of each burst."""

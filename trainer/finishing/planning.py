@@ -8,13 +8,13 @@ import pandas as pd
 from trainer.finishing.asking import worth_asking
 from trainer.finishing.cards import Answered, Cards, Flags, Rows
 from trainer.finishing.checking import Check, check_of
-from trainer.finishing.holding import Aim, Reasons, reasons_for_review, shows_a_second_species
+from trainer.finishing.holding import FEWEST_OF_A_CLASS, Aim, Reasons, reasons_for_review, shows_a_second_species
 from trainer.finishing.learning import Beliefs, learn
 from trainer.inference.deciding import Reason
 
 FEWEST_ANSWERS = 20
 """Before there are this many, the run's model decides alone."""
-_FIRST_BOXED, _FIRST_EMPTY = 12, 5
+_FIRST_BOXED, _FIRST_EMPTY = 12, 8
 _ASKED_OF_THE_UNDECIDED = 0.5
 """About this share has to be answered before the model can decide the rest."""
 
@@ -36,8 +36,8 @@ class Plan:
     """Every burst that needs a person now, with the most valuable first."""
     drawn: Rows
     """Those of the questions that are asked as a random sample."""
-    boxed: Check
-    empty: Check
+    named: Check
+    blank: Check
     left: int
     """About how many answers will finish the cards."""
 
@@ -58,23 +58,24 @@ def make_plan(cards: Cards, answered: Answered, aim: Aim) -> Plan:
     follows = cards.is_parted & has_a_leader & ~shows_a_second_species(cards, beliefs) & has_learned
     answered = answered._replace(is_open=answered.is_open & ~follows)
 
-    boxed, reasons = _checked(~cards.is_empty, reasons, is_right, cards, answered, beliefs, aim)
-    empty, reasons = _checked(cards.is_empty, reasons, is_right, cards, answered, beliefs, aim)
+    named, reasons = _checked(~beliefs.is_blank, reasons, is_right, cards, answered, beliefs, aim)
+    blank, reasons = _checked(beliefs.is_blank, reasons, is_right, cards, answered, beliefs, aim)
     undecided = worth_asking(cards, beliefs, answered.is_open & (reasons != ""))
-    first, last = _first_at_random(cards, answered), np.concatenate([boxed.due, empty.due])
-    questions = pd.unique(np.concatenate([first, undecided, last]))
+    first, last = _first_at_random(cards, answered), np.concatenate([named.due, blank.due])
+    can_wait = _can_wait(undecided, reasons, cards, beliefs)
+    questions = pd.unique(np.concatenate([first, undecided[~can_wait], last, undecided[can_wait]]))
     left = round(_ASKED_OF_THE_UNDECIDED * len(undecided)) + len(last)
     left = int(np.clip(left, min(len(questions), FEWEST_ANSWERS), len(questions)))
 
     chosen = np.where(follows, np.where(beliefs.truth >= 0, beliefs.truth, beliefs.best)[cards.main], beliefs.best)
     reasons = np.where(follows, np.where(answered.is_open, reasons, "")[cards.main], reasons)
-    return Plan(beliefs, has_learned, chosen, follows, reasons, questions, np.union1d(first, last), boxed, empty, left)
+    return Plan(beliefs, has_learned, chosen, follows, reasons, questions, np.union1d(first, last), named, blank, left)
 
 
 def _checked(
     kind: Flags, reasons: Reasons, is_right: Flags, cards: Cards, answered: Answered, beliefs: Beliefs, aim: Aim
 ) -> tuple[Check, Reasons]:
-    """Return the check of one kind of burst. If it has failed, withdraw what it does not bear out."""
+    """Return the check of one kind of decision. If it has failed, withdraw what it does not bear out."""
     is_decided = kind & (reasons == "")
     check = check_of(is_decided, is_right, cards.draw, answered, aim.precision)
     if len(check.due) or not check.falls_short_of(aim.precision):
@@ -82,6 +83,15 @@ def _checked(
     is_withdrawn = is_decided & (beliefs.confidence <= _failing(check, beliefs, aim.precision))
     check = check._replace(decided=int((is_decided & answered.is_open & ~is_withdrawn).sum()))
     return check, np.where(is_withdrawn, np.asarray(Reason.UNLIKELY, dtype=object), reasons)
+
+
+def _can_wait(undecided: Rows, reasons: Reasons, cards: Cards, beliefs: Beliefs) -> Flags:
+    """Return which of these questions an earlier one may settle: a part of a burst, or one more of a rare species."""
+    answers = np.bincount(beliefs.truth[beliefs.truth >= 0], minlength=len(beliefs.classes))
+    best = beliefs.best[undecided]
+    ahead = pd.Series(best).groupby(best).cumcount().to_numpy()
+    is_one_more = (reasons[undecided] == Reason.RARE) & (ahead >= np.maximum(FEWEST_OF_A_CLASS - answers[best], 1))
+    return np.asarray(is_one_more | cards.is_parted[undecided])
 
 
 def _by_the_model_alone(cards: Cards, answered: Answered) -> tuple[Reasons, Flags]:
@@ -103,7 +113,7 @@ def _failing(check: Check, beliefs: Beliefs, precision: float) -> float:
 
 def _first_at_random(cards: Cards, answered: Answered) -> Rows:
     """Return the start of the random check. Asked early, it also teaches the common species and the odds of a blank."""
-    rows = np.flatnonzero(answered.is_open | answered.is_checked)
+    rows = np.flatnonzero((answered.is_open | answered.is_checked) & ~cards.is_parted)
     rows = rows[np.argsort(cards.draw[rows], kind="stable")]
     first = np.concatenate([rows[cards.is_empty[rows]][:_FIRST_EMPTY], rows[~cards.is_empty[rows]][:_FIRST_BOXED]])
     return first[answered.is_open[first]]

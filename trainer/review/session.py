@@ -93,7 +93,9 @@ class Session:
             self.learn()
         skip = 0 if queue in RANDOM_QUEUES else skip
         with self._turn:
-            asked = list(islice(self.waiting(queue, with_people), skip, skip + PAGE))
+            # Near the end, the first half of a page often settles the second.
+            length = PAGE // 2 if queue == NEXT and self.progress(NEXT).needed < 4 * PAGE else PAGE
+            asked = list(islice(self.waiting(queue, with_people), skip, skip + length))
         if self._adviser is None or queue not in (NEXT, TEACH, DOUBTFUL):
             return asked
         looks = [self._adviser.look(question.number) for question in asked]

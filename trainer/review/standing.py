@@ -13,19 +13,19 @@ def how_it_stands(progress: Progress, advice: Advice | None, with_people: int, i
         return "Learning from the last answers."
     sentences = [f"These cards are finished, with {progress.answered:,} burst(s) answered."]
     if advice:
-        sentences += _checked(advice.plan.boxed, "that the detector found something in")
-        sentences += _checked(advice.plan.empty, "that the detector found nothing in")
+        sentences += _checked(advice.plan.named, "named {:,} burst(s)")
+        sentences += _checked(advice.plan.blank, "called {:,} burst(s) blank")
     if with_people:
         sentences.append(f"{with_people} burst(s) with people are still undecided, in the People queue.")
     return " ".join(sentences)
 
 
-def _checked(check: Check, kind: str) -> list[str]:
+def _checked(check: Check, deed: str) -> list[str]:
     if not (check.decided and len(check.sample)):
         return []
     share, low, high = (f"{100 * value:.0f}" for value in check.precision())
     right = len(check.sample) - len(check.mistakes)
     return [
-        f"The model decided {check.decided:,} burst(s) {kind}. In a random check it was right about "
+        f"The model {deed.format(check.decided)}. In a random check it was right about "
         f"{right} of {len(check.sample)}, or {share}% (95% interval {low} to {high})."
     ]
