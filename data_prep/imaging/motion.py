@@ -49,7 +49,7 @@ def movements(frames: Sequence[Grey]) -> list[Movement]:
     details = logs - ndimage.gaussian_filter(logs, _LIGHT_RADIUS, axes=(1, 2))
     changes = ndimage.gaussian_filter(np.abs(details - np.median(details, axis=0)), _ANIMAL_RADIUS, axes=(1, 2))
     # Wind stirs one place in every frame, and rain stirs every place in one frame.
-    in_wind = np.quantile(changes, 0.25, axis=0) if len(frames) > 2 else 0
+    in_wind = 2 * np.quantile(changes, 0.25, axis=0) if len(frames) > 2 else 0
     in_rain = np.quantile(changes, 0.9, axis=(1, 2), keepdims=True)
     strengths = changes / (in_wind + in_rain + _SENSOR_NOISE)
     found = [Movement(place, _around_the_peak(own), float(own.max())) for place, own in enumerate(strengths)]

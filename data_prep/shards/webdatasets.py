@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import fsspec
 
+from data_prep.common.errors import UserError
 from data_prep.shards.integrity import check_crop
 from data_prep.shards.reading import Shards
 
@@ -19,6 +20,8 @@ def open_webdataset(shards: Shards, split: str, options: Mapping[str, Any]) -> "
     import webdataset  # it imports torch, if that is installed
 
     rows = shards.samples(split)
+    if rows.empty:
+        raise UserError(f"The {split} split has no samples. Cards are all in train, unless data.split holds some back.")
     urls = [f"{shards.tars.location}/{tar}" for tar in sorted(rows["shard"].unique())]
     dataset = webdataset.WebDataset(urls, **{"shardshuffle": False, **options})
     # Its own opener takes neither a bucket's URL, nor a Windows path, nor a path with `#` or `?`.

@@ -115,5 +115,5 @@ def _first_at_random(cards: Cards, answered: Answered) -> Rows:
     """Return the start of the random check. Asked early, it also teaches the common species and the odds of a blank."""
     rows = np.flatnonzero((answered.is_open | answered.is_checked) & ~cards.is_parted)
     rows = rows[np.argsort(cards.draw[rows], kind="stable")]
-    first = np.concatenate([rows[cards.is_empty[rows]][:_FIRST_EMPTY], rows[~cards.is_empty[rows]][:_FIRST_BOXED]])
+    first = np.concatenate([rows[~cards.is_empty[rows]][:_FIRST_BOXED], rows[cards.is_empty[rows]][:_FIRST_EMPTY]])
     return first[answered.is_open[first]]

@@ -95,7 +95,7 @@ def _recall(observation: Observation, model: Predictor) -> bool:
 
 def _keep(observation: Observation, outputs: Scores, model: Predictor) -> None:
     observation.logits = model.halves.head(outputs) if model.halves else outputs
-    if model.halves and not observation.gets_second_look:  # review looks at what moved, and not at such frames
+    if model.halves:
         model.halves.store.put(_crop_keys(observation), outputs)
 
 

@@ -120,7 +120,7 @@ class Queues:
         if advice is None or queue in RANDOM_QUEUES:
             return self._members[DOUBTFUL if queue == NEXT else queue]
         if queue == TEACH:
-            first = filter(self._sets[TEACH].__contains__, advice.questions)
+            first = filter((self._sets[TEACH] - advice.drawn).__contains__, advice.questions)
             return dict.fromkeys(chain(first, self._members[TEACH]))
         unplanned = (number for number in self._members[DOUBTFUL] if not advice.covers(number))
         if queue == NEXT:

@@ -134,6 +134,7 @@ def trained(tmp_path_factory, tiny_vit):
     project.shoot(project.cards, "ash", datetime(2024, 7, 1), "person", "fox")
     keys = {"detections": str(project.home / "cards.json"), "model.backbone": tiny_vit, "model.namer": None}
     keys |= {"data.labels.people": ["warden jo"], "data.labels.rename": {"vixen": "fox"}}
+    keys |= {"data.split.val": 0.15, "data.split.test": 0.25}
     fieldtune.init(project.cards, species=CLASSES, overrides=keys | KEYS, out=project.home / "mine.yaml")
     fieldtune.run(project.home / "mine.yaml", out=project.run)
     for queue, length in (("teach", 30), ("score", 100)):

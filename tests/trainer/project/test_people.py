@@ -128,4 +128,5 @@ def test_a_burst_that_is_left_without_an_answer_is_counted_as_doubtful(project):
     project.shoot(project.season, "pine", datetime(2025, 9, 1), "person")
     left = project.predict()["needs_review"].sum()
     said = project.answer({"pine/DCIM/100RECNX/IMG_0009.JPG": "no person"})
-    assert left == 0 and "1 doubtful bursts are left" in said
+    assert left == 0 and "will finish these cards" in said
+    assert "pine/DCIM/100RECNX/IMG_0009.JPG" in set(project.listed("doubtful")["file"])

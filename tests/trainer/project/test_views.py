@@ -103,7 +103,7 @@ def test_the_reports_figures_are_those_of_predict_and_summarise(project):
     labels = pd.DataFrame({"file": list(truth), "label": list(truth.values())})
     labels.assign(site=labels["file"].str[0]).to_csv(project.home / "labels.csv", index=False)
     source = {"path": project.home / "labels.csv", "images": folder, "detections": folder.with_suffix(".json")}
-    keys = {"data.field": [source], "data.species": None, "model.tune": "probe", "decide.precision": 0.8}
+    keys = {"data.field": [source], "data.species": None, "model.tune": "probe", "decide.precision": 0.97}
     project.run, project.season = project.home / "second", folder
     results = fieldtune.run(project.home / "mine.yaml", overrides=keys, out=project.run)
 

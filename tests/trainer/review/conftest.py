@@ -35,6 +35,14 @@ def fill_in(path, label=truth):
     return table
 
 
+def answer(run, count, queue=None, label=truth, **season):
+    fieldtune.review(run, list=count, out=(path := run.parent / "todo.csv"), queue=queue, **season)
+    asked = fill_in(path, label)
+    if len(asked):
+        fieldtune.review(run, import_=path, **season)
+    return asked
+
+
 @pytest.fixture(scope="session")
 def first_model(once, corpus, tiny_clip, tiny_vit):
     """A folder with cards, a list of species, a recipe from `init`, and a run that has had no label."""

@@ -13,15 +13,10 @@ from data_prep.schema.paths import camera_pattern
 from data_prep.shards.reading import Shards
 from tests.builders import CLASSES, clean_photo, megadetector, put, table, taken_at
 from tests.trainer.inference.test_videos_and_repeats import write_clip
-from tests.trainer.review.conftest import KEYS, fill_in, truth, write_cards
+from tests.trainer.review.conftest import KEYS, answer, fill_in, truth, write_cards
 from trainer.commands import predict as predict_command
 
-
-def answer(run, count, queue=None, label=truth, **season):
-    fieldtune.review(run, list=count, out=(path := run.parent / "todo.csv"), queue=queue, **season)
-    asked = fill_in(path, label)
-    fieldtune.review(run, import_=path, **season)
-    return asked
+HELD_BACK = {"data.split.val": 0.15, "data.split.test": 0.25}
 
 
 def sites_of(run, *splits):
@@ -55,7 +50,7 @@ def test_where_the_cameras_are(folders, pattern):
 def test_the_names_alone_give_a_model_that_claims_no_accuracy(first_model, run):
     results = fieldtune.evaluate(run)
     assert results["tuned"] is None and results["classes"]["tuned"] == list(CLASSES)
-    assert "No accuracy is known yet" in (run / "report.html").read_text()
+    assert "No accuracy at new cameras is known yet" in (run / "report.html").read_text()
     rows = fieldtune.predict(run, first_model / "cards", detections=first_model / "cards.json").query("boxed")
     assert (rows["prediction"] == rows["file"].map(truth)).mean() > 0.9 and set(rows["decision"]) == {"review"}
     assert rows["site"].nunique() == 8 and not rows["reviewed"].any()
@@ -64,12 +59,13 @@ def test_the_names_alone_give_a_model_that_claims_no_accuracy(first_model, run):
 def test_without_a_text_tower_look_alike_bursts_are_grouped_and_then_named(run):
     groups = fieldtune.run(run, overrides={"model.namer": None})["classes"]["tuned"]
     assert len(groups) > 2 and all(name.startswith("group ") for name in groups)
-    assert set(answer(run, 12)["suggestion"]) == {""}
-    assert fieldtune.run(run)["classes"]["tuned"] == list(CLASSES)
+    assert set(answer(run, 24)["suggestion"]) == {""}
+    assert fieldtune.run(run)["classes"]["tuned"] == ["blank", *CLASSES]
 
 
-def test_answers_teach_and_only_the_random_sample_is_scored(run, first_model):
-    asked = answer(run, 12)
+def test_with_test_sites_answers_teach_and_only_the_random_sample_is_scored(run, first_model):
+    fieldtune.run(run, overrides=HELD_BACK)
+    asked = answer(run, 12, "teach")
     assert set(asked["site"].str.lstrip("'")) <= sites_of(run, "train") and asked["site"].nunique() > 2
     assert len({(site, file[-7:-5]) for site, file in zip(asked["site"], asked["file"], strict=True)}) == 12
     assert sum(fieldtune.run(run)["learned_from"].values()) == 12
@@ -132,17 +128,6 @@ def test_a_list_with_labels_that_are_not_saved_is_not_written_over(run, tmp_path
         fieldtune.review(run, list=3, out=tmp_path / "todo.csv")
 
 
-def test_a_wrong_label_is_offered_for_checking(run):
-    wrong = answer(run, 45)["file"][0].lstrip("'")
-    fieldtune.review(
-        run,
-        import_=put(run.parent / "slip.csv", table("file,label", (wrong, "jay" if truth(wrong) != "jay" else "fox"))),
-    )
-    fieldtune.review(run, list=1, out=run.parent / "check.csv", queue="check")
-    (row,) = pd.read_csv(run.parent / "check.csv").itertuples()
-    assert (row.file.lstrip("'"), row.suggestion) == (wrong, truth(wrong))
-
-
 def test_a_frame_answered_as_a_person_leaves_the_shards(run):
     (file,) = answer(run, 1, label=lambda _: "hiker")["file"]
     fieldtune.run(run)
@@ -183,15 +168,17 @@ def test_the_audit_queue_is_the_sample_that_corrects_the_totals(run, first_model
     assert fox["low"] < 8 * 6 < fox["high"]
 
 
-def test_the_namer_is_shipped_when_validation_shows_that_the_probe_is_worse(run, first_model):
+def test_the_namer_is_shipped_when_validation_shows_that_the_probe_is_worse(run, tmp_path):
     mistaken = dict(zip(CLASSES, np.roll(CLASSES, 1), strict=True))
+    fieldtune.run(run, overrides=HELD_BACK)
     answer(run, 90, "score")
-    answer(run, 60, label=lambda file: mistaken.get(truth(file), "blank"))
+    answer(run, 60, "teach", label=lambda file: mistaken.get(truth(file), "blank"))
     results = fieldtune.run(run, overrides={"train.final": True})
     assert results["selected"] == "namer" and results["candidates"]["namer"] > results["candidates"]["probe"] + 0.5
     assert results["tuned"]["field_all"] == results["baseline"]["field_all"] and results["decisions"]["automated"]
     assert "used without training" in (run / "report.html").read_text()
+    boxes = write_cards(tmp_path / "season", ["new"], seed=5)
     for model in ("model", "final"):
-        rows = fieldtune.predict(run / model, first_model / "cards", detections=first_model / "cards.json")
+        rows = fieldtune.predict(run / model, tmp_path / "season", detections=boxes)
         assert (rows["prediction"] == rows["file"].map(truth))[rows["boxed"]].mean() > 0.8
-    assert len(answer(run, 3)) == 3
+    assert len(answer(run, 3, "teach")) == 3

@@ -29,9 +29,7 @@ def remember(run):
 
 @pytest.fixture
 def session(run, remember):
-    opened = open_own(remember(), "first")
-    opened.learn()
-    return opened
+    return open_own(remember(), "first")
 
 
 def client_of(session):
@@ -56,7 +54,7 @@ def test_only_the_printed_address_from_this_machine_is_served(session):
     for path in ("/", "/wrong/api/page", "/static/review.js"):
         assert ask(path).status_code == 403
     assert ask("/secret/api/page", base_url="http://elsewhere.example:8000").status_code == 403
-    assert ask("/secret/api/learn", json={}, headers={"Origin": "http://elsewhere.example"}).status_code == 403
+    assert ask("/secret/api/answers", json={}, headers={"Origin": "http://elsewhere.example"}).status_code == 403
     for path in ("pictures/99999", "pictures/0/9", "static/../server.py"):
         assert ask(f"/secret/{path}").status_code == 404
 
@@ -81,7 +79,7 @@ def test_the_random_sample_has_no_suggestions_and_cannot_be_skipped(session):
     assert page["cards"] == ask("/secret/api/page?queue=score&skip=24").json["cards"]
     assert {card["suggestion"] for card in page["cards"]} == {""}
     after = ask("/secret/api/answers", json=said(page["cards"][0], "fox", queue="score")).json
-    assert after["queues"][1]["needed"] == page["queues"][1]["needed"] - 1 and not after["unlearned"]
+    assert after["queues"][2]["needed"] == page["queues"][2]["needed"] - 1 == 99
 
 
 def test_people_are_hidden_until_asked_for(run, tmp_path, remember):
@@ -90,7 +88,7 @@ def test_people_are_hidden_until_asked_for(run, tmp_path, remember):
     fieldtune.predict(
         run, tmp_path / "season", detections=put(tmp_path / "md.json", megadetector(found)), out=tmp_path / "a.csv"
     )
-    ask = client_of(open_season(remember(), tmp_path / "season", tmp_path / "a.csv", "first", None))
+    ask = client_of(open_season(remember(), tmp_path / "season", tmp_path / "a.csv", "first"))
     assert not ask("/secret/api/page").json["cards"] and ask("/secret/pictures/0").status_code == 404
     assert ask("/secret/api/page?people").json["cards"] and ask("/secret/pictures/0?people").status_code == 200
 
@@ -130,10 +128,13 @@ def test_labelling_with_the_keys(browser, run):
 
     def press(*keys, saved):
         ActionChains(browser).send_keys(*keys).perform()
-        WebDriverWait(browser, 60).until(lambda _: count(".card.saved") == saved and count(".card") == 24)
+        WebDriverWait(browser, 60).until(lambda _: count(".card.saved") == saved and count(".card"))
 
     press(saved=0)
+    assert "will finish these cards" in browser.find_element("id", "needed").text
     assert browser.find_element("id", "name").text == "<b>mine</b>"
+    browser.find_element("xpath", "//nav/button[starts-with(., 'Teach')]").click()
+    WebDriverWait(browser, 60).until(lambda _: count(".card") == 24)
     suggestion = browser.find_element("css selector", ".card b").text.partition("?")[0]
     press(Keys.ENTER, "b", "/", "forg + <i>stoat", Keys.ENTER, saved=3)
     assert set(labels_in(run)) == {suggestion, "blank", "<i>stoat|frog"} and not count("i")
@@ -146,9 +147,7 @@ def test_labelling_with_the_keys(browser, run):
     WebDriverWait(browser, 60).until(lambda _: browser.find_element("id", "whole").get_property("naturalWidth"))
     assert (count("#boxes div"), count("#strip button")) == (1, 2)
     press("p", Keys.ESCAPE, saved=4)
-    assert "4 new answers" in browser.find_element("id", "learn").text
     press("l", saved=0)
-    assert "new answer" not in browser.find_element("id", "learn").text
 
 
 def test_one_file_is_labelled_apart_and_a_mark_is_taken_back(browser, run):
@@ -162,8 +161,8 @@ def test_one_file_is_labelled_apart_and_a_mark_is_taken_back(browser, run):
     def cards():
         return len(browser.find_elements("css selector", ".card"))
 
-    after(until=lambda: cards() == 24)
-    after("v", Keys.RIGHT, "s", until=lambda: cards() == 25)
+    after(until=lambda: cards() == 12)
+    after("v", Keys.RIGHT, "s", until=lambda: cards() == 13)
     after("p", until=lambda: labels_in(run) == ["person"] and browser.find_element("id", "people").is_displayed())
     browser.find_element("id", "people").click()
     WebDriverWait(browser, 60, ignored_exceptions=[Exception]).until(

@@ -142,6 +142,27 @@ def test_an_audit_corrects_a_total_that_the_model_inflates(tmp_path):
     assert fox["predicted_events"] == 450 and 240 < fox["low"] < fox["estimate"] < fox["high"] < 400
 
 
+def test_totals_count_each_answer_and_estimate_only_the_rest(tmp_path):
+    times = pd.date_range("2024-05-01 00:01", periods=400, freq="h")
+    frames = pd.DataFrame({"file": [f"{n}.JPG" for n in range(400)], "site": "A", "time": times})
+    frames = frames.loc[audit_order(frames).sort_values().index].reset_index(drop=True)
+    frames = frames.assign(prediction="zebra", decision="zebra", reviewed=frames.index < 100, confidence=0.99)
+    # The model doubted these, so its mistakes on them say nothing of the rest.
+    for rows, prediction, decision in (
+        ([0, 1, 2, 300, 301, 302, 303, 304], "gazelle", "gazelle"),
+        ([3, 4], "gazelle", "zebra"),
+        ([310], "zebra", "aardvark"),
+        ([5, 6, 7, 8, 9], "zebra", "unknown"),
+    ):
+        frames.loc[rows, ["prediction", "decision", "reviewed", "confidence"]] = prediction, decision, True, 0.5
+    frames.to_csv(tmp_path / "a.csv", index=False)
+    fieldtune.summarise(tmp_path / "a.csv", out=tmp_path / "out")
+    totals = pd.read_csv(tmp_path / "out/totals.csv").set_index("label")
+    assert totals["estimate"].to_dict() == {"aardvark": 1, "gazelle": 8, "zebra": 391}
+    assert totals["answered_events"].to_dict() == {"aardvark": 1, "gazelle": 8, "zebra": 92}
+    assert totals.loc["gazelle", "low"] == 8 and totals.loc["zebra", "low"] < 391 < totals.loc["zebra", "high"]
+
+
 def test_the_corrected_intervals_hold_the_truth_95_times_in_100():
     held, checks = coverage(0.3, 0.9, 200, surveys=1000)
     assert 0.93 <= held <= 0.97 and checks > 2
