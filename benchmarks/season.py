@@ -27,6 +27,7 @@ from benchmarks.measuring import cost_of, hardware
 
 _COMMAND = [sys.executable, "-m", "fieldtune"]
 _AT_A_SITE, _ANSWERS, _A_PERSON_IN = 2000, 20, 30
+_PAGES, _SECONDS_TO_ANSWER, _SPECIES = 5, 0.5, ("fox", "frog", "jay")
 
 
 def main() -> int:
@@ -46,7 +47,7 @@ def main() -> int:
     print(f"predict: {cost.seconds:.0f} s, {cost.peak_mb:.0f} MB", flush=True)
     with _page(home, season) as address:
         for what, seconds in _timed_requests(address).items():
-            print(f"{what}: a median of {statistics.median(seconds):.3f} s", flush=True)
+            print(f"{what}: a median of {statistics.median(seconds):.3f} s, at most {max(seconds):.3f}", flush=True)
     cost = cost_of([*_COMMAND, "summarise", "answers.csv", "--out", "tables"], home)
     print(f"summarise: {cost.seconds:.0f} s, {cost.peak_mb:.0f} MB")
     return 0
@@ -80,7 +81,6 @@ def _page(home: Path, season: Path) -> Iterator[str]:
         address = process.stdout.readline().split()[-1]
         print(f"review opens in {time.perf_counter() - start:.0f} s", flush=True)
         try:
-            time.sleep(60)  # for the features, which it reads in the background
             yield address
         finally:
             process.send_signal(signal.SIGINT)
@@ -98,6 +98,11 @@ def _timed_requests(address: str) -> dict[str, list[float]]:
         reply.raise_for_status()
         return reply.json()
 
+    for _ in range(_PAGES):
+        for card in call("a page of Next", "api/page")["cards"]:
+            said = {"burst": card["number"], "names": [_SPECIES[card["number"] % 3]], "seen": ""}
+            call("an answer in Next", "api/answers", {"queue": "next", "answers": [said]})
+            time.sleep(_SECONDS_TO_ANSWER)
     for name in ("fox", "person"):
         for _ in range(_ANSWERS):
             call("a page of Doubtful", "api/page?queue=doubtful")

@@ -49,11 +49,11 @@ def follow(tmp_path, monkeypatch, command, tiny_clip, corpus):
 
     def answer(session, *_):
         """Stand in for the person at the page, who labels the cards truly."""
-        for queue in {"teach", "score", "doubtful"} & set(session.queues):
-            files = [session.bursts[asked.number].frame.file for asked in session.questions(queue, 60)]
-            if files and "DCIM" in files[0]:
-                pd.DataFrame({"file": files, "label": map(truth, files)}).to_csv("said.csv", index=False)
-                import_labels(session, tmp_path / "said.csv")
+        while files := [session.bursts[asked.number].frame.file for asked in session.page("next", 0, False)]:
+            if "DCIM" not in files[0]:
+                break
+            pd.DataFrame({"file": files, "label": map(truth, files)}).to_csv("said.csv", index=False)
+            import_labels(session, tmp_path / "said.csv")
 
     monkeypatch.setattr(review_server, "serve", answer)
 
