@@ -87,7 +87,9 @@ def test_from_cards_to_an_occupancy_table(follow, tmp_path, monkeypatch):
     detected, detect = [], OnnxDetector.detect
     monkeypatch.setattr(OnnxDetector, "detect", lambda own, frames: detected.extend(frames) or detect(own, frames))
     follow(commands_of("docs/guides/cards-to-occupancy.md"))
-    assert len(detected) == len(list((tmp_path / "cards").rglob("*.JPG"))), "each frame is detected once"
+    frames = [*(tmp_path / "cards").rglob("*.JPG"), *(tmp_path / "season").rglob("*.JPG")]
+    assert len(detected) == len(frames), "each frame is detected once"
+    assert not any(pd.read_csv(tmp_path / name)["needs_review"].any() for name in ("answers.csv", "season.csv"))
     history = pd.read_csv(tmp_path / "tables/histories/fox.csv", index_col="site")
     assert history.shape == (6, 3) and (history == 1).all(axis=None)
     assert "How often is it right" in (tmp_path / "runs/mine/report.html").read_text()

@@ -2,10 +2,13 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from trainer.inference.deciding import is_standing
 
 Values = NDArray[np.floating]
 Flags = NDArray[np.bool_]
@@ -39,6 +42,11 @@ class Cards:
     well_known: Collection[str] = ()
     """The classes that the model learned from enough labels to have a threshold."""
 
+    @cached_property
+    def has_a_standing_reason(self) -> Flags:
+        """Which need a person because of their files or boxes, whatever is learned."""
+        return np.array([is_standing(reason) for reason in self.reasons], dtype=bool)
+
     @property
     def is_parted(self) -> Flags:
         return np.asarray(self.main != np.arange(len(self.main)))
@@ -53,3 +61,5 @@ class Answered(NamedTuple):
     """Whether it is a burst of these cards, and has no answer."""
     is_checked: Flags
     """Whether it is a burst of these cards that was answered in the random check."""
+    settled: NDArray[np.object_] | str = ""
+    """What was decided when its cards were last finished. That stands for as long as the model agrees."""

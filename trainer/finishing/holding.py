@@ -4,14 +4,13 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from data_prep.schema.labels import BLANK, PERSON
 from trainer.evaluation.thresholds import raised_for_its_errors
 from trainer.finishing.cards import Answered, Cards, Flags, Values
 from trainer.finishing.learning import Beliefs
-from trainer.inference.deciding import Reason, is_standing
+from trainer.inference.deciding import Reason
 from trainer.inference.pooling import SURE
 
 Reasons = NDArray[np.object_]
@@ -38,9 +37,8 @@ def reasons_for_review(cards: Cards, answered: Answered, beliefs: Beliefs, aim: 
     """Return why each burst needs a person, or nothing. For an answered one, that is what it would be without."""
     names = np.array(beliefs.classes, dtype=object)
     best = names[beliefs.best]
-    is_standing_one = pd.Series(cards.reasons).map({own: is_standing(own) for own in set(cards.reasons)})
     holds = [
-        (is_standing_one.to_numpy(bool), cards.reasons),
+        (cards.has_a_standing_reason, cards.reasons),
         (best == PERSON, Reason.LIKE_A_PERSON),
         (np.isin(names, list(aim.absent))[beliefs.best], Reason.NOT_LISTED),
         (_may_be_rare(cards, beliefs), Reason.RARE),

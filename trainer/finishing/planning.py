@@ -54,6 +54,9 @@ def make_plan(cards: Cards, answered: Answered, aim: Aim) -> Plan:
     has_learned = bool((beliefs.truth >= 0).sum() >= FEWEST_ANSWERS)
     if not has_learned:
         reasons, is_right = _by_the_model_alone(cards, answered)
+    is_settled = np.array(beliefs.classes, dtype=object)[beliefs.best] == answered.settled
+    is_settled &= ~cards.has_a_standing_reason
+    reasons = np.where(is_settled & answered.is_open, "", reasons)
     has_a_leader = (answered.is_open | (beliefs.truth >= 0))[cards.main]
     follows = cards.is_parted & has_a_leader & ~shows_a_second_species(cards, beliefs) & has_learned
     answered = answered._replace(is_open=answered.is_open & ~follows)
@@ -62,6 +65,7 @@ def make_plan(cards: Cards, answered: Answered, aim: Aim) -> Plan:
     blank, reasons = _checked(beliefs.is_blank, reasons, is_right, cards, answered, beliefs, aim)
     undecided = worth_asking(cards, beliefs, answered.is_open & (reasons != ""))
     first, last = _first_at_random(cards, answered), np.concatenate([named.due, blank.due])
+    first, last = first[~is_settled[first]], last[~is_settled[last]]
     can_wait = _can_wait(undecided, reasons, cards, beliefs)
     questions = pd.unique(np.concatenate([first, undecided[~can_wait], last, undecided[can_wait]]))
     left = round(_ASKED_OF_THE_UNDECIDED * len(undecided)) + len(last)

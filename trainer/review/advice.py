@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from data_prep.catalogue.answer import Answer
-from data_prep.catalogue.rulings import ANY_MODEL, Asked, StoredRuling, record_rulings
+from data_prep.catalogue.rulings import ANY_MODEL, Asked, StoredRuling, record_rulings, rulings_on
 from data_prep.schema.labels import BLANK, PERSON, SEPARATOR, UNKNOWN
 from trainer.finishing.cards import Answered, Cards, Values
 from trainer.finishing.holding import Aim
@@ -81,19 +81,24 @@ class Advice:
 
 
 class Adviser:
-    """Has a row of the cards for each of the bursts with these `numbers`, and then one for each `earlier` label."""
+    """Has a row of the cards for each of these `bursts`, by their numbers, and then one for each `earlier` label."""
 
     def __init__(
-        self, cards: Cards, numbers: Sequence[int], earlier: Sequence[str], memory: Memory, asked: Asked
+        self, cards: Cards, bursts: Mapping[int, Burst], earlier: Sequence[str], memory: Memory, asked: Asked
     ) -> None:
-        self._cards, self._numbers, self._earlier, self._memory = cards, numbers, list(earlier), memory
-        self.row_of = {number: row for row, number in enumerate(numbers)}
+        self._cards, self._earlier, self._memory = cards, list(earlier), memory
+        self._numbers, self._bursts = list(bursts), list(bursts.values())
+        self.row_of = {number: row for row, number in enumerate(bursts)}
         self.unteachable: set[int] = set()
         """The bursts that the run's model has learned already, whose answers would flatter it."""
         classes, taxa = memory.classes, memory.run.record().taxonomy
         absent = absent_classes(asked.species, classes, taxa) if asked.species else ()
-        self._aim, self._asked = Aim(asked.precision, [classes[number] for number in absent]), asked
-        self._recorded: dict[int, tuple[str, str, str]] = {}
+        self._aim = Aim(asked.precision, [classes[number] for number in absent])
+        self._aim_name = memory.aim_of(asked)
+        self._recorded = {row: ("", "", "") for row, burst in enumerate(self._bursts) if not burst.frame.listed}
+        pictures = [burst.frame.picture for burst in self._bursts]
+        settled = {own.picture: own.label for own in rulings_on(memory.catalogue, pictures, self._aim_name, ANY_MODEL)}
+        self._settled = np.array([settled.get(picture, "") for picture in pictures] + [""] * len(earlier), dtype=object)
 
     def look(self, number: int) -> Values | None:
         return self._cards.looks[self.row_of[number]] if number in self.row_of else None
@@ -107,26 +112,31 @@ class Adviser:
         is_open, is_checked = np.zeros((2, len(taught)), dtype=bool)
         is_open[: len(said)] = ~np.isin(self._numbers, [*labels, *closed])
         is_checked[: len(said)] = np.isin(self._numbers, list(checked))
-        answered = Answered(np.array(taught, dtype=object), is_open, is_checked)
+        answered = Answered(np.array(taught, dtype=object), is_open, is_checked, self._settled)
         return Advice(make_plan(self._cards, answered, self._aim), self._numbers, self.row_of, closed, last_answer)
 
-    def record(self, advice: Advice, bursts: Sequence[Burst]) -> None:
+    def record(self, advice: Advice) -> None:
         """Store the rulings that have changed, so that `predict` and every table follow them."""
         plan, memory = advice.plan, self._memory
         if not plan.has_learned:
             return
-        aim, model = memory.aim_of(self._asked), ANY_MODEL if plan.is_finished else memory.model
-        labels = np.array(plan.beliefs.classes, dtype=object)[plan.chosen].tolist()
+        labels = np.array(plan.beliefs.classes, dtype=object)[plan.chosen]
         confidences = plan.beliefs.probabilities[np.arange(len(labels)), plan.chosen].round(4).tolist()
-        rulings: list[StoredRuling] = []
-        for row, number in enumerate(self._numbers):
-            burst, gist = bursts[number], (labels[row], str(plan.reasons[row]), model)
-            if self._recorded.get(number) != gist and advice.covers(number) and not burst.frame.listed:
-                self._recorded[number] = gist
-                rulings += _rulings(burst, StoredRuling("", labels[row], confidences[row], gist[1], "", aim, model))
-            if len(rulings) >= _BURSTS_IN_A_TRANSACTION or row == len(self._numbers) - 1:
-                record_rulings(memory.catalogue, rulings)
-                rulings = []
+        is_settled = (plan.reasons == "") & (plan.is_finished | (labels == self._settled))
+        self._settled = np.where(is_settled, labels, "")
+        models = np.where(is_settled, ANY_MODEL, memory.model).tolist()
+        gists = list(zip(labels.tolist(), map(str, plan.reasons), models, strict=True))
+        changed = [
+            row for row, gist in self._recorded.items() if gist != gists[row] and advice.covers(self._numbers[row])
+        ]
+        for start in range(0, len(changed), _BURSTS_IN_A_TRANSACTION):
+            rows, rulings = changed[start : start + _BURSTS_IN_A_TRANSACTION], list[StoredRuling]()
+            for row in rows:
+                label, reason, model = gists[row]
+                ruling = StoredRuling("", label, confidences[row], reason, "", self._aim_name, model)
+                rulings += _rulings(self._bursts[row], ruling)
+            record_rulings(memory.catalogue, rulings)
+            self._recorded |= {row: gists[row] for row in rows}
 
 
 def _lesson_in(label: str) -> str:

@@ -86,7 +86,9 @@ def _adviser(
     start: Linear | None = model.calibrated() if starts_from_the_model else model.without_field_labels()
     well_known: Collection[str] = model.with_thresholds() if starts_from_the_model else ()
     cards = cards_of(rows, model.looker.store, start, well_known, memory.recipe.data.split.seed)
-    adviser = Adviser(cards, numbers, [labels[place] for place in lessons], memory, asked)
+    adviser = Adviser(
+        cards, {number: bursts[number] for number in numbers}, [labels[place] for place in lessons], memory, asked
+    )
     adviser.unteachable = {number for number in numbers if bursts[number].frame.picture in learned}
     return adviser
 

@@ -67,8 +67,9 @@ class Session:
                 closed = self._never_asked | self.book.with_people
             labels = {number: SEPARATOR.join(self.book.memory.classes_in(answer)) for number, answer in answers.items()}
             checked = [number for number, answer in answers.items() if answer.queue in RANDOM]
-            self.queues.advice = advice = self._adviser.advise(self._listed | labels, closed, checked, last)
-            self._adviser.record(advice, self.bursts)
+            advice = self._adviser.advise(self._listed | labels, closed, checked, last)
+            self._adviser.record(advice)
+            self.queues.advice = advice
             self._seconds_to_learn = time.monotonic() - started
 
     @property

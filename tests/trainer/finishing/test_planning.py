@@ -117,3 +117,15 @@ def test_a_threshold_is_raised_only_for_more_errors_than_chance_explains():
     assert raised_for_its_errors(confidence, np.arange(40) < 37, expected) == 0
     assert confidence[31] < raised_for_its_errors(confidence, np.arange(40) < 30, expected) <= confidence[30]
     assert raised_for_its_errors(confidence, np.arange(40) % 2 == 1, expected) > 1
+
+
+def test_finished_cards_stay_finished_for_as_long_as_the_model_agrees():
+    truth = season(deer=300, fox=300)
+    cards = cards_of(truth, noise=0.4)
+    _, answered, labels = finished(cards, truth)
+    changed = replace(cards, sites=np.where(answered.is_open, np.arange(600) + 5, cards.sites))
+    assert len(make_plan(changed, answered, Aim(0.95)).questions) > 10
+    other = np.flatnonzero(answered.is_open)[0]
+    labels[other] = "hare"
+    plan = make_plan(changed, answered._replace(settled=labels), Aim(0.95))
+    assert set(plan.questions) <= {other}
