@@ -18,14 +18,12 @@ from data_prep.catalogue.outputs import PACKAGE, record_output
 from data_prep.catalogue.rulings import Asked, record_asked
 from data_prep.common.errors import UserError
 from data_prep.common.progress import log, progress, say
-from data_prep.imaging.images import Pixels
 from data_prep.io.buckets import Bucket, fetched, is_bucket
 from data_prep.io.storage import file_digest, fingerprint
 from data_prep.sources.boxes import read_detections
 from trainer.config.recipe import MachineSection, Recipe, check_precision
 from trainer.config.recipe_files import RECIPE_FILE
 from trainer.inference.bundle import bundled_detector, is_bundle, load_bundle
-from trainer.inference.decisions import Scores
 from trainer.inference.job import Job, run_job
 from trainer.inference.predictor import Predictor
 from trainer.inference.rows import COLUMNS, Write, row_of
@@ -145,7 +143,6 @@ def torch_predictor(folder: Path, given: str, in_fp32: bool = False, cache: Path
 
     Its features are kept under `cache`, if there is one.
     """
-    import torch
 
     from trainer.models.halves import halves_of
     from trainer.models.saved import load_model
@@ -157,11 +154,8 @@ def torch_predictor(folder: Path, given: str, in_fp32: bool = False, cache: Path
         log.info(
             "This model has learned from every site, so it has no test score. The run's scores are those of model/."
         )
-    classifier, preprocessing = saved.classifier.to(machine.device), saved.classifier.encoder.preprocessing
-
-    def logits(views: Pixels) -> Scores:
-        return machine.output_of(classifier, torch.from_numpy(views)).numpy()
-
+    classifier, preprocessing = saved.classifier, saved.classifier.encoder.preprocessing
+    halves = halves_of(classifier, machine, cache)
     rounding = [] if machine.precision == "fp32" else [machine.precision]
     place = Path(given).absolute()
     return Predictor(
@@ -172,10 +166,10 @@ def torch_predictor(folder: Path, given: str, in_fp32: bool = False, cache: Path
         preprocessing=preprocessing,
         trained_on_crops=saved.trained_on_crops,
         rules=saved.rules,
-        logits=logits,
+        logits=lambda views: halves.head(halves.encode(views)),
         batch_size=machine.micro_batch,
         is_on_cpu=machine.device.type == "cpu",
-        halves=halves_of(classifier, machine, cache) if cache else None,
+        halves=halves if cache else None,
     )
 
 

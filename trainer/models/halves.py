@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from data_prep.imaging.images import Pixels
@@ -22,4 +23,8 @@ def halves_of(classifier: Classifier, machine: Machine, cache: Path | None) -> H
     def encode(views: Pixels) -> Scores:
         return machine.output_of(encoder, torch.from_numpy(views)).numpy()
 
-    return Halves(encode, lambda features: features @ weight.T + bias, FeatureStore(folder))
+    def head(features: Scores) -> Scores:
+        # Unlike a matrix product, this rounds a crop's logits the same in a batch of any size.
+        return np.asarray(np.einsum("nd,cd->nc", features, weight) + bias)
+
+    return Halves(encode, head, FeatureStore(folder))

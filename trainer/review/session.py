@@ -68,7 +68,8 @@ class Session:
             labels = {number: SEPARATOR.join(self.book.memory.classes_in(answer)) for number, answer in answers.items()}
             checked = [number for number, answer in answers.items() if answer.queue in RANDOM]
             advice = self._adviser.advise(self._listed | labels, closed, checked, last)
-            self._adviser.record(advice)
+            if self.queues.advice or advice.plan.is_finished:  # a mere look at some cards changes no table
+                self._adviser.record(advice)
             self.queues.advice = advice
             self._seconds_to_learn = time.monotonic() - started
 

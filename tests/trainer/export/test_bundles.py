@@ -202,7 +202,7 @@ def test_a_student_stays_finished_on_another_device_and_is_run_only_with_its_tea
     assert "Nothing to do" in command("run", moved)[1]
     assert "along with its teacher" in command("evaluate", moved / "student")[2]
     shutil.rmtree(moved / "data")
-    assert "are gone" in command("export", moved / "student", "--out", tmp_path / "bundle")[2]
+    assert "has lost its shards" in command("export", moved / "student", "--out", tmp_path / "bundle")[2]
 
 
 def test_a_student_sees_only_training_sites(finished_run):

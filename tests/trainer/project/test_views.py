@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections import Counter
 from datetime import datetime
 
 import pandas as pd
@@ -125,7 +126,7 @@ def test_the_reports_figures_are_those_of_predict_and_summarise(project):
     predicted, true = events(rows), events(rows.assign(decision=rows["label"], all_decisions=rows["label"]))
     census = results["census"]["tuned"]
     for key, summary in (("predicted", predicted), ("true", true)):
-        assert {name: row["detections"][key] for name, row in census["species"].items()} == summary["events"]
+        assert +Counter({name: row["detections"][key] for name, row in census["species"].items()}) == summary["events"]
     for name, row in results["trust"].items():
         to_review = rows.loc[rows["prediction"] == name, "needs_review"].mean()
         assert row["checking"]["to_review"] == pytest.approx(to_review)

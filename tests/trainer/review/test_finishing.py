@@ -29,7 +29,7 @@ def finished_once(once, first_model):
     def make(home):
         finish(shutil.copytree(first_model / "run", home / "run")).to_csv(home / "asked.csv")
 
-    return once("finished", make)
+    return once("finished-cards", make)
 
 
 @pytest.fixture
