@@ -73,6 +73,9 @@ def fit_rules(
     What is not fitted is taken from the model's `own` rules.
     """
     blank, is_left, bursts = blank_among(classes), ~evidence.is_empty, evidence.bursts
+    of_animals = evidence.is_boxed[is_left & (evidence.labels != blank)]
+    if 2 * of_animals.sum() > len(of_animals):  # a model that knows crops leaves whole frames to review anyway
+        is_left &= evidence.is_boxed
     temperature = fit_temperature(evidence.logits[is_left], evidence.labels[is_left], bursts[is_left])
     rules = replace(own or Rules(), precision=precision, temperature=temperature)
     logits, lacks_evidence = _pooled(evidence, rules, blank)

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from data_prep.imaging import legibility
 from data_prep.schema.taxonomy import make_taxon
 from tests.builders import evidence_of_frames, put
 from trainer.evaluation.automation import automation
+from trainer.evaluation.evidence import Evidence
 from trainer.evaluation.tables import predictions_table
 from trainer.evaluation.thresholds import fit_rules, fit_temperature, fit_threshold
 from trainer.inference.deciding import Decider
@@ -171,3 +173,19 @@ def test_a_new_precision_or_list_retrains_nothing_and_predict_agrees_with_the_re
 def test_without_field_labels_nothing_is_decided(recipe, corpus, tmp_path, caplog):
     assert fieldtune.run(recipe, overrides={"train.labels": "clean"}, out=tmp_path)["decisions"] is None
     assert fieldtune.predict(tmp_path, corpus / "photos")["needs_review"].all() and "no thresholds" in caplog.text
+
+
+def test_the_classes_share_a_threshold_and_a_rare_one_gets_none():
+    evidence = survey(600, 0)
+    labels = np.where((evidence.labels == 3) & ((evidence.labels == 3).cumsum() > 2), 4, evidence.labels)
+    logits = evidence.logits.copy()
+    logits[labels != evidence.labels] = logits[labels != evidence.labels][:, [0, 1, 2, 4, 3, 5]]
+    rules = fit_rules(evidence_of_frames(logits, labels, is_empty=False), CLASSES, {}, 0.9)
+    thresholds = {option.name: option.threshold for option in rules.options}
+    assert thresholds["lynx"] is None and thresholds["fox"] == thresholds["deer"] == thresholds["blank"] < 0.9
+
+
+def test_whole_frames_that_go_to_review_anyway_do_not_move_the_thresholds():
+    boxed, whole = survey(2000, 0), survey(300, 1)
+    whole = replace(whole, labels=np.zeros(300, dtype=int), is_boxed=np.zeros(300, dtype=bool))
+    assert fit_rules(Evidence.joined([boxed, whole]), CLASSES, TAXA, 0.95) == fit_rules(boxed, CLASSES, TAXA, 0.95)
