@@ -60,6 +60,6 @@ class Answered(NamedTuple):
     is_open: Flags
     """Whether it is a burst of these cards, and has no answer."""
     is_checked: Flags
-    """Whether it is a burst of these cards that was answered in the random check."""
+    """Whether it is a burst of these cards that was named in the random check. With two names, it has no label."""
     settled: NDArray[np.object_] | str = ""
     """What was decided when its cards were last finished. That stands for as long as the model agrees."""

@@ -35,7 +35,7 @@ class Check(NamedTuple):
 
 def check_of(would_decide: Flags, is_right: Flags, draw: Rows, answered: Answered, precision: float) -> Check:
     """Return the check of these bursts. It takes them in their random order, and grows if it finds too many errors."""
-    rows = np.flatnonzero(would_decide & (answered.is_open | (answered.is_checked & (answered.labels != ""))))
+    rows = np.flatnonzero(would_decide & (answered.is_open | answered.is_checked))
     rows = rows[np.argsort(draw[rows], kind="stable")]
     is_open = answered.is_open[rows]
     sample = rows[~np.logical_or.accumulate(is_open)]

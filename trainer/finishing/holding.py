@@ -66,7 +66,7 @@ def shows_a_second_species(cards: Cards, beliefs: Beliefs) -> Flags:
     A model made from names alone is often sure that a tail or a blur is some species that these cards hardly have.
     """
     names, is_common = np.array(beliefs.classes), ~_is_rare(cards, beliefs)
-    of_its_burst = np.where(beliefs.truth >= 0, beliefs.truth, beliefs.best)[cards.main]
+    of_its_burst = beliefs.answer_or_best[cards.main]
     shows = np.zeros(len(cards.main), dtype=bool)
     for row in np.flatnonzero(cards.is_parted | [len(seen) > 1 for seen in cards.species]).tolist():
         is_seen = np.isin(names, cards.species[row]) & (is_common | (beliefs.probabilities[row] >= _HINT_OF_A_SPECIES))
@@ -77,8 +77,7 @@ def shows_a_second_species(cards: Cards, beliefs: Beliefs) -> Flags:
 
 
 def _is_rare(cards: Cards, beliefs: Beliefs) -> Flags:
-    answers = np.bincount(beliefs.truth[beliefs.truth >= 0], minlength=len(beliefs.classes))
-    return (answers < FEWEST_OF_A_CLASS) & ~np.isin(beliefs.classes, list(cards.well_known))
+    return (beliefs.answers < FEWEST_OF_A_CLASS) & ~np.isin(beliefs.classes, list(cards.well_known))
 
 
 def _may_be_rare(cards: Cards, beliefs: Beliefs) -> Flags:

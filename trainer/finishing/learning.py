@@ -57,6 +57,15 @@ class Beliefs:
         return self.probabilities.max(axis=1)
 
     @cached_property
+    def answer_or_best(self) -> Rows:
+        return np.where(self.truth >= 0, self.truth, self.best)
+
+    @cached_property
+    def answers(self) -> Rows:
+        """How many each class has."""
+        return np.bincount(self.truth[self.truth >= 0], minlength=len(self.classes))
+
+    @cached_property
     def is_blank(self) -> Flags:
         return np.asarray(self.best == self.classes.index(BLANK))
 

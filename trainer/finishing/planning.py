@@ -51,29 +51,43 @@ def make_plan(cards: Cards, answered: Answered, aim: Aim) -> Plan:
     beliefs = learn(cards, answered)
     reasons = reasons_for_review(cards, answered, beliefs, aim)
     is_right = beliefs.best == beliefs.truth
-    has_learned = bool((beliefs.truth >= 0).sum() >= FEWEST_ANSWERS)
+    has_learned = bool(beliefs.answers.sum() >= FEWEST_ANSWERS)
     if not has_learned:
         reasons, is_right = _by_the_model_alone(cards, answered)
+
     is_settled = np.array(beliefs.classes, dtype=object)[beliefs.best] == answered.settled
     is_settled &= ~cards.has_a_standing_reason
     reasons = np.where(is_settled & answered.is_open, "", reasons)
-    has_a_leader = (answered.is_open | (beliefs.truth >= 0))[cards.main]
-    follows = cards.is_parted & has_a_leader & ~shows_a_second_species(cards, beliefs) & has_learned
+    follows = _following(cards, answered, beliefs) & has_learned
     answered = answered._replace(is_open=answered.is_open & ~follows)
 
     named, reasons = _checked(~beliefs.is_blank, reasons, is_right, cards, answered, beliefs, aim)
     blank, reasons = _checked(beliefs.is_blank, reasons, is_right, cards, answered, beliefs, aim)
-    undecided = worth_asking(cards, beliefs, answered.is_open & (reasons != ""))
     first, last = _first_at_random(cards, answered), np.concatenate([named.due, blank.due])
     first, last = first[~is_settled[first]], last[~is_settled[last]]
+    undecided = worth_asking(cards, beliefs, answered.is_open & (reasons != ""))
     can_wait = _can_wait(undecided, reasons, cards, beliefs)
     questions = pd.unique(np.concatenate([first, undecided[~can_wait], last, undecided[can_wait]]))
-    left = round(_ASKED_OF_THE_UNDECIDED * len(undecided)) + len(last)
-    left = int(np.clip(left, min(len(questions), FEWEST_ANSWERS), len(questions)))
+    expected = round(_ASKED_OF_THE_UNDECIDED * len(undecided)) + len(last)
 
-    chosen = np.where(follows, np.where(beliefs.truth >= 0, beliefs.truth, beliefs.best)[cards.main], beliefs.best)
-    reasons = np.where(follows, np.where(answered.is_open, reasons, "")[cards.main], reasons)
-    return Plan(beliefs, has_learned, chosen, follows, reasons, questions, np.union1d(first, last), named, blank, left)
+    return Plan(
+        beliefs=beliefs,
+        has_learned=has_learned,
+        chosen=np.where(follows, beliefs.answer_or_best[cards.main], beliefs.best),
+        follows=follows,
+        reasons=np.where(follows, np.where(answered.is_open, reasons, "")[cards.main], reasons),
+        questions=questions,
+        drawn=np.union1d(first, last),
+        named=named,
+        blank=blank,
+        left=min(max(expected, FEWEST_ANSWERS), len(questions)),
+    )
+
+
+def _following(cards: Cards, answered: Answered, beliefs: Beliefs) -> Flags:
+    """Return the parts of bursts that need no question of their own."""
+    has_a_leader = (answered.is_open | (beliefs.truth >= 0))[cards.main]
+    return np.asarray(cards.is_parted & has_a_leader & ~shows_a_second_species(cards, beliefs))
 
 
 def _checked(
@@ -91,10 +105,11 @@ def _checked(
 
 def _can_wait(undecided: Rows, reasons: Reasons, cards: Cards, beliefs: Beliefs) -> Flags:
     """Return which of these questions an earlier one may settle: a part of a burst, or one more of a rare species."""
-    answers = np.bincount(beliefs.truth[beliefs.truth >= 0], minlength=len(beliefs.classes))
     best = beliefs.best[undecided]
     ahead = pd.Series(best).groupby(best).cumcount().to_numpy()
-    is_one_more = (reasons[undecided] == Reason.RARE) & (ahead >= np.maximum(FEWEST_OF_A_CLASS - answers[best], 1))
+    is_one_more = (reasons[undecided] == Reason.RARE) & (
+        ahead >= np.maximum(FEWEST_OF_A_CLASS - beliefs.answers[best], 1)
+    )
     return np.asarray(is_one_more | cards.is_parted[undecided])
 
 

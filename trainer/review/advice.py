@@ -111,7 +111,7 @@ class Adviser:
         taught = list(map(_lesson_in, said + self._earlier))
         is_open, is_checked = np.zeros((2, len(taught)), dtype=bool)
         is_open[: len(said)] = ~np.isin(self._numbers, [*labels, *closed])
-        is_checked[: len(said)] = np.isin(self._numbers, list(checked))
+        is_checked[: len(said)] = np.isin(self._numbers, list(checked)) & ~np.isin(said, ["", UNKNOWN])
         answered = Answered(np.array(taught, dtype=object), is_open, is_checked, self._settled)
         return Advice(make_plan(self._cards, answered, self._aim), self._numbers, self.row_of, closed, last_answer)
 

@@ -129,3 +129,11 @@ def test_finished_cards_stay_finished_for_as_long_as_the_model_agrees():
     labels[other] = "hare"
     plan = make_plan(changed, answered._replace(settled=labels), Aim(0.95))
     assert set(plan.questions) <= {other}
+
+
+def test_a_second_species_that_the_check_finds_counts_as_a_mistake():
+    truth = season(deer=100, fox=100)
+    cards = cards_of(truth)
+    plan, answered, _ = finished(cards, truth)
+    answered.labels[mixed := plan.named.sample[0]] = ""
+    assert list(make_plan(cards, answered, Aim(0.95)).named.mistakes) == [mixed]
