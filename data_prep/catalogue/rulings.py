@@ -24,7 +24,8 @@ class StoredRuling(NamedTuple):
 
     picture: str
     label: str
-    confidence: float
+    confidence: float | None
+    """None for a frame that is blank only because nothing was found in it."""
     reason: str
     """Why it needs a person, if it does."""
     box: str

@@ -25,6 +25,7 @@ from trainer.config.recipe import MachineSection, Recipe, check_precision
 from trainer.config.recipe_files import RECIPE_FILE
 from trainer.inference.bundle import bundled_detector, is_bundle, load_bundle
 from trainer.inference.job import Job, run_job
+from trainer.inference.observation import Observation
 from trainer.inference.predictor import Predictor
 from trainer.inference.rows import COLUMNS, Write, row_of
 from trainer.inference.species import read_species
@@ -41,10 +42,18 @@ def predict(
 ) -> pd.DataFrame:
     """Classify a folder of images, write the outputs, and return the rows that are kept."""
     rows: list[dict[str, Any]] = []
-    say(_predict(model, job, precision, weights, (lambda seen: rows.append(row_of(seen))) if keeps_rows else None))
+    needs_review = False
+
+    def note(seen: Observation) -> None:
+        nonlocal needs_review
+        needs_review |= seen.needs_review
+        if keeps_rows:
+            rows.append(row_of(seen))
+
+    say(_predict(model, job, precision, weights, note))
     run = None if is_bucket(model) else _run_of(Path(model))
     for table in [str(out) for out in job.outs if out.suffix.lower() == ".csv"][:1]:
-        if run:
+        if run and needs_review:
             say(f"Next: {shlex.join(['fieldtune', 'review', run.as_typed, str(job.images), '--answers', table])}")
         say(f"For counts and histories: fieldtune summarise {shlex.quote(table)} --out tables")
     answers = pd.DataFrame(rows, columns=COLUMNS).sort_values("file", ignore_index=True)

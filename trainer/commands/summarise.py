@@ -6,6 +6,7 @@ from typing import Any, get_args
 
 import pandas as pd
 
+from data_prep.catalogue.answer import AUDIT
 from data_prep.catalogue.outputs import PACKAGE, record_output
 from data_prep.common.caveats import caveat, collecting_caveats
 from data_prep.common.errors import UserError, did_you_mean
@@ -16,6 +17,7 @@ from data_prep.io.text import read_json
 from data_prep.schema.labels import UNKNOWN
 from data_prep.schema.taxonomy import Taxon
 from data_prep.sources.taxonomy_files import read_taxonomy
+from trainer.inference.rows import picture_in
 from trainer.project.memory import Memory
 from trainer.project.summary_folder import SummaryFolder
 from trainer.project.table import open_table
@@ -57,6 +59,8 @@ def summarise(
     table = read_table(answers, _NEEDED, COLUMNS)
     with collecting_caveats() as caveats, open_table(table, answers) as (rows, memory):
         taxa = _taxa(taxonomy, memory)
+        audited = {answer.picture for answer in memory.answers if answer.queue == AUDIT} if memory else set()
+        rows = rows.assign(from_the_audit=rows["picture"].map(picture_in).isin(audited))
         survey = Survey(rows, answers, deployments, gap_minutes, occasion_days, rule, day_first, taxa)
         tables, places = _tables(survey), survey.occasions.spells[["latitude", "longitude"]].notna().all(axis=1)
         if to_review := int((survey.undecided_events["label"] != UNKNOWN).sum()):

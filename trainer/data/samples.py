@@ -68,9 +68,9 @@ def burst_names(rows: pd.DataFrame) -> pd.Series:
     return rows["burst"].where(rows["burst"] != "", rows["source"] + "/" + rows["file"])
 
 
-def draw_of(burst: str, seed: int) -> str:
+def draw_of(least_picture: str, seed: int) -> str:
     """Return what puts bursts in a random order, which is the same in review and in a run."""
-    return fingerprint(seed, burst)
+    return fingerprint(seed, least_picture)
 
 
 def with_unlabelled_frames(labelled: pd.DataFrame, shards: Shards) -> pd.DataFrame:

@@ -52,7 +52,7 @@ def random_sample(shards: Index, answered: Collection[str], seed: int) -> pd.Dat
     """
     rows = shards.samples("train").query("domain == 'field'")
     rows = rows[rows["detector_answer"].isin(["", BLANK]).groupby(burst_names(rows)).transform("any")]
-    draws = rows["burst"].where(rows["burst"] != "", rows["picture"]).map(lambda burst: draw_of(burst, seed))
+    draws = rows["picture"].groupby(burst_names(rows)).transform("min").map(lambda lot: draw_of(lot, seed))
     is_labelled = rows["image_label"] != ""
     is_answered = (is_labelled | rows["picture"].isin(answered)).groupby(draws).any()
     head = is_answered.index[is_answered.cummin()][: int(_MOST_SAMPLED * draws[is_labelled].nunique())]

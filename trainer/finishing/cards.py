@@ -62,4 +62,7 @@ class Answered(NamedTuple):
     is_checked: Flags
     """Whether it is a burst of these cards that was named in the random check. With two names, it has no label."""
     settled: NDArray[np.object_] | str = ""
-    """What was decided when its cards were last finished. That stands for as long as the model agrees."""
+    """What the model would decide, or `review`, when its cards were finished.
+
+    The random check is held to that, and an open burst keeps it for as long as the model agrees.
+    """

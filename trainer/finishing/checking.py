@@ -23,6 +23,7 @@ class Check(NamedTuple):
     sample: Rows
     mistakes: Rows
     """Those of the sample that the model would have got wrong."""
+    has_failed: bool = False
 
     def precision(self) -> tuple[float, float, float]:
         """Return the share that was right, and its exact 95% interval (Clopper and Pearson 1934)."""

@@ -4,19 +4,23 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
+from data_prep.schema.labels import BLANK
 from trainer.finishing.asking import worth_asking
 from trainer.finishing.cards import Answered, Cards, Flags, Rows
 from trainer.finishing.checking import Check, check_of
 from trainer.finishing.holding import FEWEST_OF_A_CLASS, Aim, Reasons, reasons_for_review, shows_a_second_species
 from trainer.finishing.learning import Beliefs, learn
 from trainer.inference.deciding import Reason
+from trainer.inference.decisions import REVIEW
 
 FEWEST_ANSWERS = 20
 """Before there are this many, the run's model decides alone."""
 _FIRST_BOXED, _FIRST_EMPTY = 12, 8
 _ASKED_OF_THE_UNDECIDED = 0.5
 """About this share has to be answered before the model can decide the rest."""
+_UNLIKELY = np.asarray(Reason.UNLIKELY, dtype=object)
 
 
 @dataclass(frozen=True)
@@ -49,20 +53,22 @@ class Plan:
 def make_plan(cards: Cards, answered: Answered, aim: Aim) -> Plan:
     """Learn from the answers, and plan the rest."""
     beliefs = learn(cards, answered)
-    reasons = reasons_for_review(cards, answered, beliefs, aim)
-    is_right = beliefs.best == beliefs.truth
     has_learned = bool(beliefs.answers.sum() >= FEWEST_ANSWERS)
+    guesses = np.array(beliefs.classes, dtype=object)[beliefs.best]
+    reasons = reasons_for_review(cards, answered, beliefs, aim)
     if not has_learned:
-        reasons, is_right = _by_the_model_alone(cards, answered)
+        guesses, reasons = _by_the_model_alone(cards)
 
-    is_settled = np.array(beliefs.classes, dtype=object)[beliefs.best] == answered.settled
+    is_settled = (answered.settled != "") & (answered.is_checked | (answered.is_open & (guesses == answered.settled)))
     is_settled &= ~cards.has_a_standing_reason
-    reasons = np.where(is_settled & answered.is_open, "", reasons)
+    guesses = np.where(is_settled, answered.settled, guesses)
+    reasons = np.where(is_settled, np.where(guesses == REVIEW, _UNLIKELY, ""), reasons)
+    is_right, is_blank = guesses == answered.labels, guesses == BLANK
     follows = _following(cards, answered, beliefs) & has_learned
     answered = answered._replace(is_open=answered.is_open & ~follows)
 
-    named, reasons = _checked(~beliefs.is_blank, reasons, is_right, cards, answered, beliefs, aim)
-    blank, reasons = _checked(beliefs.is_blank, reasons, is_right, cards, answered, beliefs, aim)
+    named, reasons = _checked(~is_blank, reasons, is_right, cards, answered, beliefs, aim)
+    blank, reasons = _checked(is_blank, reasons, is_right, cards, answered, beliefs, aim)
     first, last = _first_at_random(cards, answered), np.concatenate([named.due, blank.due])
     first, last = first[~is_settled[first]], last[~is_settled[last]]
     undecided = worth_asking(cards, beliefs, answered.is_open & (reasons != ""))
@@ -99,8 +105,8 @@ def _checked(
     if len(check.due) or not check.falls_short_of(aim.precision):
         return check, reasons
     is_withdrawn = is_decided & (beliefs.confidence <= _failing(check, beliefs, aim.precision))
-    check = check._replace(decided=int((is_decided & answered.is_open & ~is_withdrawn).sum()))
-    return check, np.where(is_withdrawn, np.asarray(Reason.UNLIKELY, dtype=object), reasons)
+    check = check._replace(decided=int((is_decided & answered.is_open & ~is_withdrawn).sum()), has_failed=True)
+    return check, np.where(is_withdrawn & answered.is_open, _UNLIKELY, reasons)
 
 
 def _can_wait(undecided: Rows, reasons: Reasons, cards: Cards, beliefs: Beliefs) -> Flags:
@@ -113,13 +119,13 @@ def _can_wait(undecided: Rows, reasons: Reasons, cards: Cards, beliefs: Beliefs)
     return np.asarray(is_one_more | cards.is_parted[undecided])
 
 
-def _by_the_model_alone(cards: Cards, answered: Answered) -> tuple[Reasons, Flags]:
-    """Return the reasons that the run's model gave, and which answers it would have got right."""
+def _by_the_model_alone(cards: Cards) -> tuple[NDArray[np.object_], Reasons]:
+    """Return the guesses of the run's model, and its reasons for review."""
     reasons = np.where(cards.is_empty, Reason.MISSED_ANIMAL, Reason.NO_THRESHOLDS).astype(object)
     if not cards.well_known:
-        return reasons, np.zeros(len(reasons), dtype=bool)
+        return np.full(len(reasons), REVIEW, dtype=object), reasons
     guesses = np.array(cards.classes, dtype=object)[cards.logits.argmax(axis=1)]
-    return np.where(cards.is_empty, reasons, cards.reasons), guesses == answered.labels
+    return guesses, np.where(cards.is_empty, reasons, cards.reasons)
 
 
 def _failing(check: Check, beliefs: Beliefs, precision: float) -> float:

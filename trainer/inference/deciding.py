@@ -45,7 +45,7 @@ class Reason(StrEnum):
     TAKEN_BACK = "its answer was taken back"
     RARE = "it may be a species that has few answers"
     ONLY_RECORD = "it would be its species' only record at this site"
-    UNFAMILIAR = "it is unlike every answered burst: a new species?"
+    UNFAMILIAR = "it may be a new species"
     LIKE_A_PERSON = "it looks like the bursts of people"
 
 

@@ -47,7 +47,7 @@ class Ruling(NamedTuple):
     """What review made of one file, once it had learned from the answers. It takes the place of a verdict."""
 
     label: str
-    confidence: float
+    confidence: float | None
     review_reason: str
     box: str
     """Where the file's likeliest box was, if it had one."""

@@ -131,7 +131,7 @@ def observation_in(row: Any, path: Path) -> Observation:
 def _lacks_its_ruling(table: pd.DataFrame, rulings: pd.Series) -> pd.Series:
     """Return which rows say something else than their rulings, other than those that were edited by hand."""
     rows, is_reviewed = table[rulings.notna()], flags(table["reviewed"])[rulings.notna()]
-    ruled = pd.DataFrame(rulings.dropna().tolist(), rows.index, Ruling._fields)
+    ruled = pd.DataFrame(rulings.dropna().tolist(), rows.index, Ruling._fields, dtype=object)
     differs = (rows["prediction"] != ruled["label"]) | (rows["confidence"] != ruled["confidence"].map(cell_text))
     differs |= ~is_reviewed & (rows["review_reason"] != ruled["review_reason"])
     by_level = {LABEL: rows["prediction"], DETECTOR: BLANK, REVIEW: REVIEW}

@@ -28,13 +28,13 @@ def bundle_rows(about: BundleDescription) -> list[list[str]]:
 
     columns = [column(form) for form in about["models"].values()]
     rows = [[name, *(own[name] for own in columns)] for name in columns[0]]
-    return [["At the test sites, in percent", *about["models"]], *(row for row in rows if set(row[1:]) != {"-"})]
+    return [["On the test frames, in percent", *about["models"]], *(row for row in rows if set(row[1:]) != {"-"})]
 
 
 def int8_verdict(about: BundleDescription) -> str:
     """Say whether an int8 model was kept, and what each method cost."""
     if not about["int8_trials"]:
-        return "The run's shards were gone, so these are the run's own scores, and no int8 file could be tried."
+        return "These are the run's own scores. It had no held-out frames at hand, so no int8 file could be tried."
     costs = "; ".join(
         f"{method} {'failed' if cost is None else percent(-cost, signed=True)}"
         for method, cost in about["int8_trials"].items()

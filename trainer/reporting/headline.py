@@ -81,7 +81,7 @@ def how_often_right(results: Results) -> Answer:
 def _without_empty_frames(results: Results, right: Interval) -> list[str]:
     decisions = results["decisions"]
     others = decisions["top1_of_the_others"] if decisions else None
-    if not (decisions and others) or whole_percent(others) == whole_percent(right):
+    if not (decisions and others and decisions["empty_in_bursts"]) or whole_percent(others) == whole_percent(right):
         return []
     return [
         f"It is {whole_percent(others)} without the {decisions['empty_in_bursts']:,} frames that have an animal's "

@@ -17,9 +17,8 @@ from trainer.schema.results import Results
 from trainer.schema.training import TrainingFacts
 
 _CROSS_VALIDATED = (
-    "No site is held back. The figures are for new cameras: a random sample of the bursts was classified by models "
-    "that had seen nothing of their sites. The saved model has learned from every site, and `review` says how well "
-    "these cards were decided."
+    "These figures are for cards that nobody reviews, and `fieldtune review` says how these cards stand. They come "
+    "from cross-validation on a random sample of the bursts, which its Score queue makes larger."
 )
 
 

@@ -10,10 +10,11 @@ import numpy as np
 from data_prep.catalogue.answer import Answer
 from data_prep.catalogue.rulings import ANY_MODEL, Asked, StoredRuling, record_rulings, rulings_on
 from data_prep.schema.labels import BLANK, PERSON, SEPARATOR, UNKNOWN
-from trainer.finishing.cards import Answered, Cards, Values
+from trainer.finishing.cards import Answered, Cards, Flags, Values
 from trainer.finishing.holding import Aim
 from trainer.finishing.planning import Plan, make_plan
 from trainer.inference.deciding import Reason
+from trainer.inference.decisions import REVIEW
 from trainer.inference.features import place_of
 from trainer.inference.species import absent_classes
 from trainer.project.memory import Memory
@@ -33,6 +34,7 @@ class Advice:
     plan: Plan
     numbers: Sequence[int]
     row_of: Mapping[int, int]
+    is_checked: Flags
     closed: Collection[int]
     """The bursts that it neither asks about nor decides."""
     last_answer: int
@@ -97,7 +99,8 @@ class Adviser:
         self._aim_name = memory.aim_of(asked)
         self._recorded = {row: ("", "", "") for row, burst in enumerate(self._bursts) if not burst.frame.listed}
         pictures = [burst.frame.picture for burst in self._bursts]
-        settled = {own.picture: own.label for own in rulings_on(memory.catalogue, pictures, self._aim_name, ANY_MODEL)}
+        stored = rulings_on(memory.catalogue, pictures, self._aim_name, ANY_MODEL)
+        settled = {ruling.picture: REVIEW if ruling.reason else ruling.label for ruling in stored}
         self._settled = np.array([settled.get(picture, "") for picture in pictures] + [""] * len(earlier), dtype=object)
 
     def look(self, number: int) -> Values | None:
@@ -113,7 +116,8 @@ class Adviser:
         is_open[: len(said)] = ~np.isin(self._numbers, [*labels, *closed])
         is_checked[: len(said)] = np.isin(self._numbers, list(checked)) & ~np.isin(said, ["", UNKNOWN])
         answered = Answered(np.array(taught, dtype=object), is_open, is_checked, self._settled)
-        return Advice(make_plan(self._cards, answered, self._aim), self._numbers, self.row_of, closed, last_answer)
+        plan = make_plan(self._cards, answered, self._aim)
+        return Advice(plan, self._numbers, self.row_of, is_checked, closed, last_answer)
 
     def record(self, advice: Advice) -> None:
         """Store the rulings that have changed, so that `predict` and every table follow them."""
@@ -122,13 +126,14 @@ class Adviser:
             return
         labels = np.array(plan.beliefs.classes, dtype=object)[plan.chosen]
         confidences = plan.beliefs.probabilities[np.arange(len(labels)), plan.chosen].round(4).tolist()
-        is_settled = (plan.reasons == "") & (plan.is_finished | (labels == self._settled))
-        self._settled = np.where(is_settled, labels, "")
+        verdicts = np.where(plan.reasons == "", labels, REVIEW)
+        is_on_record = advice.is_checked & (self._settled != "")
+        is_settled = plan.is_finished | (verdicts == self._settled)
+        self._settled = np.where(is_on_record, self._settled, np.where(is_settled, verdicts, ""))
         models = np.where(is_settled, ANY_MODEL, memory.model).tolist()
         gists = list(zip(labels.tolist(), map(str, plan.reasons), models, strict=True))
-        changed = [
-            row for row, gist in self._recorded.items() if gist != gists[row] and advice.covers(self._numbers[row])
-        ]
+        changed = [row for row, gist in self._recorded.items() if gist != gists[row] and not is_on_record[row]]
+        changed = [row for row in changed if advice.covers(self._numbers[row])]
         for start in range(0, len(changed), _BURSTS_IN_A_TRANSACTION):
             rows, rulings = changed[start : start + _BURSTS_IN_A_TRANSACTION], list[StoredRuling]()
             for row in rows:
@@ -154,6 +159,6 @@ def _rulings(burst: Burst, of_burst: StoredRuling) -> Iterator[StoredRuling]:
             yield ruling
         elif burst.is_empty:
             has_moved = frame.motion >= _SHARE_OF_THE_STRONGEST * burst.frame.motion
-            yield ruling if has_moved else ruling._replace(label=BLANK)
+            yield ruling if has_moved else ruling._replace(label=BLANK, confidence=None)
         elif frame.detector_answer == BLANK:
-            yield ruling._replace(label=BLANK, reason="")
+            yield ruling._replace(label=BLANK, confidence=None, reason="")

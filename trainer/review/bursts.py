@@ -91,6 +91,8 @@ class Burst:
     frames: list[Frame]
     frame: Frame
     """The one with the likeliest box, which stands for them."""
+    lot: str = ""
+    """The least picture of the whole burst. It gives its place in the random order, whatever the files are called."""
     split: str = ""
     overruled: int = 0
     """The number of an answer that was given for other frames, and does not hold for these."""
@@ -181,7 +183,7 @@ def burst_of(frames: Sequence[Frame]) -> Burst:
         confidence = (frame.boxes[0].confidence or 1.0) if frame.boxes else 0.0
         return bool(frame.name), bool(frame.species), confidence
 
-    return Burst(list(frames), max(frames, key=likeliest))
+    return Burst(list(frames), max(frames, key=likeliest), min(frame.picture for frame in frames))
 
 
 def _asked_together(rows: pd.DataFrame) -> pd.Series:
@@ -209,15 +211,15 @@ def _divided(together: Mapping[str, list[Frame]], people: frozenset[str], memory
 def _parts(frames: Sequence[Frame], people: frozenset[str], memory: Memory) -> Iterator[Burst]:
     species = {frame.picture: frame.species for frame in frames}
     # A frame in which the model sees no animal goes with the one that stands for the burst.
-    main = burst_of(frames).frame.species
+    whole = burst_of(frames)
     parts, overruled = defaultdict(list), {}
     for frame in frames:
         answer, held = memory.answers.standing(frame.picture), frame.species
         if answer and overrules(held, species.get(answer.inferred_from, ()), memory.classes_in(answer)):
             overruled[frame.picture] = answer.number
         said = answer.label if answer and frame.picture not in overruled else ""
-        parts[held or main, frame.listed, said, frame.picture in people].append(frame)
+        parts[held or whole.frame.species, frame.listed, said, frame.picture in people].append(frame)
     for own in parts.values():
         burst = burst_of(own)
-        burst.overruled = overruled.get(burst.frame.picture, 0)
+        burst.lot, burst.overruled = whole.lot, overruled.get(burst.frame.picture, 0)
         yield burst

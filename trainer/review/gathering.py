@@ -71,7 +71,7 @@ def cards_of(
     bursts: Sequence[Burst], store: FeatureStore, model: Linear | None, well_known: Collection[str], seed: int
 ) -> Cards:
     """Return a row for each of these bursts, which must all have a crop in the store."""
-    draw = np.argsort(np.argsort([draw_of(burst.frame.burst, seed) for burst in bursts], kind="stable"))
+    draw = np.argsort(np.argsort([draw_of(burst.lot, seed) for burst in bursts], kind="stable"))
     sample = features_of([bursts[row] for row in np.argsort(draw)[:_BURSTS_AT_ONCE]], store)
     centre = sample.mean(axis=0)
     axes = randomized_svd(sample - centre, min(_COMPONENTS, *sample.shape), random_state=0)[2]

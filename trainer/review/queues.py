@@ -42,7 +42,7 @@ class Queues:
         # The order depends on nothing that the model says, so every head of it is a random sample.
         seed = book.memory.recipe.data.split.seed
         present = (number for number, burst in enumerate(bursts) if burst.frame.name)
-        shuffled = sorted(present, key=lambda number: draw_of(bursts[number].frame.burst, seed))
+        shuffled = sorted(present, key=lambda number: draw_of(bursts[number].lot, seed))
         unlabelled = [number for number in shuffled if not bursts[number].frame.listed]
         shown = [number for number in unlabelled if number not in book.with_people]
         held_out = [[number for number in shown if bursts[number].split == split] for split in _WANTED_TO_SCORE]
@@ -89,8 +89,12 @@ class Queues:
         return Progress(sum(answer.queue == queue for answer in answers.values()), left, 0)
 
     def undecided_with_people(self) -> set[int]:
-        unanswered = (self._sets[DOUBTFUL] & self._book.with_people) - self._book.of_burst.keys()
-        return {number for number in unanswered if not (self.advice and self.advice.covers(number))}
+        return set(filter(self.is_undecided, self._book.with_people))
+
+    def is_undecided(self, number: int) -> bool:
+        """Return whether the run's model left a burst for review, and nothing has settled it."""
+        is_settled = number in self._book.of_burst or bool(self.advice and self.advice.covers(number))
+        return number in self._sets[DOUBTFUL] and not is_settled
 
     def _progress_of_a_sample(self, queue: str) -> Progress:
         members = self._members[queue]
@@ -110,7 +114,10 @@ class Queues:
         if queue == ANSWERED:
             return reversed(list(answers))
         if queue == PEOPLE:
-            return sorted(self._book.with_people, key=lambda number: (number in answers, number))
+            undecided = self.undecided_with_people()
+            return sorted(
+                self._book.with_people, key=lambda number: (number not in undecided, number in answers, number)
+            )
         if queue == CHECK:
             return filter(self._is_still_doubted, advice.doubted if advice else ())
         return (number for number in self._in_order(queue) if not self._is_done(queue, number))

@@ -157,7 +157,8 @@ class Session:
     def question(self, queue: str, number: int) -> Question:
         burst, advice, answer = self.bursts[number], self.queues.advice, self.book.of_burst.get(number)
         if queue == PEOPLE:
-            return Question(number, "", "a person was found in its burst")
+            is_undecided = self.queues.is_undecided(number)
+            return Question(number, "", "a person was found in its burst" + (": undecided" if is_undecided else ""))
         if queue in RANDOM_QUEUES:
             return Question(number, "", "a random sample")
         if queue == ANSWERED and answer:

@@ -11,7 +11,8 @@ def how_it_stands(progress: Progress, advice: Advice | None, with_people: int, i
         return f"About {progress.needed} more answer(s) will finish these cards."
     if is_learning:
         return "Learning from the last answers."
-    sentences = [f"These cards are finished, with {progress.answered:,} burst(s) answered."]
+    answered = f", with {progress.answered:,} burst(s) answered" if progress.answered else ": no burst needs an answer"
+    sentences = [f"These cards are finished{answered}."]
     if advice:
         sentences += _checked(advice.plan.named, "named {:,} burst(s)")
         sentences += _checked(advice.plan.blank, "called {:,} burst(s) blank")
@@ -26,6 +27,7 @@ def _checked(check: Check, deed: str) -> list[str]:
     share, low, high = (f"{100 * value:.0f}" for value in check.precision())
     right = len(check.sample) - len(check.mistakes)
     return [
-        f"The model {deed.format(check.decided)}. In a random check it was right about "
-        f"{right} of {len(check.sample)}, or {share}% (95% interval {low} to {high})."
+        f"The model {deed.format(check.decided)}. In a random check it was right for "
+        f"{right} of {len(check.sample)}, or {share}% (95% interval {low} to {high}).",
+        *(["That is less than was asked for, so its least sure decisions went to you."] if check.has_failed else []),
     ]

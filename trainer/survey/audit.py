@@ -74,7 +74,7 @@ def corrected_totals(frames: pd.DataFrame, gap_minutes: float, rule: Independenc
     is_known = is_settled & ~frames["labels"].isin(unnamed)
     is_rest = ~is_known.groupby(places).all().to_numpy()
     is_audited = np.arange(visits) < size
-    is_comparable = _like_the_rest(frames["confidence"], places, is_audited & ~is_rest, is_rest)
+    is_comparable = _like_the_rest(frames, places, is_audited & ~is_rest, is_rest)
     visited = frames.assign(site=places, best=frames["labels"].where(is_known, frames["prediction"]))
 
     def counts(rows: pd.DataFrame, column: str) -> pd.Series:
@@ -94,8 +94,14 @@ def corrected_totals(frames: pd.DataFrame, gap_minutes: float, rule: Independenc
     return size, pd.DataFrame(rows, columns=_COLUMNS)
 
 
-def _like_the_rest(confidences: pd.Series, places: Counts, is_sampled: Flags, is_rest: Flags) -> Flags:
-    """Return the sampled visits of which the model was as sure as of the rest. Review has taken the doubtful ones."""
-    least = pd.to_numeric(confidences, errors="coerce").groupby(places).min().fillna(1).to_numpy()
-    is_as_sure = is_sampled & (least >= (np.quantile(least[is_rest], _LEAST_SURE_SHARE) if is_rest.any() else 0))
-    return is_as_sure if is_as_sure.sum() >= _FEWEST_COMPARABLE else is_sampled
+def _like_the_rest(frames: pd.DataFrame, places: Counts, is_sampled: Flags, is_rest: Flags) -> Flags:
+    """Return the sampled visits that only the audit asked about, and of which the model was as sure as of the rest.
+
+    Review takes the doubtful visits, whose mistakes say nothing of the others. A test is dropped if too few pass it.
+    """
+    least = pd.to_numeric(frames["confidence"], errors="coerce").groupby(places).min().fillna(1).to_numpy()
+    is_as_sure = least >= (np.quantile(least[is_rest], _LEAST_SURE_SHARE) if is_rest.any() else 0)
+    for is_alike in (frames["from_the_audit"].groupby(places).any().to_numpy(), is_as_sure):
+        if (is_sampled & is_alike).sum() >= _FEWEST_COMPARABLE:
+            is_sampled = is_sampled & is_alike
+    return is_sampled

@@ -137,3 +137,11 @@ def test_a_second_species_that_the_check_finds_counts_as_a_mistake():
     plan, answered, _ = finished(cards, truth)
     answered.labels[mixed := plan.named.sample[0]] = ""
     assert list(make_plan(cards, answered, Aim(0.95)).named.mistakes) == [mixed]
+
+
+def test_the_check_of_finished_cards_is_held_to_what_the_model_said_then():
+    truth = season(deer=300, fox=300)
+    cards = cards_of(truth)
+    plan, answered, labels = finished(cards, truth)
+    labels[mistaken := plan.named.sample[0]] = "hare"
+    assert list(make_plan(cards, answered._replace(settled=labels), Aim(0.95)).named.mistakes) == [mistaken]

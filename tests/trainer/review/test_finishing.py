@@ -47,6 +47,12 @@ def test_the_questions_end_and_predict_has_the_rest_without_another_run(finished
     rows = fieldtune.predict(finished, first_model / "cards")
     assert not rows["needs_review"].any() and rows["reviewed"].sum() == 2 * len(asked)
     assert (rows["decision"] == rows["file"].map(truth)).mean() >= 0.95
+    fieldtune.predict(finished, first_model / "cards", out=tmp_path / "a.csv")
+    fieldtune.run(finished)
+    again = fieldtune.review(
+        finished, first_model / "cards", answers=tmp_path / "a.csv", list=5, out=tmp_path / "no.csv"
+    )
+    assert next(line for line in said.splitlines() if "are finished" in line) in again
     stricter = fieldtune.predict(finished, first_model / "cards", species=["fox", "jay"])
     assert "frog" not in set(stricter.query("not reviewed")["decision"])
 

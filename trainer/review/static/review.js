@@ -13,6 +13,7 @@ const QUEUES = {
   answered: ["Answered", "Your answers, newest first. Any of them can be changed."],
   people: ["People", "A person was found in these bursts. Name any animal beside them, or take a mistaken mark back with “No person”."],
 };
+const WHAT_FOLLOWS = "Press Ctrl-C in the terminal, which will name the next command.";
 const WORDS = { unknown: "cannot tell" };
 const NO_PERSON = "no person";
 const DIGITS = [..."1234567890"];
@@ -171,7 +172,7 @@ function cardElement(card) {
     element("input", { type: "checkbox", tabIndex: -1, ariaLabel: "Select" }),
     card.frames.length > 1 ? element("span", { className: "frames" }, plural(card.frames.length, "frame")) : "",
     element("b"),
-    element("small", {}, card.why)));
+    element("small", { title: card.why }, card.why)));
 }
 
 // The number of letters to add, drop, change or swap, to turn one text into the other.
@@ -231,7 +232,7 @@ function drawProgress() {
   byId("nobody").hidden = !showsPeople;
   byId("queues").replaceChildren(...state.queues.filter(({ name }) => showsPeople || name !== "people").map(({ name, answered, left, needed }) =>
     element("button", { ariaCurrent: name === queue, onclick: () => inTurn(() => load(name)) }, QUEUES[name][0],
-      element("small", {}, needed ? `${answered} of ${answered + needed}` : ["check", "doubtful"].includes(name) ? left : name === "people" ? answered + left : answered))));
+      element("small", {}, needed ? `${answered} of ${answered + needed}` : ["teach", "check", "doubtful"].includes(name) ? `${left} left` : name === "people" ? answered + left : answered))));
   const { answered, left, needed } = state.queues.find(({ name }) => name === queue);
   const more = plural(needed, "more answer");
   const wanted = { score: `The score needs ${more}.`, audit: `The counts need ${more}.` }[queue];
@@ -241,7 +242,7 @@ function drawProgress() {
   byId("needed").textContent = ["answered", "people"].includes(queue) || (isFinished && !cards.length) ? "" : words;
   byId("purpose").textContent = isFinished ? "" : QUEUES[queue][1];
   Object.assign(byId("progress"), { hidden: !needed, max: answered + needed || 1, value: answered });
-  Object.assign(byId("empty"), { hidden: cards.length > 0, textContent: isFinished ? state.standing : "Nothing is waiting in this queue." });
+  Object.assign(byId("empty"), { hidden: cards.length > 0, textContent: isFinished ? `${state.standing} ${WHAT_FOLLOWS}` : "Nothing is waiting in this queue." });
   byId("people-switch").hidden = !(state.people || showsPeople);
   byId("people-switch").lastChild.textContent = `Show the ${plural(state.people, "burst")} with people`;
 }
