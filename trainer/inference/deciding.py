@@ -43,7 +43,7 @@ class Reason(StrEnum):
     SECOND_SPECIES = "it may be a second species in its burst"
     NOT_A_PERSON = "the detector mistook something for a person"
     TAKEN_BACK = "its answer was taken back"
-    RARE = "it may be a species that has few answers"
+    RARE = "it may be a rare species"
     ONLY_RECORD = "it would be its species' only record at this site"
     UNFAMILIAR = "it may be a new species"
     LIKE_A_PERSON = "it looks like the bursts of people"
