@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import fsspec
 
-from data_prep.common.errors import UserError
 from data_prep.shards.integrity import check_crop
 from data_prep.shards.reading import Shards
 
@@ -20,9 +19,9 @@ def open_webdataset(shards: Shards, split: str, options: Mapping[str, Any]) -> "
     import webdataset  # it imports torch, if that is installed
 
     rows = shards.samples(split)
-    if rows.empty:
-        raise UserError(f"The {split} split has no samples. Cards are all in train, unless data.split holds some back.")
-    urls = [f"{shards.tars.location}/{tar}" for tar in sorted(rows["shard"].unique())]
+    # WebDataset needs a tar even for an empty split. None of its samples is let through.
+    tars = sorted(rows["shard"].unique()) or [shards.index["shard"].min()]
+    urls = [f"{shards.tars.location}/{tar}" for tar in tars]
     dataset = webdataset.WebDataset(urls, **{"shardshuffle": False, **options})
     # Its own opener takes neither a bucket's URL, nor a Windows path, nor a path with `#` or `?`.
     openers = (webdataset.cache.StreamingOpen, webdataset.cache.FileCache)

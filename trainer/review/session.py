@@ -22,7 +22,8 @@ from trainer.review.standing import how_it_stands
 PAGE = 24
 RANDOM = (SAMPLE, SCORE, AUDIT)
 """The queues of answers that were asked for at random, and without a suggestion."""
-_SECONDS_WORTH_WAITING = 0.5
+_SECONDS_WORTH_WAITING, _BURSTS_WORTH_WAITING = 0.5, 5000
+"""Beyond either, a page does not wait for the last answers to be learned."""
 
 
 class Question(NamedTuple):
@@ -91,7 +92,8 @@ class Session:
 
     def page(self, queue: str, skip: int, with_people: bool) -> list[Question]:
         """Return the next page of a queue, with bursts that look alike side by side. No random one can be skipped."""
-        if self._seconds_to_learn < _SECONDS_WORTH_WAITING or not self.progress(NEXT).left:
+        is_quick = self._seconds_to_learn < _SECONDS_WORTH_WAITING and len(self.bursts) < _BURSTS_WORTH_WAITING
+        if is_quick or not self.progress(NEXT).left:
             self.learn()
         skip = 0 if queue in RANDOM_QUEUES else skip
         with self._turn:

@@ -59,8 +59,7 @@ def test_the_questions_end_and_predict_has_the_rest_without_another_run(finished
 
 def test_no_site_is_held_back_and_the_score_is_cross_validated_on_a_random_sample(finished, first_model, tmp_path):
     assert set(read_split(finished / "split.csv").values()) == {"train"}
-    with pytest.raises(fieldtune.UserError, match="The test split has no samples"):
-        fieldtune.shards(finished, "test")
+    assert not list(fieldtune.shards(finished, "test"))
     answer(finished, 20, "score")
     fieldtune.review(finished, list=200, queue="score", out=tmp_path / "rest.csv")
     picked = pd.read_csv(tmp_path / "rest.csv")["file"].str.lstrip("'").tail(5)
