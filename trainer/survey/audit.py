@@ -99,7 +99,8 @@ def _like_the_rest(frames: pd.DataFrame, places: Counts, is_sampled: Flags, is_r
 
     Review takes the doubtful visits, whose mistakes say nothing of the others. A test is dropped if too few pass it.
     """
-    least = pd.to_numeric(frames["confidence"], errors="coerce").groupby(places).min().fillna(1).to_numpy()
+    confidence = pd.to_numeric(frames["confidence"].str.replace(",", "."), errors="coerce")
+    least = confidence.groupby(places).min().fillna(1).to_numpy()
     is_as_sure = least >= (np.quantile(least[is_rest], _LEAST_SURE_SHARE) if is_rest.any() else 0)
     for is_alike in (frames["from_the_audit"].groupby(places).any().to_numpy(), is_as_sure):
         if (is_sampled & is_alike).sum() >= _FEWEST_COMPARABLE:

@@ -142,7 +142,8 @@ def test_an_audit_corrects_a_total_that_the_model_inflates(tmp_path):
     assert fox["predicted_events"] == 450 and 240 < fox["low"] < fox["estimate"] < fox["high"] < 400
 
 
-def test_totals_count_each_answer_and_estimate_only_the_rest(tmp_path):
+@pytest.mark.parametrize("saved", [{}, {"sep": ";", "decimal": ","}])
+def test_totals_count_each_answer_and_estimate_only_the_rest(tmp_path, saved):
     times = pd.date_range("2024-05-01 00:01", periods=400, freq="h")
     frames = pd.DataFrame({"file": [f"{n}.JPG" for n in range(400)], "site": "A", "time": times})
     frames = frames.loc[audit_order(frames).sort_values().index].reset_index(drop=True)
@@ -155,7 +156,7 @@ def test_totals_count_each_answer_and_estimate_only_the_rest(tmp_path):
         ([5, 6, 7, 8, 9], "zebra", "unknown"),
     ):
         frames.loc[rows, ["prediction", "decision", "reviewed", "confidence"]] = prediction, decision, True, 0.5
-    frames.to_csv(tmp_path / "a.csv", index=False)
+    frames.to_csv(tmp_path / "a.csv", index=False, **saved)
     fieldtune.summarise(tmp_path / "a.csv", out=tmp_path / "out")
     totals = pd.read_csv(tmp_path / "out/totals.csv").set_index("label")
     assert totals["estimate"].to_dict() == {"aardvark": 1, "gazelle": 8, "zebra": 391}
