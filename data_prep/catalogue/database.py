@@ -74,6 +74,13 @@ class Catalogue:
         with self._turn, self._in_plain_words():
             return self._database.execute(query, parameters).fetchall()
 
+    def note(self, key: str) -> str | None:
+        return next((value for (value,) in self.rows("SELECT value FROM notes WHERE key = ?", key)), None)
+
+    def set_note(self, key: str, value: str) -> None:
+        with self.transaction() as database:
+            database.execute("REPLACE INTO notes VALUES (?, ?)", (key, value))
+
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
         """Make all of the block's changes or none, while no other process makes any. Blocks may be nested."""

@@ -73,17 +73,17 @@ def record_own_files(catalogue: Catalogue, entries: Callable[[], Iterable[Entry]
     summary = hashlib.sha256()
     for entry in entries():
         summary.update(repr(entry).encode())
-    if catalogue.rows("SELECT value FROM notes WHERE key = ?", _OWN_FILES) == [(summary.hexdigest(),)]:
+    if catalogue.note(_OWN_FILES) == summary.hexdigest():
         return
     with catalogue.transaction() as database:
         database.execute("UPDATE files SET is_in_the_run = 0 WHERE is_in_the_run")
         record_files(catalogue, entries())
-        database.execute("REPLACE INTO notes VALUES (?, ?)", (_OWN_FILES, summary.hexdigest()))
+        catalogue.set_note(_OWN_FILES, summary.hexdigest())
 
 
 def has_own_files(catalogue: Catalogue) -> bool:
     """Return whether the run's sources have been read into this catalogue."""
-    return bool(catalogue.rows("SELECT value FROM notes WHERE key = ?", _OWN_FILES))
+    return catalogue.note(_OWN_FILES) is not None
 
 
 def own_files(catalogue: Catalogue) -> list[Entry]:

@@ -49,16 +49,16 @@ def rulings_on(catalogue: Catalogue, pictures: Iterable[str], aim: str, model: s
 
 def record_asked(catalogue: Catalogue, table: Path, asked: Asked) -> None:
     """Note what `predict` was asked for when it wrote a table."""
-    with catalogue.transaction() as database:
-        database.execute("REPLACE INTO notes VALUES (?, ?)", (_note_about(table), json.dumps(asked)))
+    catalogue.set_note(_note_about(table), json.dumps(asked))
 
 
 def asked_of(catalogue: Catalogue, table: Path) -> Asked | None:
     """Return what `record_asked` noted."""
-    for (note,) in catalogue.rows("SELECT value FROM notes WHERE key = ?", _note_about(table)):
-        precision, species = json.loads(note)
-        return Asked(precision, tuple(species))
-    return None
+    note = catalogue.note(_note_about(table))
+    if note is None:
+        return None
+    precision, species = json.loads(note)
+    return Asked(precision, tuple(species))
 
 
 def _note_about(table: Path) -> str:

@@ -113,7 +113,7 @@ def _carried_out(
 
 
 def _prepare_for_review(run: RunFolder) -> None:
-    """Look at all the cards now, so that review opens at once, and decide them anew with this model."""
+    """Look at all the cards now, so that review opens at once."""
     from trainer.review.opening import open_own
 
     with suppress(UserError), open_memory(run) as memory:  # the cards may be gone, which review will say

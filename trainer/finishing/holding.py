@@ -33,7 +33,7 @@ class Aim(NamedTuple):
     """The classes that the region lacks."""
 
 
-def reasons_for_review(cards: Cards, answered: Answered, beliefs: Beliefs, aim: Aim) -> Reasons:
+def reasons_for_review(cards: Cards, answered: Answered, beliefs: Beliefs, shows_a_second: Flags, aim: Aim) -> Reasons:
     """Return why each burst needs a person, or nothing. For an answered one, that is what it would be without."""
     names = np.array(beliefs.classes, dtype=object)
     best = names[beliefs.best]
@@ -42,7 +42,7 @@ def reasons_for_review(cards: Cards, answered: Answered, beliefs: Beliefs, aim: 
         (best == PERSON, Reason.LIKE_A_PERSON),
         (np.isin(names, list(aim.absent))[beliefs.best], Reason.NOT_LISTED),
         (_may_be_rare(cards, beliefs), Reason.RARE),
-        (shows_a_second_species(cards, beliefs), Reason.SECOND_SPECIES),
+        (shows_a_second, Reason.SECOND_SPECIES),
         (_is_unfamiliar(cards, beliefs), Reason.UNFAMILIAR),
     ]
     is_free = ~np.logical_or.reduce([rows for rows, _ in holds])

@@ -55,7 +55,8 @@ def make_plan(cards: Cards, answered: Answered, aim: Aim) -> Plan:
     beliefs = learn(cards, answered)
     has_learned = bool(beliefs.answers.sum() >= FEWEST_ANSWERS)
     guesses = np.array(beliefs.classes, dtype=object)[beliefs.best]
-    reasons = reasons_for_review(cards, answered, beliefs, aim)
+    shows_a_second = shows_a_second_species(cards, beliefs)
+    reasons = reasons_for_review(cards, answered, beliefs, shows_a_second, aim)
     if not has_learned:
         guesses, reasons = _by_the_model_alone(cards)
 
@@ -64,7 +65,8 @@ def make_plan(cards: Cards, answered: Answered, aim: Aim) -> Plan:
     guesses = np.where(is_settled, answered.settled, guesses)
     reasons = np.where(is_settled, np.where(guesses == REVIEW, _UNLIKELY, ""), reasons)
     is_right, is_blank = guesses == answered.labels, guesses == BLANK
-    follows = _following(cards, answered, beliefs) & has_learned
+    has_a_leader = (answered.is_open | (beliefs.truth >= 0))[cards.main]
+    follows = cards.is_parted & has_a_leader & ~shows_a_second & has_learned
     answered = answered._replace(is_open=answered.is_open & ~follows)
 
     named, reasons = _checked(~is_blank, reasons, is_right, cards, answered, beliefs, aim)
@@ -88,12 +90,6 @@ def make_plan(cards: Cards, answered: Answered, aim: Aim) -> Plan:
         blank=blank,
         left=min(max(expected, FEWEST_ANSWERS), len(questions)),
     )
-
-
-def _following(cards: Cards, answered: Answered, beliefs: Beliefs) -> Flags:
-    """Return the parts of bursts that need no question of their own."""
-    has_a_leader = (answered.is_open | (beliefs.truth >= 0))[cards.main]
-    return np.asarray(cards.is_parted & has_a_leader & ~shows_a_second_species(cards, beliefs))
 
 
 def _checked(
