@@ -145,3 +145,15 @@ def test_the_check_of_finished_cards_is_held_to_what_the_model_said_then():
     plan, answered, labels = finished(cards, truth)
     labels[mistaken := plan.named.sample[0]] = "hare"
     assert list(make_plan(cards, answered._replace(settled=labels), Aim(0.95)).named.mistakes) == [mistaken]
+
+
+def test_a_failed_check_takes_decisions_back():
+    truth = season(deer=300, fox=300)
+    cards = cards_of(truth)
+    _, answered, labels = finished(cards, truth)
+    labels[answered.is_checked] = "hare"
+    plan = make_plan(cards, answered._replace(settled=labels), Aim(0.95))
+    while len(due := plan.named.due):
+        answered.labels[due], answered.is_open[due], answered.is_checked[due] = truth[due], False, True
+        plan = make_plan(cards, answered._replace(settled=labels), Aim(0.95))
+    assert plan.named.has_failed and plan.named.decided == 0 and len(plan.questions) == answered.is_open.sum()

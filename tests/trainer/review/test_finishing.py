@@ -2,6 +2,7 @@
 
 import shutil
 import sqlite3
+import threading
 from contextlib import closing
 
 import numpy as np
@@ -9,11 +10,12 @@ import pandas as pd
 import pytest
 
 import fieldtune
+from data_prep.common.background import on_demand
 from data_prep.corpus.splits import read_split
 from tests.builders import blotches, clean_photo, megadetector, put, table, taken_at
 from tests.trainer.review.conftest import answer, truth, write_cards
 from trainer.project.memory import open_memory
-from trainer.review.opening import open_season
+from trainer.review.opening import open_own, open_season
 from trainer.runs.run_folder import RunFolder
 
 
@@ -135,3 +137,27 @@ def test_a_catalogue_from_before_rulings_opens(run):
     answer(run, 24)
     with closing(sqlite3.connect(run / "catalogue.sqlite")) as database:
         assert database.execute("SELECT count(*) FROM rulings").fetchone()[0] > 200
+
+
+def test_a_wrong_label_in_any_fold_of_a_labelled_corpus_is_offered_for_checking(first_model, tmp_path):
+    cards = first_model / "cards"
+    files = sorted(path.relative_to(cards).as_posix() for path in cards.rglob("*0.JPG") if truth(path.name) != "blank")
+    wrong = {file: "jay" if truth(file) != "jay" else "fox" for file in files[::18]}
+    rows = ((file, file.partition("/")[0], wrong.get(file, truth(file))) for file in files)
+    source = {"path": put(tmp_path / "labels.csv", table("file,site,label", *rows)), "images": cards}
+    keys = {"data.field": [source | {"detections": first_model / "cards.json"}], "data.species": None}
+    keys |= {"model.namer": None, "data.split.folds": 3}
+    fieldtune.run(first_model / "mine.yaml", overrides=keys, out=tmp_path / "run")
+    assert set(answer(tmp_path / "run", 8, "check")["file"].str.lstrip("'")) == set(wrong)
+
+
+def test_an_answer_on_the_page_is_saved_without_waiting_for_the_learning(run):
+    may_learn = threading.Event()
+    with open_memory(RunFolder(run)) as memory:
+        session = open_own(memory, "first")
+        before, number = session.queues.advice, session.page("next", 0, False)[0].number
+        with on_demand(lambda: may_learn.wait(60) and session.learn()) as session.on_answers:
+            session.answer("next", {number: ["fox"]}, {})
+            assert session.book.label(number) == "fox" and session.queues.advice is before
+            may_learn.set()
+        assert session.queues.advice.has_learned_from(session.book.of_burst[number])

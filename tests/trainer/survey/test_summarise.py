@@ -3,6 +3,7 @@
 import json
 import os
 from pathlib import Path
+from typing import get_args
 
 import pandas as pd
 import pytest
@@ -10,7 +11,8 @@ import pytest
 import fieldtune
 from benchmarks.survey import coverage
 from tests.builders import put, table
-from trainer.survey.audit import audit_order
+from trainer.survey.audit import audit_order, corrected_totals
+from trainer.survey.events import Independence
 
 
 def summarise(tmp_path, rows, deployments=None, **options):
@@ -162,6 +164,17 @@ def test_totals_count_each_answer_and_estimate_only_the_rest(tmp_path, saved):
     assert totals["estimate"].to_dict() == {"aardvark": 1, "gazelle": 8, "zebra": 391}
     assert totals["answered_events"].to_dict() == {"aardvark": 1, "gazelle": 8, "zebra": 92}
     assert totals.loc["gazelle", "low"] == 8 and totals.loc["zebra", "low"] < 391 < totals.loc["zebra", "high"]
+
+
+def test_only_the_visits_that_were_left_for_the_audit_correct_the_rest():
+    places = pd.Series(range(200))
+    times = pd.Series(pd.date_range("2024-05-01", periods=200, freq="h"))
+    frames = pd.DataFrame({"file": places.astype(str), "site": "A", "time": times, "audit_place": places})
+    frames = frames.assign(prediction="zebra", confidence="0.99", reviewed=places < 60, person_in_burst=False)
+    # Review asked about the first ten as possible new species, though the model was sure.
+    frames = frames.assign(labels=["okapi"] * 10 + ["zebra"] * 190, from_the_audit=places.between(10, 59))
+    totals = corrected_totals(frames, 30, get_args(Independence)[0])[1].set_index("label")
+    assert totals["estimate"].to_dict() == {"okapi": 10, "zebra": 190}
 
 
 def test_the_corrected_intervals_hold_the_truth_95_times_in_100():
