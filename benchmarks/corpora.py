@@ -18,13 +18,16 @@ from trainer.runs.locating import load_recipe
 from trainer.schema.results import Figures, Results
 
 _SMALL, _BASE = "transformers:facebook/dinov2-small", "transformers:facebook/dinov2-base"
-_SIGLIP = "transformers:google/siglip-base-patch16-224"
+_LARGE = "transformers:facebook/dinov2-large"
+_SIGLIP, _SIGLIP_2 = "transformers:google/siglip-base-patch16-224", "transformers:google/siglip2-base-patch16-224"
 METHODS: dict[str, Keys] = {
     "small": {"model.backbone": _SMALL},
     "small-probe": {"model.backbone": _SMALL, "model.tune": "probe"},
     "base-probe": {"model.backbone": _BASE, "model.tune": "probe"},
+    "large-probe": {"model.backbone": _LARGE, "model.tune": "probe"},
     "siglip": {"model.backbone": _SIGLIP},
     "siglip-probe": {"model.backbone": _SIGLIP, "model.tune": "probe"},
+    "siglip2-probe": {"model.backbone": _SIGLIP_2, "model.tune": "probe"},
     "small-no-labels": {"model.backbone": _SMALL, "train.labels": "clean"},
     "base-no-labels": {"model.backbone": _BASE, "train.labels": "clean"},
     "siglip-no-labels": {"model.backbone": _SIGLIP, "train.labels": "clean"},

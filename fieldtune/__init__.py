@@ -1,30 +1,26 @@
 """Fine-tune species classifiers for camera traps.
 
-These names and `fieldtune.augment` are the public API; see docs/python.md.
+These names, `fieldtune.augment` and `fieldtune.training` are the public API; see docs/python.md.
 """
 
 from fieldtune import _name_clash  # noqa: F401
 
 # isort: split
 from data_prep.common.errors import UserError
-from trainer.api import (
+from trainer.api.seasons import predict, review, sort, summarise
+from trainer.api.taking_away import embed, export, load_model, shards
+from trainer.api.training import (
     ablate,
     compare,
     evaluate,
-    export,
     init,
     inspect,
-    predict,
     prepare,
     preview,
     probe,
     recipes,
-    review,
     run,
     score,
-    shards,
-    sort,
-    summarise,
     train,
     trial,
 )
@@ -35,10 +31,12 @@ __all__ = [
     "UserError",
     "ablate",
     "compare",
+    "embed",
     "evaluate",
     "export",
     "init",
     "inspect",
+    "load_model",
     "predict",
     "prepare",
     "preview",

@@ -18,6 +18,7 @@ data:
   split: {seed: 0, val: 0.15, test: 0.25} # shares of the images; whole sites go to each split
 model:
   backbone: open_clip:hf-hub:imageomics/bioclip-2 # ViT-L/14
+  # alternative: transformers:facebook/dinov2-large   # probe both, and tune the better
   tune: lora # in q, k, v, the attention's output and the MLP of every block
   lora_rank: 8
 train:

@@ -15,9 +15,7 @@ data:
   #   - {path: photos}         # or "online:inaturalist", which fetches photos of the taxonomy's species
   # taxonomy: taxonomy.csv     # label, kingdom ... species, common_name
   # caps: {per_class: 1000, per_burst: 1}   # for a large corpus, since a core reads only a few crops a second
-  split: {folds: 5} # every site is tested once, and the folds share one pass of the backbone
+  split: {folds: 5} # every site is tested once, and the model that ships then learns from them all
 model:
   backbone: transformers:facebook/dinov2-base # a 350 MB download
   tune: probe
-train:
-  final: true # final/ also learns from the test sites; predict with that one

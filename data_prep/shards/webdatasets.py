@@ -1,12 +1,16 @@
 """Offers one split of a run's shards as a stock `webdataset.WebDataset`."""
 
+import io
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import fsspec
+import pandas as pd
+from PIL import Image
 
+from data_prep.imaging.images import Crop, Preprocessing, model_view
 from data_prep.shards.integrity import check_crop
 from data_prep.shards.reading import Shards
 
@@ -14,19 +18,25 @@ if TYPE_CHECKING:
     import webdataset
 
 
-def open_webdataset(shards: Shards, split: str, options: Mapping[str, Any]) -> "webdataset.WebDataset":
-    """Return the samples of a split, without the backgrounds. `options` go to WebDataset."""
+def open_webdataset(
+    shards: Shards, rows: pd.DataFrame, classes: Sequence[str], crop: Preprocessing | None, options: Mapping[str, Any]
+) -> "webdataset.WebDataset":
+    """Return these samples, each with its class's number and perhaps a model's `crop`. `options` go to WebDataset."""
     import webdataset  # it imports torch, if that is installed
 
-    rows = shards.samples(split)
     # WebDataset needs a tar even for an empty split. None of its samples is let through.
     tars = sorted(rows["shard"].unique()) or [shards.index["shard"].min()]
     urls = [f"{shards.tars.location}/{tar}" for tar in tars]
-    dataset = webdataset.WebDataset(urls, **{"shardshuffle": False, **options})
+    # A worker that is dealt no tar has nothing to do, which is no error.
+    dataset = webdataset.WebDataset(urls, **{"shardshuffle": False, "empty_check": False, **options})
     # Its own opener takes neither a bucket's URL, nor a Windows path, nor a path with `#` or `?`.
     openers = (webdataset.cache.StreamingOpen, webdataset.cache.FileCache)
     dataset.pipeline = [_opened if isinstance(stage, openers) else stage for stage in dataset.pipeline]
-    return dataset.compose(partial(_of_split, keys=frozenset(rows["key"]), split=split))
+    numbers = pd.Index(classes).get_indexer(rows["label"]).tolist()
+    wanted = dict(zip(rows["key"], zip(rows["split"], numbers, strict=True), strict=True))
+    dataset = dataset.compose(partial(_wanted, wanted=wanted, crop=crop)).with_length(len(rows), silent=True)
+    dataset.classes = list(classes)
+    return dataset
 
 
 def _opened(shards: Iterable[dict[str, str]]) -> Iterator[dict[str, Any]]:
@@ -36,10 +46,19 @@ def _opened(shards: Iterable[dict[str, str]]) -> Iterator[dict[str, Any]]:
             yield {"url": shard["url"], "stream": stream}
 
 
-def _of_split(samples: Iterable[dict[str, Any]], keys: frozenset[str], split: str) -> Iterator[dict[str, Any]]:
-    """Keep the split's samples. A later fold reads the first one's tars, which name that fold's splits."""
+def _wanted(
+    samples: Iterable[dict[str, Any]], wanted: Mapping[str, tuple[str, int]], crop: Preprocessing | None
+) -> Iterator[dict[str, Any]]:
+    """Keep the samples that have a split and a number. A later fold's tars name the first fold's splits."""
     for sample in samples:
-        if sample["__key__"] in keys:
-            about = json.loads(sample["json"])
+        if sample["__key__"] in wanted:
+            (split, number), about = wanted[sample["__key__"]], json.loads(sample["json"])
             check_crop(sample["jpg"], about["box_in_crop"], about["digest"], sample["__url__"])
-            yield sample | {"json": json.dumps(about | {"split": split}).encode()}
+            sample = sample | {"json": json.dumps(about | {"split": split}).encode(), "cls": str(number).encode()}
+            yield sample | {"png": _png(Crop(sample["jpg"], about["box_in_crop"]), crop)} if crop else sample
+
+
+def _png(crop: Crop, preprocessing: Preprocessing) -> bytes:
+    encoded = io.BytesIO()
+    Image.fromarray(model_view(crop, preprocessing)).save(encoded, "PNG", compress_level=0)
+    return encoded.getvalue()

@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import shutil
+import sys
 
 import pandas as pd
 import pytest
@@ -19,6 +20,7 @@ from trainer.review.spreadsheets import import_labels
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 CAMERAS = ["ridge", "creek", "bog", "wood", "lake", "hill"]
+OWN_TRAINING = "docs/guides/your-own-training.md"
 NOT_RUN = ("pip", "make", "wandb", "sky", ".")
 
 
@@ -64,7 +66,7 @@ def follow(tmp_path, monkeypatch, command, tiny_clip, corpus):
                 continue
             if arguments[0] == "init":
                 keys = tiny | ({"model.tune": "probe"} if "cards" in arguments else {"train.max_steps": 4})
-                if "labels.json" in arguments:  # `init` would choose five
+                if "labels.json" in arguments and "data.split" not in line:  # `init` would choose five
                     keys["data.split.folds"] = 3
                 arguments += [f"--set={key}={value}" for key, value in keys.items()]
             status, output, errors = command(*arguments)
@@ -101,6 +103,20 @@ def test_from_an_export_to_a_model_and_on_to_a_comparison(follow, tmp_path):
     assert len(pd.read_csv(tmp_path / "answers.csv")) == 16 and (tmp_path / "bundle.zip").exists()
     said = follow(commands_of("docs/guides/comparing-in-wandb.md"))
     assert json.loads((tmp_path / "runs/comparison/comparison.json").read_text())["verdict"][:30] in said
+
+
+def test_your_own_training(follow, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    follow("fieldtune init labels.json --out mine.yaml --set data.split.test=0.25")
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", (ROOT / OWN_TRAINING).read_text(), re.DOTALL):
+        if code.startswith("# my_parts.py"):
+            put(tmp_path / "my_parts.py", code)
+        elif language == "sh":
+            follow(code)
+        else:
+            exec(code, {})
+    assert len(pd.read_parquet(tmp_path / "embeddings.parquet")) == 16 and (tmp_path / "hub/README.md").exists()
+    assert (tmp_path / "models/mine/model.json").exists()
 
 
 def test_bioclip_in_a_bucket(follow, server, tmp_path):

@@ -29,9 +29,14 @@ class Augmenter:
     """Draws random views of crops, in one style of augmentation."""
 
     def __init__(
-        self, preprocessing: Preprocessing, style: str, shots: Sequence[Shot] = (), other_cameras: float = 0.0
+        self,
+        preprocessing: Preprocessing,
+        style: str,
+        shots: Sequence[Shot] = (),
+        other_cameras: float = 0.0,
+        through_camera: float = _SHARE_THROUGH_CAMERA,
     ) -> None:
-        """`other_cameras` is the share of field crops' views that are carried to another of the `shots`."""
+        """`other_cameras` is the share of field crops' views that meet the `shots`; `through_camera`, of photos'."""
         self._preprocessing = preprocessing
         self._style = style
         self._shots, self._other_cameras = shots, other_cameras if shots else 0.0
@@ -39,7 +44,7 @@ class Augmenter:
         self._any_image = albumentations.Compose(
             [albumentations.HorizontalFlip(), albumentations.RandomGamma(gamma_limit=(70, 140), p=0.8)]
         )
-        self._camera = albumentations.Compose([TrapCamera(shots, p=_SHARE_THROUGH_CAMERA)])
+        self._camera = albumentations.Compose([TrapCamera(shots, p=through_camera)])
 
     def view(self, crop: Crop, is_clean: bool, seed: Sequence[int], is_night: bool = False) -> Pixels:
         if self._style == "none":

@@ -10,12 +10,14 @@ from cyclopts import App, CycloptsError, Parameter
 
 from data_prep.common.errors import UserError
 from data_prep.common.progress import summaries
-from trainer import api
+from trainer.api import seasons, taking_away, training
 from trainer.runtime.exit_status import STOPPED, exit_status
 
 COMMANDS: Sequence[Callable[..., object]] = (
-    *(api.init, api.inspect, api.recipes, api.run, api.prepare, api.train, api.evaluate, api.predict, api.review),
-    *(api.summarise, api.sort, api.export, api.preview, api.ablate, api.probe, api.trial, api.compare, api.score),
+    *(training.init, training.inspect, training.recipes, training.run, training.prepare, training.train),
+    *(training.evaluate, seasons.predict, seasons.review, seasons.summarise, seasons.sort),
+    *(taking_away.export, taking_away.embed),
+    *(training.preview, training.ablate, training.probe, training.trial, training.compare, training.score),
 )
 _OWN_DEFAULTS: dict[str, dict[str, object]] = {"init": {"out": "recipe.yaml"}, "predict": {"keep_rows": False}}
 """Where a terminal needs another default than a script does."""

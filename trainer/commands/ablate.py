@@ -4,6 +4,8 @@ import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
+import pandas as pd
+
 from data_prep.common.errors import UserError, did_you_mean
 from data_prep.common.progress import log, say
 from data_prep.io.folders import Location, open_folder
@@ -12,6 +14,7 @@ from trainer.commands.run import carry_out
 from trainer.config.recipe import Recipe
 from trainer.config.section import Keys
 from trainer.config.settings import VARYING, with_defaults
+from trainer.evaluation.rare_species import score_rare_species
 from trainer.evaluation.scores import score_tables
 from trainer.evaluation.tables import read_predictions
 from trainer.reporting.report import write_page
@@ -19,7 +22,7 @@ from trainer.reporting.text import describe_ablation, shipped_candidates
 from trainer.reporting.tracking import Tracker, saying_how_to_sync
 from trainer.runs.locating import Overrides, locate_run
 from trainer.runs.run_folder import RunFolder
-from trainer.schema.results import Scores
+from trainer.schema.results import Interval, Scores
 from trainer.schema.studies import Ablation, AblationStep
 
 FORMAT_VERSION = 1
@@ -28,6 +31,8 @@ STEPS = {
     "boxed": "Not learning from boxless frames",
     "stretch": "Contrast stretched",
     "align": "Feature means aligned",
+    "rare": "Rare species learned from their photos, shifted and lifted",
+    "rare-camera": "Rare species' photos through the fitted camera",
     "tuning": "Tuning, with framing and flips",
     "camera": "Tuning, clean photos through the fitted camera",
     "other-cameras": "Tuning, field crops carried to other cameras and to night",
@@ -50,14 +55,22 @@ def ablate(where: Location, overrides: Overrides, out: Location | None, skip: Se
         "wandb.mode": "disabled",
         "evaluate.others": (),
         "train.final": False,
+        "model.alternative": None,
         "distill": None,
         "data.store": recipe.data.store or folder.location_of(folder.root / "shards"),
         "machine.cache": recipe.machine.cache or folder.activations,
         "machine.downloads": recipe.machine.downloads or home.cache / "downloads",
     }
     runs: dict[str, RunFolder] = {}
+    has_rare_species = True
     with folder.claimed():
         for name, keys in _steps(recipe, skip).items():
+            if name.startswith("rare") and runs:
+                has_rare_species = bool(list(runs.values())[-1].read_training()["rare_species"])
+            if not has_rare_species:
+                if name.startswith("rare"):
+                    continue
+                keys = keys | {"train.rare_species": None}
             log.info("Step '%s': %s.", name, STEPS[name])
             step = recipe.with_keys(shared | keys)
             if runs:  # a default that has changed since the first step must not pass for a later step's gain
@@ -75,8 +88,7 @@ def ablate(where: Location, overrides: Overrides, out: Location | None, skip: Se
         write_json(record, ablation)
         write_page(folder.report, "ablation.html", title=recipe.name, recipe=recipe, ablation=ablation)
         if is_new:
-            named = recipe.with_keys({"name": f"{recipe.name} ablation"})
-            with Tracker(named, uuid.uuid4().hex[:12], folder.root, "ablation", ablation["test_set_id"]) as tracker:
+            with Tracker(recipe, uuid.uuid4().hex[:12], folder, "ablation", ablation["test_set_id"]) as tracker:
                 tracker.tabulate("ablation", ablation["steps"])
     say(f"{describe_ablation(ablation)}\n\nReport: {folder.location_of(folder.report)}")
     return ablation
@@ -94,11 +106,15 @@ def _steps(recipe: Recipe, skip: Sequence[str]) -> dict[str, Keys]:
     )
     tune = usual.model.tune if settings.model.tune == "probe" else settings.model.tune
     other_cameras = {"train.augment": "field", "train.other_cameras": recipe.train.other_cameras or None}
+    helps_rare = has_field_labels and bool(recipe.data.clean)
+    plainest: Keys = {"model.tune": "probe", "model.stretch": False, "train.boxless": "learn", "train.align": False}
     additions: dict[str, Keys | None] = {
-        "probe": {"model.tune": "probe", "model.stretch": False, "train.boxless": "learn", "train.align": False},
+        "probe": plainest | ({"train.rare_species": "none"} if helps_rare else {}),
         "boxed": {"train.boxless": "skip"} if has_field_labels else None,
         "stretch": {"model.stretch": True},
         "align": {"train.align": True} if settings.train.align or not has_field_labels else None,
+        "rare": {"train.rare_species": "photos"} if helps_rare else None,
+        "rare-camera": {"train.rare_species": "camera"} if helps_rare else None,
         "tuning": {"model.tune": tune, "train.augment": "framing"},
         "camera": {"train.augment": "field", "train.other_cameras": 0} if recipe.data.clean else None,
         "other-cameras": other_cameras if has_field_labels else None,
@@ -118,14 +134,18 @@ def _steps(recipe: Recipe, skip: Sequence[str]) -> dict[str, Keys]:
 def _compare(recipe: Recipe, runs: dict[str, RunFolder]) -> Ablation:
     floor = recipe.evaluate.floor()
     baseline = before = read_predictions(next(iter(runs.values())).table("baseline"))
-    rows = [_row("baseline", "The baseline", score_tables(baseline, **floor))]
+    rare = list(runs.values())[-1].read_training()["rare_species"]
+
+    def rare_f1(table: pd.DataFrame) -> Interval | None:
+        scores = score_rare_species(table, baseline, rare)
+        return scores["tuned"]["macro_f1"] if scores else None
+
+    rows = [_row("baseline", "The baseline", score_tables(baseline, **floor), rare_f1(baseline))]
     for name, run in runs.items():
         table, results = read_predictions(run.table("tuned")), run.read_results()
-        row = _row(name, STEPS[name], score_tables(table, baseline, **floor))
-        row["shipped"], row["step_gain"] = (
-            shipped_candidates(results),
-            score_tables(table, before, **floor)["field_gain"],
-        )
+        row = _row(name, STEPS[name], score_tables(table, baseline, **floor), rare_f1(table))
+        row["shipped"] = shipped_candidates(results)
+        row["step_gain"] = score_tables(table, before, **floor)["field_gain"]
         rows.append(row)
         if name != "stretch" or recipe.model.stretch:
             before = table
@@ -139,7 +159,7 @@ def _compare(recipe: Recipe, runs: dict[str, RunFolder]) -> Ablation:
     }
 
 
-def _row(step: str, description: str, scores: Scores) -> AblationStep:
+def _row(step: str, description: str, scores: Scores, rare_f1: Interval | None) -> AblationStep:
     figures = scores["tuned"]
     return {
         "step": step,
@@ -149,6 +169,7 @@ def _row(step: str, description: str, scores: Scores) -> AblationStep:
         "field_boxed": figures["field_boxed"],
         "field_own_boxes": figures["field_own_boxes"],
         "field_detector_boxes": figures["field_detector_boxes"],
+        "rare_f1": rare_f1,
         "shipped": None,
         "step_gain": None,
         "field_gain": scores["field_gain"],

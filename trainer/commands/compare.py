@@ -1,7 +1,6 @@
 """`compare`: finished runs side by side, each paired with the first."""
 
 import uuid
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -19,11 +18,12 @@ from trainer.config.section import Keys
 from trainer.evaluation import scores
 from trainer.evaluation.comparison import against
 from trainer.evaluation.scored_set import ScoredSet
-from trainer.evaluation.tables import read_predictions
+from trainer.evaluation.tables import on_shared_images, read_predictions
 from trainer.reporting import plots
 from trainer.reporting.comparison_text import describe_comparison, verdict
 from trainer.reporting.report import render_page, write_page
 from trainer.reporting.tracking import Tracker
+from trainer.runs.names import run_names
 from trainer.runs.run_folder import RunFolder
 from trainer.schema.results import Results
 from trainer.schema.studies import ComparedRun, Comparison
@@ -37,6 +37,7 @@ _NOT_A_RUN = "evaluated run. Give the folder or URL of one that `fieldtune run` 
 class _Run:
     location: str
     recipe: Recipe
+    backbone: str
     wandb_id: str | None
     results: Results
     tuned: pd.DataFrame
@@ -50,32 +51,26 @@ def compare(locations: Sequence[str | Path], where: str | Path, overrides: Keys)
     if others := [key for key in overrides if not key.startswith(("wandb.", "evaluate.min_"))]:
         raise UserError(f"A comparison cannot change {others[0]}. Only wandb.* and evaluate.min_* can be set.")
     out = local_path(where, Path.cwd())
-    runs = _named(list(map(_read, places)))
+    runs = dict(zip(run_names(places), map(_read, places), strict=True))
     first = next(iter(runs.values()))
     recipe = first.recipe.with_keys(overrides | {"name": "comparison"})
-    for run in runs.values():
-        if run.results["test_set_id"] != first.results["test_set_id"]:
-            raise UserError(
-                f"{first.location} and {run.location} were tested on different images or labels "
-                f"({_test_set(first)} against {_test_set(run)}), so they cannot be paired. Give both the same data and "
-                "data.split, or set one's data.split.earlier to the other's split.csv."
-            )
     comparison = _paired(runs, recipe)
     write_json(out / "comparison.json", comparison)
     plot = plots.comparison_plot(list(comparison["runs"].values()))
     write_page(out / "comparison.html", "comparison.html", title="Comparison", comparison=comparison, plot=plot)
     rows = [{"run": name, **row} for name, row in comparison["runs"].items()]
-    plot = plots.comparison_plot(rows, ("gap_reduction", "closure", "field"))
-    view = render_page("gap_reduction.html", title="Gap reduction", comparison=comparison, plot=plot)
-    with Tracker(recipe, uuid.uuid4().hex[:12], out, "comparison", comparison["test_set_id"]) as tracker:
-        tracker.tabulate("comparison", rows, {"gap reduction": view})
+    plot = plots.comparison_plot(rows, ("closure", "field_gain", "clean_change"))
+    view = render_page("closure.html", title="Gap closed", comparison=comparison, plot=plot)
+    with Tracker(recipe, uuid.uuid4().hex[:12], RunFolder(out), "comparison", comparison["test_set_id"]) as tracker:
+        tracker.tabulate("comparison", rows, {"closure": view})
     say(f"{describe_comparison(comparison)}\n\nReport: {where}/comparison.html")
     return comparison
 
 
 def _paired(runs: dict[str, _Run], recipe: Recipe) -> Comparison:
     tables = {f"{kind} of {name}": getattr(run, kind) for name, run in runs.items() for kind in ("tuned", "baseline")}
-    test = ScoredSet(tables, **recipe.evaluate.floor())
+    shared = on_shared_images(tables)
+    test = ScoredSet(shared, **recipe.evaluate.floor())
 
     def changes(name: str) -> dict[str, scores.Figure]:
         before, after = (scores.accuracies(test, test.answers[f"{kind} of {name}"]) for kind in ("baseline", "tuned"))
@@ -94,21 +89,24 @@ def _paired(runs: dict[str, _Run], recipe: Recipe) -> Comparison:
         gains = scores.intervals(changed[name])
         rows[name] = {
             **row,
-            "gap_reduction": gains["gap_reduction"],
             "closure": gains["closure"],
+            "field_gain": gains["field_gain"] or gains["field_all_gain"],
+            "clean_change": gains["clean_change"],
+            "gap_reduction": gains["gap_reduction"],
             "validation": run.results["candidates"].get(run.results["selected"]),
             "location": run.location,
             "wandb_id": run.wandb_id,
             "keys": {key: settings[name][key] for key in differing},
         }
     caveats = [
+        *_about_shared_images(runs, test),
         *scores.site_caveats(test),
         "Choosing among many runs by these test figures flatters the winner. Choose by validation, and confirm here.",
     ]
     if isinstance(closure := changed[reference]["closure"], scores.Missing):
         every_class = "" if test.gap_classes else "The field figures are over every class. "
         caveats.append(f"{every_class}The gap closed is not measured. {closure.reason}")
-    if len({run.recipe.model.backbone for run in runs.values()}) > 1:
+    if len({run.backbone for run in runs.values()}) > 1:
         caveats.append("Each closure is a share of that run's own baseline's gap, and these baselines differ.")
     if any(run.recipe.data.split.by == "random" for run in runs.values()):
         caveats.append("The split is random, not by site, so these figures overstate accuracy at a new site.")
@@ -124,6 +122,16 @@ def _paired(runs: dict[str, _Run], recipe: Recipe) -> Comparison:
     }
 
 
+def _about_shared_images(runs: dict[str, _Run], test: ScoredSet) -> list[str]:
+    if all(len(run.tuned) == len(test.everything[f"tuned of {name}"]) for name, run in runs.items()):
+        return []
+    own = ", ".join(f"{name} has {run.results['counts']['field_images']:,}" for name, run in runs.items())
+    return [
+        f"The runs have different test sets, so they are compared on the {test.rows['field'].sum():,} frames and "
+        f"{test.rows['clean'].sum():,} photos that all of them were tested on. Of frames, {own}."
+    ]
+
+
 def _read(location: Path | str) -> _Run:
     with fetched(location, _FILES, _NOT_A_RUN) if isinstance(location, str) else nullcontext(location) as folder:
         run = RunFolder(folder)
@@ -134,16 +142,6 @@ def _read(location: Path | str) -> _Run:
         if not all((folder / name).exists() for name in _FILES):
             raise UserError(f"{location} holds no {_NOT_A_RUN}.")
         tables = (read_predictions(folder / name) for name in _FILES[2:])
-        return _Run(str(location), run.record().settings, run.record().wandb_id, run.read_results(), *tables)
-
-
-def _named(runs: list[_Run]) -> dict[str, _Run]:
-    """By the shortest end of their locations that tells them apart."""
-    parts, depth = [run.location.replace("\\", "/").split("/") for run in runs], 1
-    while max(Counter(names := ["/".join(own[-depth:]) for own in parts]).values()) > 1:
-        depth += 1
-    return dict(zip(names, runs, strict=True))
-
-
-def _test_set(run: _Run) -> str:
-    return f"{run.results['test_set_id']}, with {run.results['counts']['field_images']} frames"
+        record = run.record()
+        backbone = record.with_chosen_backbone(record.settings).model.backbone
+        return _Run(str(location), record.settings, backbone, record.wandb_id, run.read_results(), *tables)

@@ -64,6 +64,9 @@ def estimate(where: Location, overrides: Overrides, out: Location | None) -> Non
         f"The downloads, about {download_bytes / 1e6:,.0f} MB, are not counted.": download_bytes,
         "Distillation is not counted: each of its steps runs the teacher too.": recipe.distill.student
         or recipe.train.teacher,
+        "Probing model.alternative is not counted: it reads most crops once more.": recipe.model.alternative,
+        "Rare species are not counted: with any, 60 views of each and of 8 others are read.": recipe.data.clean
+        and recipe.train.labels == "all",
         "The photos from iNaturalist are not counted: they are listed later.": any(own.is_online for own in sources),
         "The detector is not counted: it runs once on each image without a box.": any(own.detector for own in sources),
         f"That is the first of {folds} folds. The others {others}.": folds,

@@ -42,6 +42,7 @@ _BASE_IMAGES_PER_CORE = 4_000
 _FEWEST_IMAGES_TO_TUNE = 500
 _BIOCLIP = "open_clip:hf-hub:imageomics/bioclip-2"
 _SMALL, _BASE = "transformers:facebook/dinov2-small", "transformers:facebook/dinov2-base"
+_LARGE = "transformers:facebook/dinov2-large"
 _SIGLIP = "transformers:google/siglip-base-patch16-224"
 
 
@@ -76,8 +77,8 @@ def suggested_model(images: int, has_gpu: bool, cores: int, asks_to_tune: bool) 
     if has_gpu:
         tunes = asks_to_tune or images >= _FEWEST_IMAGES_TO_TUNE
         method: Keys = {"model.tune": "lora", "train.lr": 3e-4} if tunes else {"model.tune": "probe"}
-        reason = "Chosen for a GPU. Add data.taxonomy, since BioCLIP knows species by their lineage."
-        return {"model.backbone": _BIOCLIP} | method, reason
+        reason = "Chosen for a GPU. The run probes both. Add data.taxonomy, since BioCLIP knows species by lineage."
+        return {"model.backbone": _BIOCLIP, "model.alternative": _LARGE} | method, reason
     if asks_to_tune:
         return {"model.backbone": _SMALL, "model.tune": "lora"}, "Chosen for tuning on a CPU."
     if images <= _BASE_IMAGES_PER_CORE * cores:
@@ -209,6 +210,8 @@ def _with_suggested_model(recipe: Recipe, images: int) -> tuple[Recipe, str]:
         given |= {"model.tune", "train.lr"}
     if train.labels == "clean" or train.teacher:
         given.add("model.namer")
+    if train.labels == "clean" or train.init_from or recipe.data.species or recipe.data.are_cards:
+        given.add("model.alternative")
     return recipe.with_keys({key: value for key, value in keys.items() if key not in given}), reason
 
 

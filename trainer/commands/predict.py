@@ -5,7 +5,7 @@ import shlex
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,15 +18,17 @@ from data_prep.catalogue.outputs import PACKAGE, record_output
 from data_prep.catalogue.rulings import Asked, record_asked
 from data_prep.common.errors import UserError
 from data_prep.common.progress import log, progress, say
+from data_prep.detection.detecting import Detector
 from data_prep.io.buckets import Bucket, fetched, is_bucket
 from data_prep.io.storage import file_digest, fingerprint
 from data_prep.sources.boxes import read_detections
 from trainer.config.recipe import MachineSection, Recipe, check_precision
 from trainer.config.recipe_files import RECIPE_FILE
 from trainer.inference.bundle import bundled_detector, is_bundle, load_bundle
-from trainer.inference.job import Job, run_job
+from trainer.inference.job import Job, ReadDetections, run_job
 from trainer.inference.observation import Observation
 from trainer.inference.predictor import Predictor
+from trainer.inference.project import Project
 from trainer.inference.rows import COLUMNS, Write, row_of
 from trainer.inference.species import read_species
 from trainer.models.description import DESCRIPTION, EVIDENCE, WEIGHTS, model_folder
@@ -71,10 +73,29 @@ def _predict(model: Path | str, job: Job, precision: float | None, weights: str 
     def load(cache: Path | None = None) -> Predictor:
         if is_bundle(Path(model)):
             return load_bundle(Path(model), weights)
-        with _at_hand(model, precision is not None) as folder:
+        with model_at_hand(model, precision is not None) as folder:
             predictor = torch_predictor(folder, str(model), weights == "fp32", cache)
             return predictor if precision is None else _refitted(predictor, folder / EVIDENCE, precision)
 
+    with setting_of(model, job, precision) as setting:
+        load_cached = partial(load, setting.feature_cache)
+        return run_job(setting.job, load_cached, setting.read, progress, setting.detector, also, setting.project)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Where a job's boxes come from, and what the model's run remembers."""
+
+    job: Job
+    read: ReadDetections
+    detector: Detector | None
+    project: Project
+    feature_cache: Path | None = None
+
+
+@contextmanager
+def setting_of(model: Path | str, job: Job, precision: float | None = None) -> Iterator[Setting]:
+    """Open the model's detector and its run. Afterwards, any people who were found leave the run's outputs."""
     given = job.detector or job.detections
     bundled = bundled_detector(Path(model)) if is_bundle(Path(model)) and not given else None
     with _memory_of(model) as memory:
@@ -86,16 +107,15 @@ def _predict(model: Path | str, job: Job, precision: float | None, weights: str 
         if not (is_bucket(model) or is_bundle(Path(model))):
             model_folder(Path(model))  # for its error, since the model is loaded only after the images are checked
         if memory is None:
-            return run_job(job, load, read_detections, progress, detector, also)
+            yield Setting(job, read_detections, detector, Project())
+            return
 
         home = None if is_bucket(model) else memory.run.home
         project = RunProject(memory, home, given != NO_DETECTOR, _noted(memory, job, precision))
         if job.camtrap_dp:
             record_output(memory.catalogue, PACKAGE, job.camtrap_dp)
-        read = partial(read_detections, people=memory.people)
-        summary = run_job(job, partial(load, memory.feature_cache), read, progress, detector, also, project)
+        yield Setting(job, partial(read_detections, people=memory.people), detector, project, memory.feature_cache)
         purge(memory.answers)
-        return summary
 
 
 def _noted(memory: Memory, job: Job, precision: float | None) -> Asked:
@@ -160,9 +180,7 @@ def torch_predictor(folder: Path, given: str, in_fp32: bool = False, cache: Path
     saved = load_model(folder)
     machine = Machine.detect(MachineSection(precision="fp32" if in_fp32 else saved.precision))
     if saved.learned_from == "train+val+test":
-        log.info(
-            "This model has learned from every site, so it has no test score. The run's scores are those of model/."
-        )
+        log.info("This model has learned from every site. The run's scores are of models that had not.")
     classifier, preprocessing = saved.classifier, saved.classifier.encoder.preprocessing
     halves = halves_of(classifier, machine, cache)
     rounding = [] if machine.precision == "fp32" else [machine.precision]
@@ -196,7 +214,10 @@ def _refitted(model: Predictor, evidence: Path, precision: float) -> Predictor:
 
 
 @contextmanager
-def _at_hand(model: Path | str, with_evidence: bool) -> Iterator[Path]:
+def model_at_hand(model: Path | str, with_evidence: bool = False) -> Iterator[Path]:
+    """Yield the folder of a run's model, which is fetched if the run is in a bucket."""
+    if is_bundle(Path(model)):
+        raise UserError(f"{model} is a bundle, which holds only ONNX files. Give the run that it was exported from.")
     if not is_bucket(model):
         yield model_folder(Path(model))
         return

@@ -72,8 +72,7 @@ def probe(
         ranking = rank_backbones(table, right, facts, seeds, taxa, **recipe.evaluate.floor())
         write_json(run.root / "probe.json", ranking)
         write_page(run.root / "probe.html", "probe.html", title=f"{recipe.name}: frozen backbones", ranking=ranking)
-        named = recipe.with_keys({"name": f"{recipe.name} probe"})
-        with Tracker(named, uuid.uuid4().hex[:12], run.root, "probe") as tracker:
+        with Tracker(recipe, uuid.uuid4().hex[:12], run, "probe") as tracker:
             tracker.tabulate("probe", [{"backbone": name, **row} for name, row in ranking["backbones"].items()])
     say(f"{describe_ranking(ranking)}\n\nReport: {run.location}/probe.html")
     return ranking

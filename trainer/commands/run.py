@@ -65,14 +65,15 @@ def run_and_report(recipe: Location, overrides: Overrides, out: Location | None,
     """Go through to the report, and return the results."""
     run = _carried_out(recipe, overrides, out, trains, evaluates=True)
     results, settings, student = run.read_any_results(), run.record().settings, run.child(STUDENT)
+    has_another_model = run.final.exists() and not run.ships_final
     if results["tuned"] is None:
         summary, command = describe_unscored(cast(Unscored, results)), f"fieldtune review {shlex.quote(run.as_typed)}"
     else:
         summary = describe_run(results) if trains else describe_results(results)
-        best = f"{run.as_typed}/final" if run.final.exists() else run.as_typed
+        best = f"{run.as_typed}/final" if has_another_model else run.as_typed
         command = next_step(results, best, settings.is_synthetic).command
     say(f"\n{summary}\n\nModel:  {run.location_of(run.model)}\nReport: {run.location_of(run.report)}")
-    if run.final.exists():
+    if has_another_model:
         say(f"Final:  {run.location_of(run.final)} has also learned from the test sites, so it has no test score.")
     if settings.distill.student and results["tuned"] and student.results.exists():
         say(f"\nStudent: {student.location}\n{describe_student(student.read_results(), results)}")

@@ -13,6 +13,7 @@ from data_prep.io.buckets import local_cache
 from data_prep.shards.local_copies import CacheLimits
 from trainer.config import section as when
 from trainer.config.data_section import SYNTHETIC_SOURCES, DataSection
+from trainer.config.own_code import OwnCode
 from trainer.config.section import FIRST_THAT_FITS, ONE_OR_MORE, Address, Keys, Names, Section, Seed, Unless
 
 BACKBONE_FAMILIES = ("open_clip", "timm", "transformers")
@@ -47,6 +48,8 @@ class ModelSection(Section):
 
     backbone: Backbone
     """[The pretrained network](recipes.md#backbones) to start from."""
+    alternative: Backbone | None = None
+    """A second backbone. The run [probes both](recipes.md#two-backbones), and goes on with the better."""
     namer: Backbone | None = None
     """A model that [names the unlabelled frames](review.md#a-first-model-without-labels), if not the backbone."""
     weights: Path | None = None
@@ -101,6 +104,8 @@ class ModelSection(Section):
     def _weights_are_for_timm(self) -> Self:
         if self.weights and not self.backbone.startswith("timm:"):
             raise ValueError("`weights` are for a timm architecture. Name it, as in backbone: timm:tf_efficientnetv2_m")
+        if self.alternative and (self.weights or self.mean or self.std):
+            raise ValueError("`weights`, `mean` and `std` suit only one backbone. Remove them, or `alternative`")
         return self
 
 
@@ -126,11 +131,13 @@ class TrainSection(Section):
     """Whether the probe also learns from [aligned clean photos](recipes.md#alignment)."""
     align_to: Literal["backgrounds", "crops"] = "backgrounds"
     """Whether to [align](recipes.md#alignment) to `backgrounds` or `crops`."""
+    rare_species: Literal["camera", "photos", "none"] = "camera"
+    """What stands in for [a rare species'](camera.md#rare-species) frames: the `camera`'s views, `photos` or `none`."""
     use_names: bool = True
     """Whether a text tower's zero-shot scores help the probe. If not, tuning starts from the zero-shot head."""
     refit: bool = True
     """Whether the chosen model [also learns from the validation sites](measure.md#the-refit)."""
-    final: bool = False
+    final: Annotated[bool, Unless({when.FOLDS: True})] = False
     """Whether to fit [`final/`](measure.md#the-final-model) too, which learns from every site."""
     seed: Seed = 0
     """The random seed for the order of samples, augmentation and dropout."""
@@ -158,6 +165,12 @@ class TrainSection(Section):
     """With `augment: field`, the share of field crops' views that look like another camera's, or like night."""
     views: Annotated[NonNegativeInt, Unless({when.STUDENT: 0, when.GPU: 0, when.LAST_BLOCKS: 2})] = 0
     """This many views of each crop go through the frozen layers once, and are cached. With 0, every view is new."""
+    loss: OwnCode | None = None
+    """[Your own loss](guides/your-own-training.md), as `module:name`, in place of balanced softmax."""
+    transform: OwnCode | None = None
+    """Your own transform of each view, as `module:name`. It comes after `augment`."""
+    callbacks: Annotated[tuple[OwnCode, ...], ONE_OR_MORE] = ()
+    """Your own Lightning callbacks, each as `module:name`."""
     init_from: Path | None = None
     """An earlier run whose backbone to start from. Set `data.split.earlier` too, to keep its test sites unseen."""
     teacher: Path | None = None
@@ -360,6 +373,10 @@ class Recipe(Section):
             raise ValueError(
                 "train.align moves clean photos' features toward the field's. Add data.clean, or remove it"
             )
+        if self.model.alternative and (self.train.labels == "clean" or self.data.are_cards or self.data.species):
+            raise ValueError("model.alternative is chosen by a labelled corpus of field frames. Remove it")
+        if self.model.alternative and self.train.init_from:
+            raise ValueError("train.init_from is a model of one backbone. Name that, and remove model.alternative")
         if self.model.namer and not self.data.species:
             raise ValueError("model.namer names frames from a list of species. Add data.species, or remove it")
         if self.train.views and self.model.tune == "full":

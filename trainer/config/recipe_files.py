@@ -16,6 +16,7 @@ from data_prep.io.web import is_url
 from data_prep.sources.box_folders import lists_classes
 from trainer.config.builtin import builtin_recipes
 from trainer.config.data_section import BUILTIN, SYNTHETIC_SOURCES, SourceSection
+from trainer.config.own_code import OWN_CODE_KEYS, anchored
 from trainer.config.recipe import Recipe
 from trainer.config.section import Keys
 from trainer.config.settings import with_defaults
@@ -205,9 +206,11 @@ def _anchored(node: Any, base: Path, key: str = "", depth: int = 0, is_in_data: 
         and not (node in SYNTHETIC_SOURCES or str(node).startswith("online:"))
     ):
         return str(local_path(str(node).replace("\\", "/"), base))
+    if f"train.{key}" in OWN_CODE_KEYS and isinstance(node, str):
+        return anchored(node, base)
     if key == "detector" and (named := re.fullmatch(r"(megadetector(?=:.*\.pt$)|onnx):(.+)", str(node))):
         return f"{named[1]}:{local_path(named[2], base)}"
-    if key in ("backbone", "namer", "student", "detector") and isinstance(node, str):
+    if key in ("backbone", "alternative", "namer", "student", "detector") and isinstance(node, str):
         head, marker, folder = node.partition("local-dir:")
         return f"{head}{marker}{local_path(folder, base)}" if marker else node
     return node

@@ -7,6 +7,7 @@ from data_prep.common.errors import UserError
 from data_prep.io.text import read_json
 from trainer.config import section as when
 from trainer.config.data_section import SplitSection
+from trainer.config.own_code import OWN_CODE_KEYS
 from trainer.config.recipe import ModelSection, Recipe, TrainSection
 from trainer.config.section import Case, Keys, Unless
 
@@ -16,6 +17,7 @@ _FOR_A_STUDENT_TOO = {"train.batch_size", "train.augment", "train.other_cameras"
 TUNING_KEYS = {
     *("model.blocks", "model.lora_rank", "train.epochs", "train.max_steps", "train.lr", "train.weight_decay"),
     *("train.warmup", "train.label_smoothing", "train.patch_dropout", "train.views", *_FOR_A_STUDENT_TOO),
+    *OWN_CODE_KEYS,
 }
 _UNUSED_BY = {
     "probe": TUNING_KEYS,
@@ -38,6 +40,8 @@ class Settings(Recipe):
     def unused_keys(self) -> dict[str, str]:
         """Return the keys that this way of learning has no use for, each with the key that makes it so."""
         unused = dict.fromkeys(_UNUSED_BY[self.model.tune], f"model.tune: {self.model.tune}")
+        if self.train.labels == "clean":
+            unused["train.rare_species"] = "train.labels: clean"
         if self.train.labels == "clean" or self.train.teacher:
             unused["model.namer"] = "train.teacher" if self.train.teacher else "train.labels: clean"
         elif self.data.species and self.model.tune == "probe":
@@ -71,6 +75,7 @@ class Settings(Recipe):
         model = self.model.model_dump(include={"crop", "margin", "stretch", "pool_boxes", "pool_bursts", "second_look"})
         model |= {"backbone": self.distill.student, "size": self.distill.size}
         shared = {"labels", "boxless", "seed", "refit", *(key.removeprefix("train.") for key in _FOR_A_STUDENT_TOO)}
+        shared |= {"rare_species"} if self.train.labels == "all" else set()
         train = self.train.model_dump(include=shared) | {"teacher": teacher}
         train |= self.distill.model_dump(include={"epochs", "max_steps", "lr"})
         sections = {"model": model, "train": train, "distill": None, "evaluate": self.evaluate.floor()}
@@ -86,6 +91,7 @@ def with_defaults(recipe: Recipe, on_gpu: bool = False) -> Settings:
         when.STUDENT: recipe.train.teacher is not None,
         when.CLEAN_LABELS: recipe.train.labels == "clean",
         when.SPECIES: recipe.data.species is not None,
+        when.FOLDS: recipe.has_folds,
         when.ALIGN_TO: "train.align_to" in given,
         when.OTHER_CAMERAS: "train.other_cameras" in given and recipe.train.other_cameras > 0,
     }

@@ -1,5 +1,6 @@
 """Fit the camera model to a run's training sites. No field label is read."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 
 import numpy as np
@@ -42,6 +43,6 @@ def fit_cameras(shards: Shards, preprocessing: Preprocessing, settings: TrainSec
     )
 
 
-def describe_shots(shots: list[Shot]) -> Camera:
+def describe_shots(shots: Sequence[Shot]) -> Camera:
     """Return the content of camera.json."""
     return {"format_version": FORMAT_VERSION, "shots": [asdict(shot) for shot in shots]}

@@ -3,7 +3,7 @@
 import copy
 import shutil
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from typing import Self
 
@@ -18,7 +18,8 @@ from trainer.augment.camera import Shot
 from trainer.config.recipe import TrainSection
 from trainer.config.settings import Settings
 from trainer.data.batches import outputs_in_turn
-from trainer.data.datasets import PLAIN, ActivationDataset, Item, PixelDataset, ViewDataset
+from trainer.data.cameras import fit_cameras
+from trainer.data.datasets import PLAIN, ActivationDataset, CameraDataset, Item, PixelDataset, ViewDataset
 from trainer.data.forward import ForwardPass
 from trainer.models.classifier import Encoder
 from trainer.models.loading import encoder_digest
@@ -32,6 +33,8 @@ class DataModule:
     def __init__(self, encoder: Encoder, settings: Settings, forward: ForwardPass) -> None:
         self.forward, self.digest = forward, encoder_digest(encoder)
         self.encoder, self._train = encoder, settings.train
+        self.shots = cache(partial(fit_cameras, forward.shards, encoder.preprocessing, settings.train))
+        """Returns the camera that is fitted to the training sites."""
         self._from_block = frozen_blocks(encoder.backbone, settings.model) if settings.train.views else None
         self._activations = ArrayCache(
             (settings.machine.cache or forward.cache) / fingerprint(self.digest, self._from_block)
@@ -64,6 +67,16 @@ class DataModule:
     def tuned_features(self, rows: pd.DataFrame) -> Tensor:
         """Return the features of the weights that the encoder holds now."""
         return self._features(rows, "Reading tuned features", encoder_digest(self.encoder))
+
+    def camera_features(self, photos: pd.DataFrame, view: int) -> Tensor:
+        """Return the frozen features of one view of each photo, as the fitted camera shows it."""
+        forward, shots = self.forward, self.shots()
+        camera = fingerprint(repr(shots))
+        names = [fingerprint(digest, camera, view) for digest in photos["digest"]]
+        views = photos.assign(photo=photos["digest"], digest=names)
+        dataset_of = partial(CameraDataset, forward.shards, preprocessing=self.encoder.preprocessing, shots=shots)
+        encoder = self.encoder.to(forward.machine.device).eval()
+        return forward.outputs(encoder, self.digest, dataset_of, views, "Reading photos through the camera")
 
     def _features(self, rows: pd.DataFrame, description: str, digest: str) -> Tensor:
         if self._from_block is None:

@@ -14,7 +14,9 @@ from data_prep.io.storage import fingerprint
 from data_prep.shards.reading import Shards
 from trainer.augment.camera import Shot
 from trainer.augment.views import Augmenter
+from trainer.config.own_code import digest_of, without_folder
 from trainer.config.recipe import TrainSection
+from trainer.data.own_transform import OwnTransform
 
 PLAIN = -1
 """The view that prediction takes. Views from 0 up are augmented."""
@@ -81,7 +83,13 @@ class PixelDataset(PlainDataset):
     ) -> None:
         super().__init__(shards, rows, preprocessing)
         self._augmenter = Augmenter(preprocessing, settings.augment, shots, settings.other_cameras)
-        self._style, self._seed = settings.augment, settings.seed
+        self._style: str = settings.augment
+        self._seed = settings.seed
+        self._transform = OwnTransform(settings.transform) if settings.transform else None
+        if settings.transform:
+            self._style = fingerprint(
+                settings.augment, without_folder(settings.transform), digest_of(settings.transform)
+            )
         self._camera = fingerprint(repr(shots), settings.other_cameras)
         self._other_cameras = settings.other_cameras
         self._digests = rows["digest"].to_numpy()
@@ -104,7 +112,21 @@ class PixelDataset(PlainDataset):
         if view == PLAIN:
             return super()._view(crop, item)
         seed = (self._seed, int(self._identity[position]), view)
-        return self._augmenter.view(crop, self._is_clean[position], seed, self._is_night[position])
+        pixels = self._augmenter.view(crop, self._is_clean[position], seed, self._is_night[position])
+        return self._transform(pixels, seed) if self._transform else pixels
+
+
+class CameraDataset(PlainDataset):
+    """One view of each clean photo through the fitted camera. Its digest says which view that is."""
+
+    def __init__(self, shards: Shards, rows: pd.DataFrame, preprocessing: Preprocessing, shots: Sequence[Shot]) -> None:
+        super().__init__(shards, rows.assign(digest=rows["photo"]), preprocessing)
+        self._augmenter = Augmenter(preprocessing, "field", shots, through_camera=1.0)
+        self._seeds = [int(digest[:15], 16) for digest in rows["digest"]]
+
+    def _view(self, crop: Crop, item: Item) -> Pixels:
+        position, _ = item
+        return self._augmenter.view(crop, is_clean=True, seed=[self._seeds[position]])
 
 
 class ActivationDataset(ViewDataset):
@@ -113,7 +135,7 @@ class ActivationDataset(ViewDataset):
     def __init__(self, cache: ArrayCache, pixels: PixelDataset, from_block: int, settings: TrainSection) -> None:
         super().__init__(len(pixels))
         self.from_block = from_block
-        self.views = [PLAIN, *range(0 if settings.augment == "none" else settings.views)]
+        self.views = [PLAIN, *range(settings.views if settings.augment != "none" or settings.transform else 0)]
         self._cache, self._pixels = cache, pixels
 
     def view_in_epoch(self, position: int, epoch: int) -> int:

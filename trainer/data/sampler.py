@@ -19,6 +19,9 @@ class SampleOrder:
         self._shard = shard
         self._seed = seed
 
+    def __len__(self) -> int:
+        return len(self._shard)
+
     def epoch(self, number: int) -> NDArray[np.intp]:
         rng = np.random.default_rng([self._seed, number])
         shards = self._shard.max() + 1

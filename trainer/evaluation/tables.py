@@ -1,5 +1,6 @@
 """The predictions table: one row per image. Every model, ours or not, is scored from one."""
 
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -84,6 +85,22 @@ def paired(tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
                 "Score both models on the same test set; leave `prediction` empty where a model gave no answer."
             )
     return ordered
+
+
+def on_shared_images(tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    """Return the rows of the images that all these runs' tables have, at the same site and with the same label."""
+    spelled = _same_spellings(tables)
+    keys = ["domain", "file", "site", "label"]
+    # A source goes by its place in the recipe, which a new one may have changed.
+    keys += ["source"] if any(table.duplicated(keys).any() for table in spelled.values()) else []
+    first, *others = spelled.values()
+    shared = reduce(pd.merge, [table[keys] for table in others], first[list({*keys, "source"})])
+    if not (shared["domain"] == "field").any():
+        raise UserError(
+            "The runs share no test frame, so they cannot be compared. Give them the same data and data.split, "
+            "or set one's data.split.earlier to the other's split.csv."
+        )
+    return {name: shared.merge(table, on=keys, suffixes=(None, " as listed")) for name, table in spelled.items()}
 
 
 def independent_units(table: pd.DataFrame) -> pd.Series:

@@ -1,7 +1,6 @@
 """`export`: a run's model as ONNX, scored as it was written, with all that is needed to use it offline."""
 
 import errno
-import re
 import shutil
 import tempfile
 import zipfile
@@ -16,19 +15,18 @@ from data_prep.io.folders import Location
 from data_prep.io.storage import atomic, remove, remove_partials, write_json, write_text
 from data_prep.io.user_files import children, is_file
 from data_prep.schema.labels import label_key
-from data_prep.shards.reading import Shards
 from trainer.config.recipe import check_precision
-from trainer.config.recipe_files import local_path, locate
+from trainer.config.recipe_files import local_path
 from trainer.data.samples import selection_samples
 from trainer.data.tested import has_test_frames
 from trainer.export.file_names import DETECTOR, FP32, INT8
+from trainer.export.finished_run import finished_run, shards_if_kept
 from trainer.export.guide import GUIDE, guide
 from trainer.export.runtime import write_runner
 from trainer.inference.bundle import DESCRIPTION, FORMAT_VERSION, is_bundle, read_bundle
 from trainer.reporting.bundle_text import describe_bundle
 from trainer.reporting.model_card import model_card
-from trainer.runs.locating import load_recipe
-from trainer.runs.run_folder import PREVIOUS, STUDENT, RunFolder
+from trainer.runs.run_folder import RunFolder
 from trainer.schema.model import BundleDescription
 
 _CARD, _ADDAXAI = "MODEL_CARD.md", "addaxai"
@@ -43,7 +41,7 @@ def export_run(
         raise UserError(f"Exporting needs {missing[0]}. Run `pip install '.[export]'` in fieldtune's checkout.")
     target = local_path(out, Path.cwd())
     filling = _zipping if target.suffix.lower() == ".zip" else _filling
-    with _finished_run(where) as run, filling(target) as folder:
+    with finished_run(where) as run, filling(target) as folder:
         about = _write(run, precision, detector, folder)
         write_runner(folder, "detector" in about, flags)
         remove(run.cache if run.was_set_aside else run.activations)
@@ -58,9 +56,8 @@ def _write(run: RunFolder, precision: float | None, detector: str | None, folder
     from trainer.export.onnx_files import write_fp32
     from trainer.models.saved import load_model
 
-    saved, record = load_model(run.model), run.record()
-    recipe, location = record.settings, run.shards_of(record)
-    shards = Shards(location) if Shards.holds(location, record.data_fingerprint) else None
+    saved, recipe = load_model(run.model), run.record().settings
+    shards = stored = shards_if_kept(run)
     is_validated = shards and len(selection_samples(shards, recipe.train.labels, may_be_empty=True))
     if not (shards and is_validated and has_test_frames(shards)):
         cause = "holds no sites back to check one at" if shards else "has lost its shards"
@@ -90,44 +87,14 @@ def _write(run: RunFolder, precision: float | None, detector: str | None, folder
     }
     if bundled:
         about["detector"] = bundled
+    if "folds" in results and (run.ships_final or not shards):
+        about["cross_validated"] = True
     write_text(folder / GUIDE, guide(about))
-    write_text(folder / _CARD, model_card(about, recipe, results, shards))
+    write_text(folder / _CARD, model_card(about, run, stored, is_scored=shards is not None))
     addaxai = write_addaxai(saved, about["name"], models["fp32"]["decisions"]["temperature"], folder / _ADDAXAI)
     shutil.copyfile(folder / _CARD, addaxai / _CARD)
     write_json(folder / DESCRIPTION, about)
     return read_bundle(folder)
-
-
-@contextmanager
-def _finished_run(where: Location) -> Iterator[RunFolder]:
-    location = locate(where)
-    unfinished = UserError(
-        f"{location} is not a finished run. Give the folder or URL of one that `fieldtune run` has completed."
-    )
-    if isinstance(location, Path) and location.name == "model" and RunFolder(location.parent).stored():
-        location = location.parent
-    if isinstance(location, Path) and location.name == "final" and RunFolder(location.parent).stored():
-        raise UserError(
-            f"{location} has learned from the test sites, so it lacks the test scores that a bundle carries. "
-            f"Export {location.parent}, or give this folder to `fieldtune predict`."
-        )
-    # A student's shards, and those of a model that was set aside, are in the folder above.
-    student = f"(/{STUDENT})?" if isinstance(location, str) else ""
-    inner = re.search(rf"{student}(/{PREVIOUS}/\d+)?$", Path(location).as_posix())
-    name = inner[0][1:] if inner else ""
-    if isinstance(location, str):
-        home = RunFolder(location.removesuffix(f"/{name}") if name else location)
-        load_recipe(home.location)  # so that a mistyped address is not made into a run
-    else:
-        home = RunFolder(location.parents[1] if name else location)
-        if not home.stored():
-            raise unfinished
-    with home.claimed():
-        run = home.child(name) if name else home
-        run.fetch()
-        if not (run.stored() and run.has_finished_training and run.results.exists()):
-            raise unfinished
-        yield run
 
 
 @contextmanager

@@ -153,6 +153,8 @@ class ScoredForms:
                 else Evidence.of(rows, logits_of(rows, "Calibrating"), classes)
             )
             rules = rules_for(self._recipe, evidence, classes, taxa, rules)
+        if run.ships_final:
+            return self._cross_validated(file, rules, logits_of)
         samples = tested_samples(self._shards, run)
         logits = logits_of(samples, "Testing")
         decider = Decider(classes, rules, self._saved.trained_on_crops)
@@ -167,6 +169,14 @@ class ScoredForms:
         decisions = automation(own, rules, taxa)
         agreement = float((own["prediction"].to_numpy() == torch_own["prediction"].to_numpy()).mean())
         return _form(self._folder, file, rules, self._accuracy(logits_of), agreement, scored, decisions)
+
+    def _cross_validated(self, file: str, rules: Rules, logits_of: _LogitsOf) -> OnnxModel:
+        """Describe a form of a model that has learned every site, and so can only be checked against torch."""
+        classifier, results = self._saved.classifier, self._run.read_results()
+        in_torch = classifier.head(self._forward.features(classifier.encoder, self._validation, "Checking")).numpy()
+        agreement = float((logits_of(self._validation, "Validating").argmax(axis=1) == in_torch.argmax(axis=1)).mean())
+        decisions = results["decisions"] if rules.precision == self._saved.rules.precision else None
+        return _form(self._folder, file, rules, self._accuracy(logits_of), agreement, results, decisions)
 
     def _accuracy(self, logits_of: _LogitsOf) -> float:
         decider = Decider(self._classes, self._saved.rules.unfitted())

@@ -132,6 +132,21 @@ def run_job(
     return advice.summary(tally, [*job.outs, *filter(None, [job.camtrap_dp])], throughput)
 
 
+def laid_out(
+    job: Job,
+    read_detections: ReadDetections,
+    progress: Progress,
+    detector: Detector | None,
+    project: Project,
+    cache: DiskCache,
+) -> list[Observation]:
+    """Return the folder's pictures with their boxes, and with whether a person is in each one's burst."""
+    season = _season(job, _find_frames(job.images), read_detections, detector, cache, project, progress)
+    for burst in bursts_of(season, job.burst_seconds):
+        decide(burst, None)
+    return season
+
+
 def _season(
     job: Job,
     files: Sequence[str],

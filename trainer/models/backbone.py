@@ -3,16 +3,28 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 import torch
 from huggingface_hub import try_to_load_from_cache
+from safetensors.torch import save
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from data_prep.imaging.images import Preprocessing
 from trainer.config.recipe import Prompts
 from trainer.schema.model import BackboneConfig
+
+
+class HubCode(NamedTuple):
+    """The Python that runs a backbone from a `folder`, with its own library alone."""
+
+    library: str
+    loading: str
+    """An expression that gives the `backbone`."""
+    features: list[str]
+    """The lines from a batch of `images` to what `Backbone.pool` would give, as `features`."""
 
 
 class Backbone(nn.Module, ABC):
@@ -39,6 +51,10 @@ class Backbone(nn.Module, ABC):
     @abstractmethod
     def restore(cls, config: BackboneConfig, weights: dict[str, Tensor]) -> Self:
         """Rebuild it without the network."""
+
+    @abstractmethod
+    def write_for_hub(self, folder: Path, preprocessing: Preprocessing) -> HubCode:
+        """Write it as its own library would for the Hugging Face Hub."""
 
     @abstractmethod
     def stem(self, images: Tensor) -> Tensor: ...
@@ -99,6 +115,13 @@ class Pretrained:
     revision: str | None = None
     """Its commit on the Hugging Face Hub."""
     text: TextTower | None = None
+
+
+def write_weights(weights: dict[str, Tensor], file: Path, metadata: dict[str, str] | None = None) -> None:
+    """Write a safetensors file."""
+    # safetensors' own writer reports a full disk only in the words of its message, and ignores the umask.
+    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in weights.items()}
+    file.write_bytes(save(tensors, metadata=metadata))
 
 
 def run_in_turn(modules: Iterable[nn.Module], hidden: Tensor) -> Tensor:

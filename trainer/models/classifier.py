@@ -1,6 +1,7 @@
 """A backbone, its preprocessing and a linear head: pixels in, logits out."""
 
 from collections.abc import Sequence
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +9,7 @@ from torch.nn import functional
 
 from data_prep.imaging.images import Preprocessing
 from trainer.models.backbone import Backbone
+from trainer.models.logistic import Linear
 
 FEATURE_NORM = 10.0
 """Every backbone's features are scaled to this length, so that one penalty and one learning rate suit all heads."""
@@ -36,7 +38,7 @@ class Encoder(nn.Module):
         if patch_dropout and (prefix := self.backbone.prefix_tokens) is not None:
             hidden = _without_some_patches(hidden, prefix, patch_dropout)
         pooled = self.backbone.pool(self.backbone.run_blocks(hidden, start=from_block or 0))
-        return functional.normalize(pooled.float(), dim=1) * FEATURE_NORM
+        return scaled(pooled)
 
 
 class Head(nn.Module):
@@ -47,6 +49,13 @@ class Head(nn.Module):
         self.classes = list(classes)
         self.weight = nn.Parameter(weight.float().clone())
         self.bias = nn.Parameter(bias.float().clone())
+
+    @classmethod
+    def of(cls, linear: Linear) -> Self:
+        return cls(linear.classes, torch.from_numpy(linear.weight), torch.from_numpy(linear.bias))
+
+    def linear(self) -> Linear:
+        return Linear(self.classes, self.weight.detach().cpu().numpy(), self.bias.detach().cpu().numpy())
 
     def forward(self, features: Tensor) -> Tensor:
         # Close logits would tie in bf16.
@@ -68,6 +77,11 @@ class Classifier(nn.Module):
 
     def forward(self, inputs: Tensor, from_block: int | None = None, patch_dropout: float = 0.0) -> Tensor:
         return self.head(self.encoder(inputs, from_block, patch_dropout))
+
+
+def scaled(pooled: Tensor) -> Tensor:
+    """Return a backbone's outputs as features, which all have the same length."""
+    return functional.normalize(pooled.float(), dim=1) * FEATURE_NORM
 
 
 def _without_some_patches(tokens: Tensor, prefix: int, share: float) -> Tensor:

@@ -19,6 +19,7 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.utils.extmath import randomized_svd
 
 from trainer.models.logistic import Features, Linear, fit_logistic
+from trainer.models.rare_species import Boost
 
 _COMPONENTS, _LOOK_COMPONENTS = 256, 48
 _SUREST_SHARES = (0.4, 0.65)
@@ -42,6 +43,7 @@ class Pool:
 
     features: Features
     names: NameLogits | None = None
+    boost: Boost | None = None
 
     @cached_property
     def _axes(self) -> tuple[Features, Features, Features]:
@@ -64,15 +66,25 @@ class Pool:
         if len(set(given) - {""}) < 2:
             groups = KMeans(min(_GROUPS, len(given)), n_init=3, random_state=0).fit_predict(self.looks)
             return self.fit_labelled(np.array([f"group {group + 1}" for group in groups], dtype=object))
-        return self.fit_labelled(given)
+        return self._from_labels(given)
 
     def fit_labelled(self, labels: NDArray[np.object_], weights: Features | None = None) -> Linear:
         """Fit a logistic regression to the samples that have a label, in which every class weighs the same."""
         mean, axes, reduced = self._axes
         rows = labels != ""
-        fitted = fit_logistic(reduced[rows], labels[rows].tolist(), None if weights is None else weights[rows], 1e-3)
+        places, labels, weights = reduced[rows], labels[rows], None if weights is None else weights[rows]
+        if self.boost:
+            views = self.boost.stand_ins
+            places = np.concatenate([places, (views.features - mean) @ axes.T])
+            labels = np.concatenate([labels, views.labels])
+            weights = None if weights is None else np.concatenate([weights, np.ones(len(views))])
+        fitted = fit_logistic(places, labels.tolist(), weights, 1e-3)
         weight = fitted.weight @ axes
         return Linear(fitted.classes, weight, fitted.bias - weight @ mean)
+
+    def _from_labels(self, given: NDArray[np.object_]) -> Linear:
+        probe = self.fit_labelled(given)
+        return self.boost.lifted(probe) if self.boost else probe
 
     @cached_property
     def _name_logits(self) -> Features:
@@ -92,7 +104,7 @@ class Pool:
         named = np.full((len(given), len(classes)), self._name_logits.max(axis=1).mean())
         named[:, [classes.index(name) for name in names.classes]] = self._name_logits
         trust = _WEIGHT_OF_NAMES * _STAND_IN_WEIGHT / (_STAND_IN_WEIGHT + (~is_open).sum())
-        belief = trust * named + _widened(self.fit_labelled(given), classes, 0).logits(self.features)
+        belief = trust * named + _widened(self._from_labels(given), classes, 0).logits(self.features)
         for share in _SUREST_SHARES:
             best, sureness, labels = belief.argmax(axis=1), log_softmax(belief, axis=1).max(axis=1), given.copy()
             for number, name in enumerate(classes):

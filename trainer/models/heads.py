@@ -69,5 +69,4 @@ def with_new_classes(head: Head, features: Tensor, labels: Sequence[str]) -> Hea
 
 def probe_head(features: Tensor, labels: Sequence[str]) -> Head:
     """Fit a logistic regression in which every class weighs the same."""
-    classes, weight, bias = fit_logistic(features.double().numpy(), labels)
-    return Head(classes, torch.from_numpy(weight), torch.from_numpy(bias))
+    return Head.of(fit_logistic(features.double().numpy(), labels))

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.linear_model import LogisticRegression
 
 Features = NDArray[np.floating]
 
@@ -25,6 +24,8 @@ def fit_logistic(
     features: Features, labels: Sequence[str], weights: Features | None = None, tolerance: float = 1e-4
 ) -> Linear:
     """Fit a logistic regression in which every class weighs the same. `weights` rank the samples within a class."""
+    from sklearn.linear_model import LogisticRegression  # it takes a second, and a saved model does without it
+
     classes, numbers = np.unique(np.array(labels, dtype=str), return_inverse=True)
     if len(classes) < 2:
         return Linear(classes.tolist(), np.zeros((len(classes), features.shape[1])), np.zeros(len(classes)))

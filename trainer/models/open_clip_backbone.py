@@ -4,6 +4,7 @@ BioCLIP (Stevens et al. 2024, arXiv 2311.18803) and BioCLIP 2 (arXiv 2505.23883)
 """
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Self
 
 import open_clip
@@ -13,7 +14,8 @@ from torch import Tensor, nn
 
 from data_prep.common.errors import UserError
 from data_prep.imaging.images import Preprocessing
-from trainer.models.backbone import Backbone, Pretrained, TextTower, hub_revision
+from data_prep.io.storage import write_json
+from trainer.models.backbone import Backbone, HubCode, Pretrained, TextTower, hub_revision, write_weights
 from trainer.models.pretraining import prompts_for
 from trainer.models.timm_backbone import vit_stem
 from trainer.schema.model import BackboneConfig
@@ -62,7 +64,7 @@ class OpenClipBackbone(Backbone):
     def build(cls, config: BackboneConfig) -> Self:
         """Build the tower with random weights."""
         tower = open_clip.CLIP(**config, text_cfg=_TOKEN_TEXT_TOWER).visual
-        if hasattr(getattr(tower, "trunk", None), "set_input_size"):  # a timm trunk is built at its own size
+        if _has_a_resizable_trunk(tower):
             tower.set_input_size(config["vision_cfg"]["image_size"])
         return cls(tower, config)
 
@@ -71,6 +73,22 @@ class OpenClipBackbone(Backbone):
         backbone = cls.build(config)
         backbone.net.load_state_dict(weights)
         return backbone
+
+    def write_for_hub(self, folder: Path, preprocessing: Preprocessing) -> HubCode:
+        """Write it with a text tower that is only a placeholder, since tuning has moved it away from the real one."""
+        described = self.config | {"text_cfg": _TOKEN_TEXT_TOWER}
+        if _has_a_resizable_trunk(self.net):
+            vision = described["vision_cfg"]
+            sized = (vision.get("timm_model_kwargs") or {}) | {"img_size": preprocessing.size}
+            described["vision_cfg"] = vision | {"timm_model_kwargs": sized}
+        clip = open_clip.CLIP(**described)
+        clip.visual = self.net
+        pixels = {"mean": preprocessing.mean, "std": preprocessing.std, "interpolation": preprocessing.interpolation}
+        config = {"model_cfg": described, "preprocess_cfg": pixels | {"resize_mode": "squash"}}
+        write_json(folder / "open_clip_config.json", config)
+        write_weights(clip.state_dict(), folder / "open_clip_model.safetensors")
+        loading = 'open_clip.create_model(f"local-dir:{folder}")'
+        return HubCode("open_clip", loading, ["features = backbone.encode_image(images)"])
 
     @property
     def prefix_tokens(self) -> int | None:
@@ -105,6 +123,11 @@ class OpenClipBackbone(Backbone):
         """The timm ViT inside the tower, as in SigLIP, or None."""
         trunk = getattr(self.net, "trunk", None)
         return trunk if type(trunk) is timm.models.VisionTransformer else None
+
+
+def _has_a_resizable_trunk(tower: nn.Module) -> bool:
+    """Such a timm trunk is built at its own size, whatever the tower's is."""
+    return hasattr(getattr(tower, "trunk", None), "set_input_size")
 
 
 def _architecture_and_tag(name: str) -> tuple[str, str | None]:

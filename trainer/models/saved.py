@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save
+from safetensors.torch import load_file
 
 from data_prep.common.errors import UserError
 from data_prep.imaging.images import Preprocessing
@@ -14,6 +14,7 @@ from data_prep.io.storage import atomic, file_digest, write_json
 from data_prep.schema.labels import label_key
 from data_prep.schema.taxonomy import Taxon
 from trainer.inference.decisions import Rules
+from trainer.models.backbone import write_weights
 from trainer.models.classifier import Classifier, Encoder, Head
 from trainer.models.description import DESCRIPTION, FORMAT_VERSION, WEIGHTS, model_folder, read_description
 from trainer.models.loading import backbone_class
@@ -55,8 +56,7 @@ def save_model(model: SavedModel, folder: Path, also: Callable[[Path], object] |
     }
     with atomic(folder) as partial:
         partial.mkdir()
-        # safetensors' own writer reports a full disk only in the words of its message, and ignores the umask.
-        (partial / WEIGHTS).write_bytes(save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}))
+        write_weights(tensors, partial / WEIGHTS)
         write_json(partial / DESCRIPTION, description | {"weights_digest": file_digest(partial / WEIGHTS)})
         if also:
             also(partial)

@@ -10,8 +10,9 @@ from timm.models import VisionTransformer, load_model_config_from_hf, parse_mode
 from torch import Tensor, nn
 
 from data_prep.imaging.images import LARGEST_INPUT, Preprocessing
+from data_prep.io.storage import write_json
 from data_prep.io.text import read_json
-from trainer.models.backbone import Backbone, Pretrained, agree, hub_revision, run_in_turn
+from trainer.models.backbone import Backbone, HubCode, Pretrained, agree, hub_revision, run_in_turn, write_weights
 from trainer.models.timm_weights import load_weights
 from trainer.schema.model import BackboneConfig
 
@@ -41,6 +42,21 @@ class TimmBackbone(Backbone):
         net = timm.create_model(config["architecture"], **config["arguments"])
         net.load_state_dict(weights)
         return cls(net, config)
+
+    def write_for_hub(self, folder: Path, preprocessing: Preprocessing) -> HubCode:
+        pixels = {"input_size": [3, preprocessing.size, preprocessing.size], "crop_pct": 1.0, "crop_mode": "squash"}
+        pixels |= {"mean": preprocessing.mean, "std": preprocessing.std, "interpolation": preprocessing.interpolation}
+        architecture = {"architecture": self.config["architecture"], "model_args": self.config["arguments"]}
+        write_json(folder / "config.json", architecture | {"num_classes": 0, "pretrained_cfg": pixels})
+        write_weights(self.weights(), folder / "model.safetensors")
+        features = ["features = backbone(images)"]
+        if isinstance(self.net, VisionTransformer):
+            features = [
+                "tokens = backbone.forward_features(images)",
+                "patches = tokens[:, backbone.num_prefix_tokens :]",
+                "features = torch.cat([backbone.forward_head(tokens), patches.mean(dim=1)], dim=1)",
+            ]
+        return HubCode("timm", 'timm.create_model(f"local-dir:{folder}", pretrained=True)', features)
 
     @property
     def prefix_tokens(self) -> int | None:

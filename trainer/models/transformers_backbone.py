@@ -10,12 +10,13 @@ from typing import Any, Self
 
 import torch
 import transformers
+from PIL import Image
 from safetensors.torch import load
 from torch import Tensor, nn
 
 from data_prep.common.errors import UserError, name_some
 from data_prep.imaging.images import LARGEST_INPUT, Preprocessing
-from trainer.models.backbone import Backbone, Pretrained, agree, hub_revision
+from trainer.models.backbone import Backbone, HubCode, Pretrained, agree, hub_revision
 from trainer.models.pretraining import prompts_for
 from trainer.models.transformers_towers import IMAGE_TEXT_MODELS, image_tower, text_tower
 from trainer.schema.model import BackboneConfig
@@ -79,6 +80,34 @@ class TransformersBackbone(Backbone):
             files = sorted(Path(folder).glob("*.safetensors"))
             return {name: tensor for file in files for name, tensor in load(file.read_bytes()).items()}
 
+    def write_for_hub(self, folder: Path, preprocessing: Preprocessing) -> HubCode:
+        self.net.save_pretrained(folder)
+        transformers.ViTImageProcessor(
+            size={"height": preprocessing.size, "width": preprocessing.size},
+            resample=Image.Resampling[preprocessing.interpolation.upper()],
+            image_mean=list(preprocessing.mean),
+            image_std=list(preprocessing.std),
+        ).save_pretrained(folder)
+        options = ", interpolate_pos_encoding=True" if _interpolates(self._encoder) else ""
+        features = [f"output = backbone(images{options})", *self._pooling_code(preprocessing.size)]
+        return HubCode("transformers", f"transformers.{self.config['class']}.from_pretrained(folder)", features)
+
+    @torch.no_grad()
+    def _pooling_code(self, size: int) -> list[str]:
+        """Return `pool` as lines of Python, which start from the network's own `output`."""
+        if self._is_clip:
+            return ["features = output.image_embeds"]
+        if self._is_siglip and self.net.use_head:
+            return ["features = output.pooler_output"]
+        if self._native(torch.zeros(1, 3, size, size)).ndim == 4:
+            return ["features = output.last_hidden_state.mean(dim=(2, 3))"]
+        if not self._has_class_token:
+            return ["features = output.last_hidden_state.mean(dim=1)"]
+        return [
+            "tokens = output.last_hidden_state",
+            f"features = torch.cat([tokens[:, 0], tokens[:, {self._first_patch}:].mean(dim=1)], dim=1)",
+        ]
+
     @property
     def prefix_tokens(self) -> int | None:
         is_plain = self.config["staged"] and self.net.config.model_type in _PLAIN_VITS
@@ -109,9 +138,13 @@ class TransformersBackbone(Backbone):
             return self.net.head(tokens)
         if tokens.ndim == 4:
             return tokens.mean(dim=(2, 3))
-        if not hasattr(getattr(self.net, "embeddings", None), "cls_token"):
+        if not self._has_class_token:
             return tokens.mean(dim=1)
         return torch.cat([tokens[:, 0], tokens[:, self._first_patch :].mean(dim=1)], dim=1)
+
+    @property
+    def _has_class_token(self) -> bool:
+        return hasattr(getattr(self.net, "embeddings", None), "cls_token")
 
     @property
     def _first_patch(self) -> int:
@@ -140,8 +173,11 @@ class TransformersBackbone(Backbone):
 
 
 def _at_any_size(module: nn.Module, images: Tensor) -> Any:
-    parameters = inspect.signature(module.forward).parameters
-    return module(images, interpolate_pos_encoding=True) if "interpolate_pos_encoding" in parameters else module(images)
+    return module(images, interpolate_pos_encoding=True) if _interpolates(module) else module(images)
+
+
+def _interpolates(module: nn.Module) -> bool:
+    return "interpolate_pos_encoding" in inspect.signature(module.forward).parameters
 
 
 def _preprocessing(processor: Any, size: int | None) -> Preprocessing:

@@ -75,7 +75,7 @@ class Tuning:
         model.requires_grad_(False)
         adapted = _matrices(nn.ModuleList(backbone.adapted_modules(first))) if settings.tune == "lora" else []
         trained = [*model.head.parameters()]
-        if settings.tune != "lora":
+        if settings.tune in ("last-blocks", "full"):
             trained += (backbone if settings.tune == "full" else blocks).parameters()
         for parameter in trained:
             parameter.requires_grad_(True)

@@ -1,7 +1,21 @@
 """A bundle's figures in words, for the terminal and the model card alike."""
 
 from trainer.reporting.text import percent, with_bounds
-from trainer.schema.model import BundleDescription, OnnxModel
+from trainer.schema.model import BundleDescription, OnnxModel, OnnxResults
+from trainer.schema.results import Interval, Results
+
+
+def named_figures(results: OnnxResults | Results) -> dict[str, Interval | None]:
+    """Return the accuracies that a model card shows."""
+    return {
+        "Field frames": results["tuned"]["field"],
+        "Field frames, every class": results["tuned"]["field_all"],
+        "Clean photos": results["tuned"]["clean"],
+        "Gap": results["tuned"]["gap"],
+        "Gap before tuning": results["baseline"]["gap"],
+        "Field gain": results["field_gain"],
+        "Gap closed": results["closure"],
+    }
 
 
 def bundle_rows(about: BundleDescription) -> list[list[str]]:
@@ -9,17 +23,12 @@ def bundle_rows(about: BundleDescription) -> list[list[str]]:
 
     def column(form: OnnxModel) -> dict[str, str]:
         results, decisions = form["results"], form["results"]["decisions"]
-        figures = {
-            "Field frames": results["tuned"]["field"],
-            "Field frames, every class": results["tuned"]["field_all"],
-            "Clean photos": results["tuned"]["clean"],
-            "Gap": results["tuned"]["gap"],
-            "Gap before tuning": results["baseline"]["gap"],
-            "Field gain": results["field_gain"],
-            "Gap closed": results["closure"],
+        figures = named_figures(results) | {
             "Frames that need no review": decisions["automated"] if decisions else None,
             "Precision on those": decisions["precision"] if decisions else None,
         }
+        if "cross_validated" in about and "method" in form:  # no fold's model was quantised
+            figures = dict.fromkeys(figures)
         return (
             {"Size in MB": f"{form['bytes'] / 1e6:,.1f}"}
             | {name: with_bounds(figure) for name, figure in figures.items()}
@@ -28,7 +37,8 @@ def bundle_rows(about: BundleDescription) -> list[list[str]]:
 
     columns = [column(form) for form in about["models"].values()]
     rows = [[name, *(own[name] for own in columns)] for name in columns[0]]
-    return [["On the test frames, in percent", *about["models"]], *(row for row in rows if set(row[1:]) != {"-"})]
+    title = "Cross-validated, in percent" if "cross_validated" in about else "On the test frames, in percent"
+    return [[title, *about["models"]], *(row for row in rows if set(row[1:]) != {"-"})]
 
 
 def int8_verdict(about: BundleDescription) -> str:

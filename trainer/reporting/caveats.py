@@ -40,10 +40,14 @@ def caveats(recipe: Recipe, manifest: Manifest | None, training: TrainingFacts) 
             "sites, these figures overstate accuracy at a new site."
         )
     if "folds" in training:
+        saved = "has learned from every site" if recipe.train.final else "is the first fold's"
         notes.append(
-            f"The figures pool {len(training['folds'])} folds, each tested by a model that never saw it. "
-            "The saved model, the candidates, the curves and the split shown are the first fold's."
+            f"The figures are cross-validated: they pool {len(training['folds'])} folds, each tested by a model that "
+            f"never saw it. The saved model {saved}. The candidates, curves and split shown are the first fold's."
         )
+        scores = filter(None, (fold.get("backbone_scores") for fold in training["folds"]))
+        if len({own["alternative"] > own["backbone"] for own in scores}) > 1:
+            notes.append("The folds chose different backbones, so the figures are those of a mix of both.")
     if recipe.train.teacher and training["selected"] in ("untuned", "probe"):
         notes.append(
             f"Distillation was clearly worse in validation, so the '{training['selected']}' candidate ships, "

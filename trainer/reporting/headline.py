@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from data_prep.common.errors import name_some
 from trainer.reporting.text import (
     likely,
+    percent,
     precision_shortfall,
     unproven_by_reason,
     whole_percent,
@@ -14,6 +15,7 @@ from trainer.reporting.text import (
     with_verdict,
 )
 from trainer.schema.results import TRUST_BAR, Interval, Results
+from trainer.schema.training import LearningCurves
 
 VERDICTS = {"good": "Reliable", "unproven": "Not proved yet", "poor": "Do not trust"}
 _NEARLY = 0.03
@@ -125,6 +127,32 @@ def how_much_to_check(results: Results) -> Answer:
     return Answer(share, "of frames.", list(filter(None, more)))
 
 
+def about_rare_species(results: Results) -> list[str]:
+    """Say how the species with photos and few field frames fare, if there are any."""
+    rare = results["rare"]
+    untested = [name for name in results["rare_species"] if not (rare and name in rare["species"])]
+    lines = []
+    if rare and (before := rare["baseline"]["field"]) and (after := rare["tuned"]["field"]):
+        closed = f" Gap closed: {with_bounds(rare['closure'], unit='%')}." if rare["closure"] else ""
+        lines.append(
+            f"Of the rare species ({name_some(rare['species'], 12)}), it finds {whole_percent(after)} of frames, "
+            f"against {whole_percent(before)} before training.{closed}"
+        )
+    if untested:
+        lines.append(f"No test frame shows {name_some(untested, 12)}, which it knows mostly from photos.")
+    return lines
+
+
+def what_more_would_buy(curves: LearningCurves) -> str:
+    """Say what the last doubling of the labels, and of the cameras, added to the probe."""
+    labels, cameras = (own[-1]["accuracy"] - own[-2]["accuracy"] for own in (curves["labels"], curves["cameras"]))
+    return (
+        f"Doubling each camera's labels, from half to all, changed accuracy by {percent(labels, signed=True)} points. "
+        f"Doubling the cameras, with their labels, changed it by {percent(cameras, signed=True)}. "
+        "The next doubling usually adds less, and a difference of under 2 points may be chance."
+    )
+
+
 def next_step(results: Results, run: str, is_synthetic: bool = False) -> NextStep:
     """Return the most useful thing to do with a run."""
     run = shlex.quote(run)
@@ -150,6 +178,7 @@ def describe_run(results: Results) -> str:
     if closure := results["closure"]:
         over = name_some(results["gap_classes"], 12)
         lines.append(f"Gap closed between clean photos and field frames: {with_bounds(closure, unit='%')}, for {over}.")
+    lines += about_rare_species(results)
     named = {VERDICTS["good"]: with_verdict(results, "good")}
     named |= {f"{VERDICTS['unproven']}, since {why}": names for why, names in unproven_by_reason(results).items()}
     named[f"{VERDICTS['poor']} its best guess"] = with_verdict(results, "poor")

@@ -31,7 +31,7 @@ def methods_paragraph(recipe: Recipe, results: Results, splits: Splits) -> str:
     sentences = [
         f"Images were classified into {classes} classes with fieldtune {version('fieldtune')}.",
         *_model(recipe, results),
-        *_split(results, splits),
+        *_split(results, splits, recipe.train.final),
         *_accuracy(results),
         *_decisions(results),
         f"Confidence intervals (CI) come from a Bayesian bootstrap over {units}.",
@@ -69,6 +69,12 @@ def _model(recipe: Recipe, results: Results) -> list[str]:
         )
     elif selected == "probe" and results["baseline_kind"] == "zero-shot" and train.use_names and not train.init_from:
         sentences.append("Its scores were added to those of zero-shot classification from the species' names.")
+    if results["rare_species"] and train.rare_species != "none":
+        sentences.append("Species with few field images were also learned from clean photographs.")
+    if model.alternative:
+        sentences.append(f"That model was chosen over {_short(model.alternative)} by cross-validation.")
+    if train.loss or train.transform or train.callbacks:
+        sentences.append("Training also used code of the user's own.")
     if train.labels == "clean":
         sentences.append(
             "No species label of a field image was used in this training."
@@ -78,7 +84,7 @@ def _model(recipe: Recipe, results: Results) -> list[str]:
     return sentences
 
 
-def _split(results: Results, splits: Splits) -> list[str]:
+def _split(results: Results, splits: Splits, has_final: bool) -> list[str]:
     by_site = results["split_by"] == "site"
     unit = "camera site" if by_site else "burst (not by site)"
     if "folds" in results:
@@ -87,6 +93,8 @@ def _split(results: Results, splits: Splits) -> list[str]:
         sentences = [f"It was tested by {len(folds)}-fold cross-validation{sites}, with images divided by {unit}."]
         if len({fold["selected"] for fold in folds}) > 1:
             sentences.append("Each fold chose its own model on its validation images, and this describes the first's.")
+        if has_final:
+            sentences.append("The model that was kept then learned from every fold.")
     elif not splits["test"]["frames"]:
         sentences = [
             f"The cards were all used for {_part('training', splits['train'], by_site)}.",

@@ -16,7 +16,8 @@ _TITLES = {
     "clean": "Clean photos",
     "field": "Field frames",
     "gap": "Gap",
-    "gap_reduction": "Gap reduction",
+    "field_gain": "Field gain",
+    "clean_change": "Clean change",
     "closure": "Gap closed",
 }
 _COLOURS = {"baseline": "#8a8f98", "tuned": "#2b6cb0"}
@@ -80,7 +81,7 @@ def curves_plot(history: list[Point]) -> bytes | None:
     """Draw the loss, the validation accuracy and the learning rate over the steps."""
     if not history:
         return None
-    points = pd.DataFrame(history).set_index("step")
+    points = pd.DataFrame(history, columns=["step", "train/loss", "train/lr", "val/accuracy"]).set_index("step")
     titles = ["Training loss", "Validation accuracy (%)", "Learning rate"]
     figure, (loss, accuracy, rate) = _panels(titles, (9, 2.7), grid="y", left=0.55, sharex=True)
     colour = _COLOURS["tuned"]

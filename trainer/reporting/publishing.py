@@ -7,6 +7,7 @@ from data_prep.shards.reading import Shards
 from trainer.data.tested import has_test_frames
 from trainer.evaluation.analysis import OWN_MODELS, analyse
 from trainer.evaluation.automation import automation
+from trainer.evaluation.rare_species import score_rare_species
 from trainer.evaluation.tables import read_predictions
 from trainer.inference.decisions import Rules
 from trainer.models.description import read_description
@@ -25,7 +26,7 @@ _CROSS_VALIDATED = (
 def publish(run: RunFolder, shards: Shards) -> Results:
     """Write results.json and report.html. Return the results."""
     record, outcome = run.record(), run.read_training()
-    recipe, taxa = record.settings, record.taxonomy
+    recipe, taxa = record.with_chosen_backbone(record.settings), record.taxonomy
     training = cast(TrainingFacts, {key: value for key, value in outcome.items() if key not in ("history", "caveats")})
     tables = {name: read_predictions(run.table(name)) for name in (*OWN_MODELS, *recipe.evaluate.other_tables())}
     analysis = analyse(tables, taxa, classes=training["classes"]["tuned"], **recipe.evaluate.floor())
@@ -36,6 +37,7 @@ def publish(run: RunFolder, shards: Shards) -> Results:
         **training,
         **analysis,
         "caveats": list(dict.fromkeys(notes)),
+        "rare": score_rare_species(tables["tuned"], tables["baseline"], training["rare_species"]),
         "name": recipe.name,
         "split_by": recipe.data.split.by,
         "decisions": automation(tables["tuned"], Rules.from_json(read_description(run.model)["decisions"]), taxa),

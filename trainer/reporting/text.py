@@ -109,6 +109,8 @@ def describe_results(results: Results | TableResults) -> str:
     for change, (name, unit) in CHANGES.items():
         said = with_bounds(results[change], True, unit if unit == "%" else f" {unit}")
         lines.append(f"{name:<16}{said if results[change] else 'none. ' + results['reasons'][change]}")
+    if results["selected"] is not None and results["rare"]:
+        lines.append(f"{'Rare species':<16}{with_bounds(results['rare']['closure'], True, '%')} of their gap closed")
     lines += ["", f"Gap classes: {', '.join(results['gap_classes']) or 'none'}"]
     if results["left_out"] and results["gap_classes"]:
         lines.append(
@@ -236,14 +238,14 @@ def _external_lines(results: Analysis) -> list[str]:
 def describe_ablation(ablation: Ablation) -> str:
     """Return what `ablate` prints."""
     gains = f"{'gain on the step before':<26}{'on the baseline':<24}"
-    lines = [f"{'step':<10}{'clean':>7}{'field':>7}{'boxed':>7}   {gains}shipped"]
+    lines = [f"{'step':<14}{'clean':>7}{'field':>7}{'boxed':>7}{'rare':>7}   {gains}shipped"]
     for row in ablation["steps"]:
         values = "".join(
             f"{percent(figure['value']) if figure else '-':>7}"
-            for figure in (row["clean"], row["field"], row["field_boxed"])
+            for figure in (row["clean"], row["field"], row["field_boxed"], row["rare_f1"])
         )
         step, overall = (with_bounds(gain, signed=True) for gain in (row["step_gain"], row["field_gain"]))
-        lines.append(f"{row['step']:<10}{values}   {step:<26}{overall:<24}{row['shipped'] or ''}")
+        lines.append(f"{row['step']:<14}{values}   {step:<26}{overall:<24}{row['shipped'] or ''}")
     return "\n".join(lines + notes(ablation["caveats"]))
 
 

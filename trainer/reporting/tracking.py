@@ -17,7 +17,15 @@ from data_prep.shards.reading import Shards
 from trainer.config.recipe import Recipe
 from trainer.evaluation.tables import read_predictions
 from trainer.models.description import WEIGHTS, read_description
-from trainer.reporting.wandb_records import class_rows, config_of, confusion_counts, flattened, results_summary
+from trainer.reporting.wandb_records import (
+    class_rows,
+    config_of,
+    confusion_counts,
+    curve_point,
+    flattened,
+    results_summary,
+)
+from trainer.runs.names import run_names
 from trainer.runs.run_folder import RunFolder
 from trainer.runtime.exit_status import STOPPED
 from trainer.schema.results import Results
@@ -48,7 +56,7 @@ def saying_how_to_sync() -> Iterator[list[str]]:
 class Tracker:
     """One W&B run, which may have begun in an earlier process. As a context manager, it records how the run ended."""
 
-    def __init__(self, recipe: Recipe, run_id: str, folder: Path, job: str, test_set_id: str | None = None) -> None:
+    def __init__(self, recipe: Recipe, run_id: str, run: RunFolder, job: str, test_set_id: str | None = None) -> None:
         self._run: Any = None
         self._next_step, self._server_answers = 0, True
         self._uploads_weights = recipe.wandb.upload_weights
@@ -60,12 +68,14 @@ class Tracker:
             return
         with self._tolerating_failure():
             group = recipe.wandb.group or (test_set_id and f"test set {test_set_id}")
-            self._run = _start(recipe, run_id, folder, _usable_mode(mode), {"group": group, "job_type": job})
+            name, folder = run_names([run.location])[0] + (" probe" if job == "probe" else ""), run.root
+            filing = {"name": name, "group": group, "job_type": job}
+            self._run = _start(recipe, run_id, folder, _usable_mode(mode), filing)
             if not self._run.disabled:
                 _remove_earlier_offline_copies(folder, run_id, Path(self._run.settings.sync_dir))
             self._run.define_metric("step", hidden=True)
             self._run.define_metric("train/*", step_metric="step")
-            self._run.define_metric("val/*", step_metric="step")
+            self._run.define_metric("validation/*", step_metric="step")
 
     def __enter__(self) -> Self:
         return self
@@ -88,7 +98,7 @@ class Tracker:
         """Log one point of the curves. Give it the whole curve after every restart; it takes each step once."""
         if self._run and (step := int(point["step"])) >= self._next_step:
             with self._tolerating_failure():
-                self._run.log(dict(point), step=step, commit=True)
+                self._run.log(curve_point(point), step=step, commit=True)
                 # A resumed run drops steps that the server has, and says how many only once it is given one.
                 self._next_step = step + 1 if self._next_step else max(step + 1, self._run.step)
 
@@ -238,7 +248,6 @@ def _start(recipe: Recipe, run_id: str, folder: Path, mode: Any, filing: dict[st
     try:
         return wandb.init(
             id=run_id,
-            name=recipe.name,
             dir=folder,
             config=config_of(recipe),
             mode=mode,

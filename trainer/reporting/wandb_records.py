@@ -11,7 +11,7 @@ from data_prep.schema.labels import has_one_label
 from trainer.config.recipe import Recipe
 from trainer.reporting.text import CHANGES, FIGURES
 from trainer.schema.results import Results
-from trainer.schema.training import Choice, Speed
+from trainer.schema.training import Choice, Point, Speed
 
 CANDIDATES = ("untuned", "namer", "probe", "blend-50", "blend-75", "tuned")
 _BOUNDS: Final = ("value", "low", "high")
@@ -23,6 +23,11 @@ def config_of(recipe: Recipe) -> dict[str, Any]:
     for key in ("val_sites", "test_sites"):  # sites are often named by their coordinates
         config["data"]["split"][key] = len(config["data"]["split"][key])
     return dict(json.loads(re.sub(r'(://)(?:[^"/@]*@)?([^"?]*)(?:\?[^"]*)?', r"\1\2", json.dumps(config))))
+
+
+def curve_point(point: Point) -> Point:
+    """Return a point of the curves under W&B's keys, where the summary's validation accuracy has the curve's key."""
+    return {key.replace("val/", "validation/"): value for key, value in point.items()}
 
 
 def validation_summary(training: Choice) -> dict[str, object]:
@@ -53,6 +58,7 @@ def results_summary(results: Results) -> dict[str, object]:
     models, decisions = {"baseline": results["baseline"], "tuned": results["tuned"]}, results["decisions"]
     figures = {f"{model}/{name}": own.get(name) for model, own in models.items() for name in FIGURES}
     figures.update((name, results[name]) for name in CHANGES)
+    figures["rare/closure"] = results["rare"]["closure"] if results["rare"] else None
     figures["decisions/precision"] = decisions["precision"] if decisions else None
     figures["decisions/automated"] = decisions["automated"] if decisions else None
     calibration = results["calibration"]["tuned"]["field"]

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
-import torch
 
 from data_prep.io.storage import fingerprint
 from data_prep.shards.reading import Shards
@@ -73,7 +72,7 @@ class RunModel:
 
     def calibrated(self) -> Linear:
         """Return the model's head, with its temperature."""
-        classes, weight, bias = _linear(self._saved.classifier.head)
+        classes, weight, bias = self._saved.classifier.head.linear()
         return Linear(classes, weight / self._saved.rules.temperature, bias / self._saved.rules.temperature)
 
     def with_thresholds(self) -> set[str]:
@@ -100,15 +99,10 @@ class RunModel:
 
         def fit() -> Head:
             namer = load_model(run.baseline).classifier if has_namer else None
-            probe = pool_of(rows, self._saved.classifier.encoder, namer, forward).fit(list(rows["label"]))
-            return Head(probe.classes, torch.from_numpy(probe.weight), torch.from_numpy(probe.bias))
+            return Head.of(pool_of(rows, self._saved.classifier.encoder, namer, forward).fit(list(rows["label"])))
 
         identity = fingerprint(self._memory.model, run.record().id, forward.machine.precision)
-        return _linear(HeadCache(self._cache / "heads").get(identity, classes, fit))
-
-
-def _linear(head: Head) -> Linear:
-    return Linear(head.classes, head.weight.detach().cpu().numpy(), head.bias.detach().cpu().numpy())
+        return HeadCache(self._cache / "heads").get(identity, classes, fit).linear()
 
 
 def _observation(frame: Frame, memory: Memory) -> Observation:

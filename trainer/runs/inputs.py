@@ -5,12 +5,13 @@ from pathlib import Path
 
 from data_prep.common.errors import UserError
 from data_prep.io.storage import atomic, file_digest, fingerprint
+from trainer.config.own_code import OWN_CODE_KEYS, digest_of, without_folder
 from trainer.config.recipe import Recipe
 from trainer.config.section import Keys
 from trainer.config.settings import Settings
 
 _LOCAL = "local-dir:"
-_BACKBONES = ("model.backbone", "model.namer", "distill.student")
+_BACKBONES = ("model.backbone", "model.alternative", "model.namer", "distill.student")
 _MODELS = ("train.init_from", "train.teacher")
 _WEIGHTS = "model.weights"
 _IF_ABSENT = dict.fromkeys(_MODELS, "holds no finished model. Give an earlier run's folder")
@@ -31,7 +32,19 @@ def local_inputs(recipe: Recipe) -> dict[str, Path]:
 def without_places(settings: Settings) -> Keys:
     """Return the keys that decide the weights, without the places of local files, which may move."""
     keys, paths = settings.used_keys(), local_inputs(settings)
+    keys |= {key: " ".join(map(without_folder, references)) for key, references in _own_code(settings).items()}
     return keys | {key: f"{_library(keys[key])}(local)" for key in keys.keys() & paths.keys()}
+
+
+def code_digests(settings: Settings) -> dict[str, str]:
+    """Return a digest of each module of the user's own that training imports, and that this machine has."""
+    digests = {without_folder(own): digest_of(own) for references in _own_code(settings).values() for own in references}
+    return {name: digest for name, digest in digests.items() if digest}
+
+
+def _own_code(settings: Settings) -> dict[str, list[str]]:
+    used = {key: value for key, value in settings.used_keys().items() if key in OWN_CODE_KEYS and value}
+    return {key: [value] if isinstance(value, str) else value for key, value in used.items()}
 
 
 def input_digests(settings: Settings, own_model: Path | None = None) -> dict[str, str]:

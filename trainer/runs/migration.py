@@ -45,6 +45,7 @@ _BEFORE_THE_KEY_EXISTED = {
     "train.other_cameras": 0.0,
     "train.use_names": False,
     "train.refit": False,
+    "train.rare_species": "none",
 }
 _UNCHANGED = ("shards", "data_fingerprint", "taxonomy", "backbone_revision", "backbone_digest", "wandb_id", "versions")
 
@@ -86,6 +87,9 @@ def training(stored: Json) -> Any:
         "refit_samples": 0,
         "validation_sites_learned_before": 0,
         "learns_from_names": False,
+        "backbone_scores": {},
+        "rare_species": [],
+        "learning_curves": None,
         "caveats": [],
     } | stored
 
@@ -94,8 +98,8 @@ def results(stored: Json) -> Any:
     """Return a results.json with every field. A figure that was not measured then is None."""
     if stored["tuned"] is None:
         return stored
-    whole = {"field_all_gain": None, "decisions": None, "trust": {}, "against_tuned": {}} | training(stored)
-    whole = {"census": {"tuned": None}, "where": {"tuned": {}}} | whole
+    whole: Json = {"field_all_gain": None, "rare": None, "decisions": None, "trust": {}, "against_tuned": {}}
+    whole |= {"census": {"tuned": None}, "where": {"tuned": {}}} | training(stored)
     whole["trust"] = {name: {"why_unproven": None, "checking": None} | row for name, row in whole["trust"].items()}
     if whole["decisions"]:
         unmeasured = dict.fromkeys(["species_precision", "blank_precision", "top1_of_the_others"])

@@ -51,6 +51,10 @@ class RunRecord:
     """What reading the sources warned of."""
     id: str = ""
     """Stands for these data and this training in stages.json."""
+    code: dict[str, str] = field(default_factory=dict)
+    """The digest of each module of the user's own that training imports."""
+    backbone_scores: dict[str, float] = field(default_factory=dict)
+    """The probes' accuracies by cross-validation, for `backbone` and for `alternative`."""
     backbone_revision: str | None = None
     backbone_digest: str | None = None
     """None until training begins."""
@@ -89,12 +93,21 @@ class RunRecord:
         of_one_command = ["data.missing", "machine.devices", "machine.nodes", "machine.scheduler"]
         return Recipe.checked(self.settings.content_with(dict.fromkeys(left_out + of_one_command)))
 
+    def with_chosen_backbone(self, settings: Settings) -> Settings:
+        """Return settings whose `backbone` is the one that the run has chosen. The other is then the `alternative`."""
+        model, scores = settings.model, self.backbone_scores
+        if scores and scores["alternative"] > scores["backbone"]:
+            return settings.with_keys({"model.backbone": model.alternative, "model.alternative": model.backbone})
+        return settings
+
     def continuing(self, stored: Self) -> Self:
         """Return this record for a training that goes on, under the backbone and the W&B run that it began with."""
         is_same_data = (stored.data_fingerprint, stored.taxonomy) == (self.data_fingerprint, self.taxonomy)
         return replace(
             self,
             id=stored.id if is_same_data else self.id,
+            code=stored.code | self.code,
+            backbone_scores=stored.backbone_scores,
             backbone_revision=stored.backbone_revision,
             backbone_digest=stored.backbone_digest,
             versions=stored.versions,
@@ -118,6 +131,9 @@ class RunRecord:
         changes += [f"{key} ({self.training.get(key)} to {asked.training.get(key)})" for key in keys]
         if any(digest != asked.inputs.get(key) for key, digest in self.inputs.items()):
             changes.append("the weights that training starts from")
+        changes += [
+            f"the code of {name}" for name, digest in self.code.items() if asked.code.get(name, digest) != digest
+        ]
         if uses_names and self.taxonomy != asked.taxonomy:
             changes.append("the taxonomy")
         return changes

@@ -1,5 +1,6 @@
 """Settles a recipe's defaults for one run, which keeps those that it began training with."""
 
+from trainer.config.own_code import OWN_CODE_KEYS
 from trainer.config.recipe import Recipe
 from trainer.config.section import Keys
 from trainer.config.settings import Settings, with_defaults
@@ -14,7 +15,7 @@ def resolve(recipe: Recipe, begun: RunRecord | None) -> Settings:
         kept = {key: value for key, value in begun.defaults.items() if key not in given}
         asked = {key: kept.get(key, value) for key, value in with_defaults(recipe).training_keys().items()}
         # A local file is known by what it holds, and another machine has it somewhere else.
-        moved = local_inputs(recipe).keys() & local_inputs(begun.settings).keys()
+        moved = (local_inputs(recipe).keys() & local_inputs(begun.settings).keys()) | set(OWN_CODE_KEYS)
         if set(differing(begun.settings.training_keys(), asked)) <= moved | begun.settings.unused_keys().keys():
             return with_defaults(recipe).with_keys(kept)
     from trainer.runtime.machine import Machine

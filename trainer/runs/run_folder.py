@@ -27,6 +27,7 @@ from data_prep.io.storage import (
     write_json,
     write_text,
 )
+from data_prep.io.text import read_json
 from trainer.config import recipe_files
 from trainer.config.settings import Settings
 from trainer.runs import migration
@@ -168,14 +169,14 @@ class RunFolder:
         return content
 
     @contextmanager
-    def claimed(self) -> Iterator[None]:
+    def claimed(self, waits: bool = False) -> Iterator[None]:
         """Become the folder's only writer. The system drops the lock if the process dies."""
         if not self._sync:
             self._refuse_if_not_ours()
         self.root.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.root / ".lock")
         try:
-            lock.acquire(timeout=0)
+            lock.acquire(timeout=-1 if waits else 0)
         except Timeout as error:
             raise BusyError(
                 f"Another process is working in {self.location}. Wait for it to end, or stop it."
@@ -190,6 +191,12 @@ class RunFolder:
                 yield
         finally:
             lock.release()
+
+    @property
+    def ships_final(self) -> bool:
+        """Whether `model/` is the one that has learned from every site, as it is by default with folds."""
+        about = self.model / "model.json"
+        return about.exists() and read_json(about).get("learned_from") == "train+val+test"
 
     @property
     def has_begun_training(self) -> bool:

@@ -1,4 +1,4 @@
-"""The types of model.json and bundle.json."""
+"""The types of model.json, bundle.json and head.json."""
 
 from typing import Any, Literal, NotRequired, TypedDict
 
@@ -116,3 +116,14 @@ class BundleDescription(ClassifierFacts):
     int8_trials: dict[str, float | None]
     """What each method cost in validation accuracy, or None if it failed."""
     detector: NotRequired[BundledDetector]
+    cross_validated: NotRequired[bool]
+    """Whether the scores are those of the folds' models, and not of these files."""
+
+
+class HubDescription(ClassifierFacts):
+    """The content of head.json."""
+
+    name: str
+    library: str
+    temperature: float
+    """Divide the logits by it for calibrated probabilities."""

@@ -224,6 +224,17 @@ class Automation(TypedDict):
     names: list[DecidedName]
 
 
+class RareScores(TypedDict):
+    """The gap of the rare species that have test frames, before and after tuning."""
+
+    species: list[str]
+    frames: int
+    baseline: Figures
+    tuned: Figures
+    field_gain: Interval | None
+    closure: Interval | None
+
+
 class Results(Analysis, TrainingFacts):
     """The content of results.json."""
 
@@ -231,6 +242,7 @@ class Results(Analysis, TrainingFacts):
     split_by: Literal["site", "random"]
     decisions: Automation | None
     """None for a model without thresholds."""
+    rare: RareScores | None
 
 
 class Unscored(TypedDict):

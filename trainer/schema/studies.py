@@ -8,8 +8,10 @@ from trainer.schema.results import Counts, Interval, Paired
 class ComparedRun(Paired):
     """One run against the reference run."""
 
-    gap_reduction: Interval | None
     closure: Interval | None
+    field_gain: Interval | None
+    clean_change: Interval | None
+    gap_reduction: Interval | None
     validation: float | None
     location: str
     wandb_id: str | None
@@ -41,6 +43,8 @@ class AblationStep(TypedDict):
     field_boxed: Interval | None
     field_own_boxes: Interval | None
     field_detector_boxes: Interval | None
+    rare_f1: Interval | None
+    """The mean F1 of the rare species."""
     step_gain: Interval | None
     field_gain: Interval | None
     closure: Interval | None

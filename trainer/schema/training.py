@@ -15,6 +15,23 @@ class Choice(TypedDict):
 
     selected: str
     candidates: dict[str, float]
+    backbone_scores: NotRequired[dict[str, float]]
+    """With `model.alternative`, its probe's accuracy by cross-validation, and that of the `backbone`."""
+
+
+class LearningPoint(TypedDict):
+    """A probe's balanced accuracy at unseen sites, and how much it learned from on average."""
+
+    crops: int
+    cameras: int
+    accuracy: float
+
+
+class LearningCurves(TypedDict):
+    """A probe with a quarter, a half and all of each camera's `labels`, and of the `cameras`."""
+
+    labels: list[LearningPoint]
+    cameras: list[LearningPoint]
 
 
 class TrainingFacts(Choice):
@@ -34,6 +51,9 @@ class TrainingFacts(Choice):
     folds: NotRequired[list[Choice]]
     learns_from_names: bool
     """Whether the model was made from few labels, with the species' names and the unlabelled frames."""
+    rare_species: list[str]
+    """Those with clean photos, and with few field bursts at the training sites of any fold."""
+    learning_curves: LearningCurves | None
 
 
 class TrainingOutcome(TrainingFacts):

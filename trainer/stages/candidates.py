@@ -24,6 +24,7 @@ from trainer.runs.record import RunRecord
 from trainer.runs.run_folder import RunFolder
 from trainer.schema.training import BLENDS, NAMER, BaselineKind
 from trainer.stages.learners import FewLabelsProbe, Learner, Namer, Probe, ZeroShot
+from trainer.stages.rare_species import RareSpecies
 from trainer.stages.tuner import Blend, Tuner
 
 _ALIGNING_CROPS, _ALIGNING_BACKGROUNDS = 2000, 64
@@ -76,7 +77,8 @@ class Candidates:
             raise UserError(f"model.namer, {model.namer}, has no text tower. Give a CLIP or a SigLIP, or remove it.")
         species = sorted({*(self._record.species or ()), *filter(is_animal, self._labels)})
         namer = self._zero_shot(Namer, naming, species) if len(species) > 1 else None
-        probe = FewLabelsProbe(self._data_for(self._own_encoder()), namer if train.use_names else None)
+        data = self._data_for(self._own_encoder())
+        probe = FewLabelsProbe(data, namer if train.use_names else None, self._rare_species(data))
         return {NAMER: namer, "probe": probe} if namer else {"probe": probe}
 
     def _for_many_labels(self) -> dict[str, Learner]:
@@ -95,13 +97,14 @@ class Candidates:
         is_changed = settings.model.stretch or self.earlier
         data = self._data_for(self._own_encoder()) if is_changed else baseline.data
         names = None if self.earlier else zero_shot  # another model's features no longer match the text tower's
-        probe = Probe(data, self._heads, names if train.use_names else None, self._alignment(data))
+        rare = self._rare_species(data)
+        probe = Probe(data, self._heads, names if train.use_names else None, self._alignment(data), rare=rare)
         learners: dict[str, Learner] = {"untuned": baseline, "probe": probe}
         if settings.model.tune == "probe":
             return learners
         start = names if names and not train.use_names else probe
         teacher = self.teacher.classifier if self.teacher else None
-        self.tuner = Tuner(settings, self._run, data.with_own_encoder(), start, baseline, teacher)
+        self.tuner = Tuner(settings, self._run, data.with_own_encoder(), start, baseline, teacher, probe.lifts)
         return learners | {name: Blend(self.tuner.data, self.tuner, share) for name, share in BLENDS.items()}
 
     def _zero_shot(self, kind: type[ZeroShot], pretrained: Pretrained, classes: list[str]) -> ZeroShot | None:
@@ -110,6 +113,11 @@ class Candidates:
         prompts = self._settings.model.prompts
         text = pretrained.text if prompts == "auto" else replace(pretrained.text, prompts=prompts)
         return kind(self._data_for(_encoder_of(pretrained)), text, self._record.taxonomy, self._heads, classes)
+
+    def _rare_species(self, data: DataModule) -> RareSpecies | None:
+        train = self._settings.train
+        rare = RareSpecies(data, train, self._heads, labelled_samples(self._forward.shards, ["train"], train))
+        return rare if rare.can_be_helped else None
 
     def _data_for(self, encoder: Encoder) -> DataModule:
         return DataModule(encoder, self._settings, self._forward)

@@ -4,6 +4,7 @@ import shutil
 import uuid
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 import pandas as pd
 
@@ -13,6 +14,7 @@ from data_prep.io.tables import read_table, write_table
 from data_prep.shards.reading import Shards
 from trainer.config.recipe import Recipe
 from trainer.config.settings import with_defaults
+from trainer.models.description import read_description
 from trainer.reporting.tracking import Tracker
 from trainer.runs.migration import migrating
 from trainer.runs.record import RunRecord
@@ -23,10 +25,14 @@ from trainer.stages.pipeline import Pipeline
 
 
 def run_folds(recipe: Recipe, run: RunFolder, trains: bool, evaluates: bool) -> bool:
-    """Do for each fold what `Pipeline.carry_out` does for a run. The run's own model is the first fold's."""
+    """Do for each fold what `Pipeline.carry_out` does for a run.
+
+    The first fold's model then learns from every site, and becomes the run's own.
+    """
     folds = [run.child(f"folds/{number + 1}") for number in range(recipe.data.split.folds or 0)]
     with migrating(run), folds[0].claimed():
         first = Pipeline(_of_fold(recipe, run, 1), folds[0])
+    recipe = recipe.with_keys({"train.final": _has_a_final_model(recipe, run)})
 
     def pipeline(fold: RunFolder, fits_final: bool = False) -> Pipeline:
         own = _of_fold(recipe, run, folds.index(fold) + 1, fits_final)
@@ -56,10 +62,18 @@ def run_folds(recipe: Recipe, run: RunFolder, trains: bool, evaluates: bool) -> 
         return in_every_fold(trains=False, evaluates=False)
     if trains and isinstance(run.location, str):  # the machine that trains a later fold may not have the images
         in_every_fold(trains=False, evaluates=False)
-    did_work = in_every_fold(trains, evaluates=True, fits_final=evaluates and recipe.train.final)
+    did_work = in_every_fold(trains, evaluates=True, fits_final=recipe.train.final)
     _adopt_first_fold(recipe, run, folds)
     remove(run.activations)
     return (evaluates and _report(run, folds)) or did_work
+
+
+def _has_a_final_model(recipe: Recipe, run: RunFolder) -> bool:
+    """Return what the recipe says, or else what a finished run has, or else the default."""
+    stored = run.stored()
+    if stored and stored.settings.has_folds and run.has_finished_training and "train.final" not in recipe.given_keys():
+        return stored.settings.train.final
+    return with_defaults(recipe).train.final
 
 
 def _of_fold(recipe: Recipe, run: RunFolder, number: int, fits_final: bool = False) -> Recipe:
@@ -91,16 +105,23 @@ def _adopt_first_fold(recipe: Recipe, run: RunFolder, folds: list[RunFolder]) ->
             remove(outdated)
         run.begin_training()
     record.write(run.recipe)
-    for model in filter(Path.exists, (first.baseline, first.model, first.final)):
+    for model in filter(Path.exists, (first.baseline, first.final)):
         _copy_model(model, run.root / model.name)
+    _copy_model(first.final if settings.train.final and first.final.exists() else first.model, run.model)
     trainings = [fold.read_training() for fold in folds]
-    choices = [Choice(selected=training["selected"], candidates=training["candidates"]) for training in trainings]
-    leaked = sorted(site for training in trainings for site in training["test_sites_seen_before"])
-    write_json(run.training, trainings[0] | {"folds": choices, "test_sites_seen_before": leaked})
+    choices = [cast(Choice, {key: own.get(key, {}) for key in Choice.__annotations__}) for own in trainings]
+    pooled = {
+        "folds": choices,
+        "test_sites_seen_before": sorted(site for own in trainings for site in own["test_sites_seen_before"]),
+        "rare_species": sorted({species for own in trainings for species in own["rare_species"]}),
+    }
+    write_json(run.training, trainings[0] | pooled)
 
 
 def _copy_model(original: Path, copy: Path) -> None:
     """Copy a model's folder. Of one that is there already, only the thresholds may be new."""
+    if copy.exists() and read_description(copy)["weights_digest"] != read_description(original)["weights_digest"]:
+        remove(copy)
     if not copy.exists():
         with atomic(copy) as partial:
             shutil.copytree(original, partial)
@@ -116,7 +137,7 @@ def _report(run: RunFolder, folds: list[RunFolder]) -> bool:
     others = record.settings.evaluate.other_tables()
     predicted = fingerprint([fold.done_with("predict") for fold in folds])
     external = [file_digest(fold.table(name)) for name in others for fold in folds]
-    report_id = fingerprint(predicted, record.settings.reporting_keys(), external)
+    report_id = fingerprint(predicted, record.settings.reporting_keys(), external, *["final"] * run.ships_final)
     if run.is_done("report", report_id, run.results, run.report, *run.own_tables):
         return False
     from trainer.reporting.publishing import publish
@@ -132,7 +153,7 @@ def _report(run: RunFolder, folds: list[RunFolder]) -> bool:
     if all(fold.decisions.exists() for fold in folds):
         write_table(run.decisions, pd.concat(read_table(fold.decisions, ["file"]) for fold in folds))
     results = publish(run, Shards(run.shards_of(record)))
-    with Tracker(record.settings, str(record.wandb_id), run.root, "folds", results["test_set_id"]) as tracker:
+    with Tracker(record.settings, str(record.wandb_id), run, "folds", results["test_set_id"]) as tracker:
         tracker.log_results(results, run)
     run.mark_done("report", report_id, run.results, run.report)
     return True

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import ClassVar, Self
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -14,16 +13,18 @@ from torch import Tensor
 from data_prep.common.errors import UserError
 from data_prep.schema.taxonomy import Taxon
 from trainer.data.data_module import DataModule
+from trainer.data.examples import MOST_OF_A_CLASS, examples_of
 from trainer.data.forward import ForwardPass
 from trainer.data.samples import at_most, teaching_samples
 from trainer.inference.decisions import Scores
 from trainer.models.backbone import TextTower
 from trainer.models.classifier import Classifier, Encoder, Head
+from trainer.models.examples import Examples
 from trainer.models.few_labels import NameLogits, Pool
 from trainer.models.head_cache import HeadCache
 from trainer.models.heads import probe_head, with_names, zero_shot_head
-
-_SAMPLES_PER_CLASS = 1000
+from trainer.models.logistic import Linear, fit_logistic
+from trainer.stages.rare_species import RareSpecies
 
 
 @dataclass
@@ -72,7 +73,9 @@ class ZeroShot(Learner):
         return self.heads.get((self.data.digest, self.text.prompts, self.taxonomy), self.classes, embed)
 
     def fit(self, rows: pd.DataFrame) -> Head:
-        classes = sorted(set(rows["label"]))
+        return self.head_for(sorted(set(rows["label"])))
+
+    def head_for(self, classes: Sequence[str]) -> Head:
         places = [self.every_name.classes.index(label) for label in classes]
         return Head(classes, self.every_name.weight[places], self.every_name.bias[places])
 
@@ -94,27 +97,40 @@ class Probe(Learner):
     align: Callable[[Tensor], Tensor] | None = None
     """Makes clean photos' features look like the field's."""
     only_photos: bool = False
+    rare: RareSpecies | None = None
 
     def fit(self, rows: pd.DataFrame) -> Head:
-        rows = rows[rows["domain"] == "clean"] if self.only_photos else rows
-        rows = at_most(rows, _SAMPLES_PER_CLASS, per=["domain", "label"])
+        rows = self._capped(rows)
         samples = rows[["digest", "domain", "label"]].to_numpy().tolist()
-        identity = self.data.digest, samples, bool(self.align), bool(self.names)
+        identity = self.data.digest, samples, bool(self.align), bool(self.names), *["rare"] * bool(self.rare)
         return self.heads.get(identity, sorted(set(rows["label"])), partial(self._fit, rows))
 
-    def _fit(self, rows: pd.DataFrame) -> Head:
-        features, labels = self.features(rows), list(rows["label"])
-        is_clean = (rows["domain"] == "clean").to_numpy(copy=True)
-        if self.align and is_clean.any():
+    def lifts(self, rows: pd.DataFrame) -> Mapping[str, float]:
+        """Return what is added to each rare species' logit, when these samples are learned."""
+        return self.rare.boost(self._capped(rows), self.fit_examples).lifts if self.rare else {}
+
+    def fit_examples(self, examples: Examples) -> Linear:
+        if self.align and examples.is_photo.any():
             # One head then serves both domains, so prediction need not know which an image is from.
-            features = torch.cat([features, self.align(features[is_clean])])
-            labels += list(rows.loc[is_clean, "label"])
-        probe = probe_head(features, labels)
+            aligned = self.align(torch.from_numpy(examples.photos.features))
+            examples += replace(examples.photos, features=aligned.numpy())
+        probe = probe_head(torch.from_numpy(examples.features), examples.labels.tolist())
         if self.names is None:
-            return probe
+            return probe.linear()
         # Each class weighs the same in the centre, so that a common species does not move it.
-        centre = pd.DataFrame(features.numpy()).groupby(np.array(labels)).mean().mean().to_numpy()
-        return with_names(probe, self.names.fit(rows), torch.tensor(centre, dtype=torch.float32))
+        centre = pd.DataFrame(examples.features).groupby(examples.labels).mean().mean().to_numpy()
+        return with_names(probe, self.names.head_for(probe.classes), torch.tensor(centre, dtype=torch.float32)).linear()
+
+    def _capped(self, rows: pd.DataFrame) -> pd.DataFrame:
+        rows = rows[rows["domain"] == "clean"] if self.only_photos else rows
+        return at_most(rows, MOST_OF_A_CLASS, per=["domain", "label"])
+
+    def _fit(self, rows: pd.DataFrame) -> Head:
+        examples = examples_of(rows, self.data)
+        if self.rare is None:
+            return Head.of(self.fit_examples(examples))
+        boost = self.rare.boost(rows, self.fit_examples)
+        return Head.of(boost.lifted(self.fit_examples(examples + boost.stand_ins)))
 
 
 @dataclass
@@ -122,6 +138,7 @@ class FewLabelsProbe(Learner):
     """A probe that also learns from the unlabelled frames, and from what a namer calls them."""
 
     namer: ZeroShot | None
+    rare: RareSpecies | None = None
     unseen: Collection[int] = ()
 
     def blind_to(self, samples: pd.Index) -> Self:
@@ -135,8 +152,13 @@ class FewLabelsProbe(Learner):
                 "detection_threshold."
             )
         namer = Classifier(self.namer.encoder(), self.namer.every_name) if self.namer else None
-        probe = pool_of(rows, self.encoder(), namer, self.data.forward).fit(list(rows["label"]))
-        return Head(probe.classes, torch.from_numpy(probe.weight), torch.from_numpy(probe.bias))
+        pool = pool_of(rows, self.encoder(), namer, self.data.forward)
+        boost = self.rare.boost(rows[rows["label"] != ""], _plain_probe) if self.rare else None
+        return Head.of(replace(pool, boost=boost).fit(list(rows["label"])))
+
+
+def _plain_probe(examples: Examples) -> Linear:
+    return fit_logistic(examples.features, examples.labels.tolist())
 
 
 @torch.no_grad()

@@ -21,7 +21,7 @@ from trainer.data.tested import can_be_scored, tested_samples
 from trainer.evaluation.scored_set import id_of_samples
 from trainer.reporting.tracking import Tracker, sweep_run_id
 from trainer.reporting.wandb_records import speed_summary, validation_summary
-from trainer.runs.inputs import input_digests, keep_inputs, with_inputs_at_hand, without_places
+from trainer.runs.inputs import code_digests, input_digests, keep_inputs, with_inputs_at_hand, without_places
 from trainer.runs.migration import migrating
 from trainer.runs.record import RunRecord
 from trainer.runs.resolving import defaults_in, resolve
@@ -86,6 +86,7 @@ class Pipeline:
         self._settings = settings = resolve(self._recipe, self._begun.stored())
         self._usable = with_inputs_at_hand(settings, run.inputs)
         training, inputs = without_places(settings), input_digests(self._usable, run.model)
+        code = code_digests(settings)
         self._record = RunRecord(
             settings,
             defaults_in(settings, self._recipe),
@@ -97,7 +98,8 @@ class Pipeline:
             data.species,
             data.taxa,
             data.caveats,
-            id=fingerprint(data.fingerprint, data.taxa, data.species, training, inputs),
+            id=fingerprint(data.fingerprint, data.taxa, data.species, training, inputs, code),
+            code=code,
         )
         changes = run.changes_in(self._record)
         self.changed = f"Something changed: {', '.join(changes)}" if changes else None
@@ -142,12 +144,16 @@ class Pipeline:
             return
         from trainer.models.loading import load_pretrained
         from trainer.runtime.gpu_check import check_gpu
+        from trainer.training.own_parts import check_own_code
 
         # All of this comes before anything is moved or written, so that a mistake costs nothing.
         check_external_files(settings)
         check_gpu(settings.machine)
+        check_own_code(settings.train)
         if self._usable.distill.student:
             load_pretrained(self._usable.distill.student, settings.distill.size)
+        if self._usable.model.alternative and not self._record.backbone_scores:
+            load_pretrained(self._usable.model.alternative, settings.model.size)
         pretrained = self._load_backbone()
         kept = self._make_way()
         try:
@@ -164,6 +170,8 @@ class Pipeline:
         self._prepare()
         run.begin_training()
         tracker = self._tracker  # before the ranks, which then stop first, so that none waits for W&B
+        if self._settings.model.alternative and not self._record.backbone_scores:
+            pretrained = self._choose_backbone()
         with collecting_caveats() as caveats:
             training = self._training(pretrained)
             outcome = training.train(tracker.log)
@@ -177,11 +185,22 @@ class Pipeline:
         if tuner and outcome["selected"] not in BLENDS:
             log.info("The tuned weights were clearly worse in validation. More epochs or more data may help.")
 
+    def _choose_backbone(self) -> "Pretrained":
+        from trainer.stages.backbone_choice import probe_both
+
+        scores = probe_both(replace(self._record, settings=self._usable), self._forward, self.run)
+        self._record = replace(self._record, backbone_scores=scores)
+        pretrained = self._load_backbone()
+        self._store()
+        self.run.push()
+        return pretrained
+
     def _training(self, pretrained: "Pretrained", is_final: bool = False) -> "Training":
         from trainer.stages.training import Training
 
         self.did_work = True
-        return Training(replace(self._record, settings=self._usable), pretrained, self._forward, self.run, is_final)
+        record = replace(self._record, settings=self._record.with_chosen_backbone(self._usable))
+        return Training(record, pretrained, self._forward, self.run, is_final)
 
     def _evaluate(self) -> None:
         run, settings, taxa = self.run, self._settings, self.data.taxa
@@ -243,7 +262,7 @@ class Pipeline:
         from trainer.training.loop import check_batch_divides
 
         check_batch_divides(self._settings.train.batch_size, world_size(self._settings.machine))
-        model = self._usable.model
+        model = self._record.with_chosen_backbone(self._usable).model
         log.info("Loading %s (tune: %s).", model.backbone, model.tune)
         pretrained = load_backbone(model)
         frozen_blocks(pretrained.backbone, model)  # raises if it cannot be tuned this way
@@ -264,7 +283,7 @@ class Pipeline:
         self._store()
         self.run.push()  # so that the next machine carries on with the same W&B run
         test_set = id_of_samples(tested_samples(self.data.shards(self._settings), self.run))
-        tracker = self._open.enter_context(Tracker(self._settings, wandb_id, self.run.root, "train", test_set))
+        tracker = self._open.enter_context(Tracker(self._settings, wandb_id, self.run, "train", test_set))
         for point in self.run.read_training()["history"] if self.run.training.exists() else []:
             tracker.log(point)
         return tracker

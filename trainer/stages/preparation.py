@@ -149,11 +149,17 @@ def shards_beside(recipe: Recipe, run: RunFolder) -> Iterator[tuple[Shards, dict
     """Yield the recipe's shards and taxa, without replacing shards of other data that the run holds."""
     recipe = recipe.with_keys({"data.split.fold": 1}) if recipe.has_folds else recipe
     with tempfile.TemporaryDirectory(dir=run.root, prefix=".", suffix=".partial") as scratch:
-        data = find_data(resolve(recipe, run.stored()), run)
-        is_taken = not recipe.data.store and open_folder(data.location).listing()
-        if is_taken and not Shards.holds(data.location, data.fingerprint):
-            data = replace(data, location=Path(scratch))
+        data = data_beside(resolve(recipe, run.stored()), run, Path(scratch))
         yield data.shards(recipe), data.taxa
+
+
+def data_beside(recipe: Recipe, run: RunFolder, spare: Path) -> RunData:
+    """Find a recipe's data. If the run holds shards of other data, these are to be written under `spare`."""
+    data = find_data(recipe, run)
+    is_taken = not recipe.data.store and open_folder(data.location).listing()
+    if is_taken and not Shards.holds(data.location, data.fingerprint):
+        return replace(data, location=spare / data.fingerprint)
+    return data
 
 
 def plan_data(recipe: Recipe, run: RunFolder, scratch: RunFolder | None = None, has_shards: bool = False) -> DataPlan:

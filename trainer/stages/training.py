@@ -1,6 +1,7 @@
 """The one driver: it fits each candidate, chooses one, gathers its held-out answers, refits it and saves it."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -10,6 +11,7 @@ from data_prep.common.progress import log
 from data_prep.corpus.splits import SPLITS
 from data_prep.io.storage import remove
 from data_prep.schema.labels import BLANK
+from trainer.data.examples import a_fair_sample, examples_of
 from trainer.data.forward import ForwardPass
 from trainer.data.samples import labelled_samples, selection_samples, with_unlabelled_frames
 from trainer.data.tested import has_test_frames, random_sample, tested_scene
@@ -22,13 +24,15 @@ from trainer.inference.decisions import Rules
 from trainer.models.backbone import Pretrained
 from trainer.models.classifier import Classifier, Head
 from trainer.models.description import EVIDENCE
+from trainer.models.learning_curves import learning_curves
 from trainer.models.saved import SavedModel, load_model, save_model
 from trainer.runs.record import RunRecord
 from trainer.runs.run_folder import FORMAT_VERSION, RunFolder
-from trainer.schema.training import NAMER, Point, TrainingOutcome
+from trainer.schema.training import NAMER, LearningCurves, Point, TrainingOutcome
 from trainer.stages.candidates import Candidates
 from trainer.stages.cross_validation import OutOfSite, held_out_evidence
 from trainer.stages.learners import Probe
+from trainer.stages.rare_species import rare_species_in
 from trainer.stages.testing import write_held_out
 
 
@@ -65,6 +69,7 @@ class Training:
         baseline = self._refitted(first, heads[first], ["train"])
         self._save(first, baseline, None, run.baseline)
 
+        curves = self._learning_curves()
         heads |= {name: self._learners[name].fit(known) for name in others}
         selection = self._select(heads)
         name, head = selection.name, heads[selection.name]
@@ -79,6 +84,7 @@ class Training:
             "format_version": FORMAT_VERSION,
             "selected": name,
             "candidates": selection.scores,
+            "backbone_scores": self._record.backbone_scores,
             "selection_rule": selection.rule,
             "baseline_kind": candidates.baseline_kind,
             "classes": {"baseline": baseline.classes, "tuned": shipped.classes},
@@ -87,6 +93,8 @@ class Training:
             "validation_sites_learned_before": self._validation_sites_learned_before(),
             "test_sites_seen_before": leaked,
             "learns_from_names": candidates.has_few_labels,
+            "rare_species": rare_species_in(known) if self._settings.train.labels == "all" else [],
+            "learning_curves": curves,
             "history": candidates.tuner.history if candidates.tuner else [],
             "caveats": [],
         }
@@ -100,6 +108,23 @@ class Training:
         self._learners[name].encoder().load_state_dict(shipped.classifier.encoder.state_dict())
         evidence = Evidence.load(run.model / EVIDENCE) if (run.model / EVIDENCE).exists() else None
         self._finish(name, shipped.classifier.head, shipped.learned_from.split("+"), evidence, run.final)
+
+    def description(self, name: str, classes: list[str]) -> Callable[[Classifier], SavedModel]:
+        """Return what makes a candidate's classifier into a model that can be saved."""
+        model, index = self._settings.model, self._shards.index
+        seen = index[index["split"].isin([*self._splits, "val"])]
+        animals = seen[(seen["domain"] == "field") & (seen["detector_answer"] == "") & (seen["label"] != BLANK)]
+        learned = [split for split in self._splits[1:] if len(self._samples([split])) and self._learns(name)]
+        return partial(
+            SavedModel,
+            backbone_name=model.namer if name == NAMER and model.namer else model.backbone,
+            taxonomy=self._record.taxonomy,
+            trained_on_crops=bool(animals.query("not background")["boxed"].mean() > 0.5),
+            seen_sites=tuple(sorted({*self._inherited_sites, *seen["site"]} - {""})),
+            rules=self._rules(name, classes),
+            learned_from="train+val+test" if "test" in self._splits else "train+val" if learned else "train",
+            precision="fp32" if self._settings.machine.precision == "fp32" else "auto",
+        )
 
     def _finish(self, name: str, head: Head, learned: Sequence[str], evidence: Evidence | None, folder: Path) -> Head:
         """Refit a candidate that has `learned` some splits, and save it with the best evidence for its thresholds."""
@@ -127,7 +152,7 @@ class Training:
         tables = {}
         for name, head in heads.items():
             logits = self._learners[name].logits(head, rows)
-            tables[name] = predictions_table(rows, logits, Decider(head.classes, self._rules(name, head)))
+            tables[name] = predictions_table(rows, logits, Decider(head.classes, self._rules(name, head.classes)))
         if train.labels == "all":
             # A baseline made from clean photos can never name a class that only the field has.
             lacks_a_class = "untuned" in heads and heads["untuned"].classes != heads["probe"].classes
@@ -136,6 +161,14 @@ class Training:
             # Where the names already tell the photos apart, a probe on them did no better in the field, or worse.
             return keep_unless_beaten(tables, expected="untuned")
         return keep_unless_costly(tables)
+
+    def _learning_curves(self) -> LearningCurves | None:
+        """Return what labels and cameras are worth to the probe. Answers that review chose are no fair sample."""
+        probe, train = self._learners["probe"], self._settings.train
+        if not isinstance(probe, Probe) or self._shards.manifest["split_by"] != "site":
+            return None
+        rows = a_fair_sample(labelled_samples(self._shards, SPLITS[:2], train))
+        return learning_curves(probe.fit_examples, examples_of(rows, probe.data)) if train.labels == "all" else None
 
     def _validation_evidence(self, name: str, head: Head) -> Evidence | None:
         """Return a candidate's answers at the validation sites, which a refitted model can no longer give."""
@@ -174,22 +207,9 @@ class Training:
     def _learns(self, name: str) -> bool:
         return self._learners[name].learns_from_labels
 
-    def _rules(self, name: str, head: Head) -> Rules:
-        return unfitted_rules(self._settings, self._shards, head.classes if self._learns(name) else [])
+    def _rules(self, name: str, classes: list[str]) -> Rules:
+        return unfitted_rules(self._settings, self._shards, classes if self._learns(name) else [])
 
     def _save(self, name: str, head: Head, evidence: Evidence | None, folder: Path) -> None:
-        model, index = self._settings.model, self._shards.index
-        seen = index[index["split"].isin([*self._splits, "val"])]
-        animals = seen[(seen["domain"] == "field") & (seen["detector_answer"] == "") & (seen["label"] != BLANK)]
-        learned = [split for split in self._splits[1:] if len(self._samples([split])) and self._learns(name)]
-        saved = SavedModel(
-            Classifier(self._learners[name].encoder(), head),
-            backbone_name=model.namer if name == NAMER and model.namer else model.backbone,
-            taxonomy=self._record.taxonomy,
-            trained_on_crops=bool(animals.query("not background")["boxed"].mean() > 0.5),
-            seen_sites=tuple(sorted({*self._inherited_sites, *seen["site"]} - {""})),
-            rules=self._rules(name, head),
-            learned_from="train+val+test" if "test" in self._splits else "train+val" if learned else "train",
-            precision="fp32" if self._settings.machine.precision == "fp32" else "auto",
-        )
-        save_model(saved, folder, lambda partial: evidence.save(partial / EVIDENCE) if evidence else None)
+        saved = self.description(name, head.classes)(Classifier(self._learners[name].encoder(), head))
+        save_model(saved, folder, lambda unfinished: evidence.save(unfinished / EVIDENCE) if evidence else None)

@@ -1,9 +1,9 @@
 """The learners that tune the backbone: on every rank, from their checkpoints, and with their curves reported."""
 
 import copy
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cached_property, partial
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -12,10 +12,9 @@ from torch import Tensor
 from data_prep.common.progress import log
 from data_prep.common.throughput import Throughput
 from data_prep.io.storage import write_json
-from trainer.augment.camera import Shot
 from trainer.config.recipe import TrainSection
 from trainer.config.settings import Settings
-from trainer.data.cameras import describe_shots, fit_cameras
+from trainer.data.cameras import describe_shots
 from trainer.data.data_module import DataModule
 from trainer.data.samples import at_most, first_bursts, selection_samples, with_unlabelled_frames
 from trainer.evaluation.judging import answers
@@ -48,6 +47,8 @@ class Tuner:
     """Gives the head that tuning starts from."""
     baseline: Learner
     teacher: Classifier | None
+    lifts: Callable[[pd.DataFrame], Mapping[str, float]] = lambda _: {}
+    """Gives what the probe would add to each rare species' logit."""
     show: Callable[[Point], None] = lambda _: None
     history: list[Point] = field(default_factory=list)
     """The curves of all the rounds, whose steps are numbered as one series."""
@@ -62,10 +63,11 @@ class Tuner:
             if not any(path.exists() for path in self.run.checkpoints):
                 for stale in (*self.run.refit_checkpoints, *self.run.final_checkpoints):
                     stale.unlink(missing_ok=True)
-            if self._shots:
-                write_json(self.run.camera, describe_shots(self._shots))
             self._head = self.start.fit(rows)
-            self._round(self.settings, self._head, self._with_unlabelled(rows), self._curve_rows(rows))
+            plan = self.plan(self.settings, self._head.classes, rows, self._with_unlabelled(rows))
+            if plan.shots:
+                write_json(self.run.camera, describe_shots(plan.shots))
+            self._round(replace(plan, validation=self._curve_rows(rows)), self._head)
         return self._head
 
     def refit(self, head: Head, known: pd.DataFrame, new: pd.DataFrame) -> Head:
@@ -79,8 +81,18 @@ class Tuner:
         # Another seed gives other views, unless they are cached and would all have to be made again.
         seed = train.seed if train.views else (train.seed + 1) % 2**32
         settings = self.settings.with_keys({"train.seed": seed, "train.max_steps": refit_steps(train, len(rows))})
-        self._round(settings, head, rows, None)
+        self._round(self.plan(settings, head.classes, pd.concat([known, new]), rows), head)
         return head
+
+    def plan(self, settings: Settings, classes: list[str], labelled: pd.DataFrame, rows: pd.DataFrame) -> TrainingPlan:
+        """Return the plan of a round on `rows`, which are the `labelled` samples with any repeats and others."""
+        lifts, train = self.lifts(labelled), settings.train
+        if lifts and train.rare_species == "camera" and train.augment == "framing":
+            # Every species' photos meet the camera, or its look would come to mean a rare one.
+            settings = settings.with_keys({"train.augment": "field", "train.other_cameras": 0})
+        shots = self.data.shots() if settings.train.augment == "field" else []
+        rules = unfitted_rules(settings, self.data.forward.shards, classes)
+        return TrainingPlan(settings, rows, None, rules, shots, lifts=lifts)
 
     def _with_unlabelled(self, rows: pd.DataFrame) -> pd.DataFrame:
         return with_unlabelled_frames(rows, self.data.forward.shards) if self.teacher else rows
@@ -99,22 +111,17 @@ class Tuner:
             rows = rows.assign(**{BASELINE_IS_RIGHT: is_right.where(rows["image_label"].isin(head.classes))})
         return first_bursts(rows, _CURVE_SAMPLES)
 
-    @cached_property
-    def _shots(self) -> list[Shot]:
-        train, shards = self.settings.train, self.data.forward.shards
-        return fit_cameras(shards, self.data.encoder.preprocessing, train) if train.augment == "field" else []
-
-    def _round(self, settings: Settings, head: Head, rows: pd.DataFrame, validation: pd.DataFrame | None) -> None:
-        forward, checkpoints = self.data.forward, self._checkpoints()
+    def _round(self, plan: TrainingPlan, head: Head) -> None:
+        forward, checkpoints, settings = self.data.forward, self._checkpoints(), plan.settings
         for frozen in (self.start, self.baseline):
             frozen.encoder().cpu()  # training needs the memory
         model = Classifier(self.data.encoder, head).to(forward.machine.device)
         models = [model, self.teacher] if self.teacher else [model]
-        rules, saved = unfitted_rules(settings, forward.shards, head.classes), load_checkpoint(*checkpoints)
-        plan = TrainingPlan(settings, rows, validation, rules, self._shots, saved)
+        saved = load_checkpoint(*checkpoints)
+        plan = replace(plan, saved=saved)
         loop = TrainingLoop(plan, self.data, model, self.teacher)
         if saved:
-            log.info("Resuming from step %d of %d.", saved.step, total_steps(settings.train, len(rows)))
+            log.info("Resuming from step %d of %d.", saved.step, total_steps(settings.train, len(plan.rows)))
 
         def renumbered(point: Point) -> Point:
             return point | {"step": len(self.history) + point["step"]}

@@ -26,6 +26,7 @@ from trainer.runtime.stopping import Stopped
 from trainer.schema.training import Point
 from trainer.training.checkpoints import Checkpoint
 from trainer.training.module import TuningModule, trainable
+from trainer.training.own_parts import OwnParts
 
 BASELINE_IS_RIGHT = "baseline_is_right"
 """A column of the validation rows. It is NaN where the baseline lacks the class."""
@@ -55,7 +56,9 @@ class Curves(lightning.Callback):
         validation: ValidationSet | None,
         forward: ForwardPass,
         report: Callable[[Point], None],
+        stops_within_a_step: bool,
     ) -> None:
+        self._stops_within_a_step = stops_within_a_step and forward.group.size == 1
         self.history = history
         self.ended_a_step = False
         """Whether the latest pass did."""
@@ -73,7 +76,7 @@ class Curves(lightning.Callback):
         self._losses.append(outputs["loss"])
         self.ended_a_step = len(self._losses) == module.schedule.accumulation
         # Within a step no rank waits for its device or for the others. The weights are still those of the step before.
-        must_stop = self._group.size == 1 and self._group.was_signalled
+        must_stop = self._stops_within_a_step and self._group.was_signalled
         if self.ended_a_step:
             # Each loss is already divided by the accumulation.
             own, self._losses = sum(torch.stack(self._losses).tolist()) / self._group.size, []
@@ -83,7 +86,7 @@ class Curves(lightning.Callback):
                 remedy += ", or set machine.precision=fp32" * (self._machine.precision == "fp16")
                 raise UserError(f"Training diverged at step {len(self.history) + 1}. {remedy}.")
             rate = trainer.optimizers[0].param_groups[0]["lr"]
-            self.history.append(point := {"step": module.steps_done, "train/loss": loss, "train/lr": rate})
+            self.history.append(point := {"step": module.global_step, "train/loss": loss, "train/lr": rate})
             if not signals:
                 self._validate_if_due(module, point)
             if not signals or not self._is_due(module, point):  # or the next process reports it, with its validation
@@ -126,15 +129,19 @@ class Curves(lightning.Callback):
 class Checkpoints(lightning.Callback):
     """Saves after the steps that are due, and when training is stopped."""
 
-    def __init__(self, curves: Curves, settings: Settings, write: Callable[[Checkpoint], None]) -> None:
-        self._curves, self._settings, self._write = curves, settings, write
+    def __init__(self, curves: Curves, settings: Settings, own: OwnParts, write: Callable[[Checkpoint], None]) -> None:
+        self._curves, self._settings, self._own, self._write = curves, settings, own, write
         self._saved_at, self._saved_step = time.monotonic(), len(curves.history)
 
     def on_train_batch_end(self, trainer: lightning.Trainer, module: Any, *_: Any) -> None:
-        step, every = module.steps_done, self._settings.train.checkpoint_every_steps
+        step, every = module.global_step, self._settings.train.checkpoint_every_steps
         by_steps = step == module.schedule.steps or (every and step % every == 0)
         by_time = time.monotonic() - self._saved_at > 60 * self._settings.machine.checkpoint_minutes
         if self._curves.ended_a_step and (by_steps or by_time):
+            self._save(trainer, module)
+
+    def on_train_end(self, trainer: lightning.Trainer, module: Any) -> None:
+        if trainer.should_stop:
             self._save(trainer, module)
 
     def on_exception(self, trainer: lightning.Trainer, module: Any, exception: BaseException) -> None:
@@ -142,10 +149,13 @@ class Checkpoints(lightning.Callback):
             self._save(trainer, module)
 
     def _save(self, trainer: lightning.Trainer, module: TuningModule) -> None:
-        if len(history := self._curves.history) > self._saved_step:
+        if len(history := self._curves.history) > self._saved_step or trainer.should_stop:
             weights = {name: parameter.detach() for name, parameter in trainable(module.model).items()}
             optimizer, scaler = trainer.optimizers[0].state_dict(), trainer.precision_plugin.state_dict() or None
-            self._write(Checkpoint(len(history), weights, optimizer, history, module.schedule.micro_batch, scaler))
+            micro_batch, own = module.schedule.micro_batch, self._own.state()
+            self._write(
+                Checkpoint(len(history), weights, optimizer, history, micro_batch, scaler, own, trainer.should_stop)
+            )
             self._saved_at, self._saved_step = time.monotonic(), len(history)
 
 

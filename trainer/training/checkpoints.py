@@ -1,7 +1,7 @@
 """The training state on disk: trainable weights only, written atomically, and loadable with `weights_only=True`."""
 
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from data_prep.common.progress import log
 from data_prep.io.storage import atomic, check_format_version
 from trainer.schema.training import Point
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,10 @@ class Checkpoint:
     """Dropout depends on it, so a resumed run keeps it where it fits."""
     loss_scaler: dict[str, Any] | None = None
     """In fp16 only."""
+    own_state: list[dict[str, Any]] = field(default_factory=list)
+    """That of the user's callbacks and loss."""
+    is_last: bool = False
+    """Whether one of those callbacks ended the round here."""
 
 
 def save_checkpoint(checkpoint: Checkpoint, newest: Path, older: Path) -> None:

@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,6 +11,7 @@ from typing import Any
 import lightning
 import pandas as pd
 import torch
+from lightning.pytorch.callbacks import ModelCheckpoint, ProgressBar
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.plugins.precision import MixedPrecision, Precision
 from lightning.pytorch.strategies import DDPStrategy
@@ -23,7 +24,6 @@ from trainer.config.settings import Settings
 from trainer.data.data_module import DataModule
 from trainer.data.datasets import PLAIN
 from trainer.data.forward import ForwardPass
-from trainer.data.sampler import SampleOrder
 from trainer.inference.decisions import Rules
 from trainer.models.classifier import Classifier, Encoder, Head
 from trainer.models.tuning import Tuning
@@ -33,8 +33,10 @@ from trainer.runtime.stopping import Stopped
 from trainer.schema.training import Point
 from trainer.training.callbacks import Checkpoints, Curves, Speedometer, StopTrainingError, ValidationSet
 from trainer.training.checkpoints import Checkpoint
+from trainer.training.data import TuningData, targets_of
 from trainer.training.micro_batch import choose_micro_batch
-from trainer.training.module import UNLABELLED, Schedule, TuningModule, total_steps, train_dataloader, trainable
+from trainer.training.module import Schedule, TuningModule, total_steps, trainable
+from trainer.training.own_parts import OwnParts
 from trainer.training.teacher import Teacher
 
 
@@ -50,6 +52,8 @@ class TrainingPlan:
     rules: Rules
     shots: Sequence[Shot] = ()
     saved: Checkpoint | None = None
+    lifts: Mapping[str, float] = field(default_factory=dict)
+    """What the head adds to each rare species' logit."""
 
 
 @dataclass(frozen=True)
@@ -82,8 +86,7 @@ class TrainingLoop:
         self._validation = None if rows is None else ValidationSet(data.dataset(rows), rows, plan.rules)
         self._teacher = Teacher(teacher, model.head.classes, data.forward.machine.device) if teacher else None
         self._dataset = data.dataset(plan.rows, plan.settings.train, plan.shots)
-        number_of = {label: number for number, label in enumerate(model.head.classes)} | {"": UNLABELLED}
-        self._targets = [number_of[label] for label in plan.rows["label"]]
+        self._own = OwnParts.of(plan.settings.train)
 
     def fit(self, recording: Recording) -> list[Point]:
         """Train the model in place, from the plan's checkpoint if it has one. Returns the curves of the whole run.
@@ -91,11 +94,14 @@ class TrainingLoop:
         Every rank calls it. It raises Stopped on all of them, after saving, once `group.note_signal` is called on any.
         """
         machine, saved, module = self._forward.machine, self._plan.saved, self._module()
-        curves = Curves(saved.history if saved else [], self._validation, self._forward, recording.report)
+        # The user's parts may have counted the passes of a step that a resumed run would take again.
+        stops_within_a_step = not self._own.with_state
+        history = saved.history if saved else []
+        curves = Curves(history, self._validation, self._forward, recording.report, stops_within_a_step)
         try:
             with machine.advising_on_memory(module.schedule.micro_batch, is_training=True):
                 curves.catch_up(module)
-                if module.schedule.first_step < module.schedule.steps:
+                if module.schedule.first_step < module.schedule.steps and not (saved and saved.is_last):
                     self._take_steps(module, curves, recording)
         except StopTrainingError:
             raise Stopped from None
@@ -112,24 +118,28 @@ class TrainingLoop:
         micro_batch = min(group.gathered(fitting))
         schedule = Schedule(saved.step if saved else 0, steps, train.batch_size, micro_batch, group.rank, group.size)
         compiles = machine.compiles_for((steps - schedule.first_step) * share)
-        module = TuningModule(model, self._targets, dataset.from_block, train, schedule, self._teacher, compiles)
+        targets, loss, lifts = targets_of(self._plan.rows, model.head.classes), self._own.loss, self._plan.lifts
+        module = TuningModule(model, targets, dataset.from_block, train, schedule, self._teacher, compiles, loss, lifts)
         if saved:
             with torch.no_grad():
                 for name, parameter in trainable(model).items():
                     parameter.copy_(saved.weights[name])
             module.optimizer_state = saved.optimizer
+            self._own.restore(saved.own_state)
         return module
 
     def _take_steps(self, module: TuningModule, curves: Curves, recording: Recording) -> None:
         settings, schedule = self._plan.settings, module.schedule
-        order = SampleOrder(list(self._plan.rows["group"]), settings.train.seed)
-        batches = train_dataloader(self._dataset, self._targets, order, schedule, self._forward.machine)
+        rows, machine = self._plan.rows, self._forward.machine
+        data = TuningData(self._dataset, rows, module.classes, settings.train.seed, schedule, machine)
         description = "Training" if schedule.rank == 0 else None
         with progress(description, total=schedule.steps, unit="step", done=len(curves.history)) as bar:
-            checkpoints = Checkpoints(curves, settings, recording.save)
+            checkpoints = Checkpoints(curves, settings, self._own, recording.save)
             speedometer = Speedometer(curves, bar, recording.throughput)
+            # The user's come first, so that a checkpoint holds what they made of its step.
+            callbacks = [*self._own.callbacks, curves, checkpoints, speedometer]
             with _quiet_lightning():
-                self._trainer(schedule, [curves, checkpoints, speedometer]).fit(module.train(), batches)
+                self._trainer(schedule, callbacks).fit(module.train(), datamodule=data)
 
     def _trainer(self, schedule: Schedule, callbacks: list[lightning.Callback]) -> lightning.Trainer:
         machine, group = self._forward.machine, self._forward.group
@@ -147,13 +157,15 @@ class TrainingLoop:
             accumulate_grad_batches=schedule.accumulation,
             callbacks=callbacks,
             logger=False,
-            enable_checkpointing=False,
-            enable_progress_bar=False,
+            enable_checkpointing=any(isinstance(own, ModelCheckpoint) for own in callbacks),
+            enable_progress_bar=any(isinstance(own, ProgressBar) for own in callbacks),
             enable_model_summary=False,
         )
         # Lightning's handler saves nothing, exits with 0, and hangs when only some ranks get the signal.
         connector: Any = trainer._signal_connector
         connector.register_signal_handlers = lambda: None
+        steps = trainer.fit_loop.epoch_loop.automatic_optimization.optim_progress.optimizer.step
+        steps.total.completed = schedule.first_step  # so that `global_step` counts on after a resume
         return trainer
 
 

@@ -1,10 +1,10 @@
-"""The one Lightning module, for every backbone and every way of tuning, and its training loader.
+"""The one Lightning module, for every backbone and every way of tuning.
 
 Balanced softmax: Ren et al. 2020, arXiv 2007.10740.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -13,15 +13,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.utils.data import DataLoader, Dataset
 
 from data_prep.common.progress import log
 from trainer.config.recipe import TrainSection
-from trainer.data.datasets import Item, ViewDataset
-from trainer.data.loader import loader
-from trainer.data.sampler import SampleOrder
 from trainer.models.classifier import Classifier
-from trainer.runtime.machine import Machine
+from trainer.training.own_parts import Loss
 from trainer.training.teacher import Teacher
 
 _HEAD_LR = 1e-3
@@ -78,6 +74,7 @@ class TuningModule(lightning.LightningModule):
     """The loss and the optimizer of a classifier."""
 
     class_counts: Tensor
+    lifts: Tensor
 
     def __init__(
         self,
@@ -88,9 +85,13 @@ class TuningModule(lightning.LightningModule):
         schedule: Schedule,
         teacher: Teacher | None = None,
         compiles: bool = False,
+        loss: Loss | None = None,
+        lifts: Mapping[str, float] | None = None,
     ) -> None:
+        """`lifts` are the parts of the rare species' logits that the loss must not see, or it would unlearn them."""
         super().__init__()
-        self.model = model
+        self.model, self.own_loss = model, loss
+        self.classes = model.head.classes
         self._teacher = teacher
         self._logits = _compiled(model.forward) if compiles else model.forward
         self.schedule = schedule
@@ -101,10 +102,11 @@ class TuningModule(lightning.LightningModule):
             self.unused = nn.Parameter(torch.zeros(()))
         counts = torch.bincount(torch.tensor(targets) + 1, minlength=1 + len(model.head.classes))[1:]
         self.register_buffer("class_counts", counts.clamp(min=1).float(), persistent=False)
+        lifted = torch.tensor([(lifts or {}).get(name, 0.0) for name in self.classes], dtype=torch.float32)
+        self.register_buffer("lifts", lifted, persistent=False)
 
-    @property
-    def steps_done(self) -> int:
-        return self.schedule.first_step + self.global_step
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.model(inputs, self._from_block)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -117,10 +119,11 @@ class TuningModule(lightning.LightningModule):
     def configure_optimizers(self) -> torch.optim.Optimizer:
         trained = [parameter for parameter in self.model.encoder.parameters() if parameter.requires_grad]
         lr, decay = self._settings.lr, self._settings.weight_decay
+        beside = [*self.own_loss.parameters()] if isinstance(self.own_loss, nn.Module) else []
         groups: list[dict[str, Any]] = [
             {"params": [p for p in trained if p.ndim > 1], "peak_lr": lr, "weight_decay": decay},
             {"params": [p for p in trained if p.ndim <= 1], "peak_lr": lr, "weight_decay": 0.0},
-            {"params": list(self.model.head.parameters()), "peak_lr": _HEAD_LR, "weight_decay": 0.0},
+            {"params": [*self.model.head.parameters(), *beside], "peak_lr": _HEAD_LR, "weight_decay": 0.0},
         ]
         # Lightning leaves a fused optimizer's gradients scaled, and they could then not be clipped.
         fused = True if self.device.type == _FUSED_ON and self.trainer.precision != "16-mixed" else None
@@ -132,19 +135,28 @@ class TuningModule(lightning.LightningModule):
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         # Not left to Lightning, which refuses to clip for a fused optimizer under mixed precision.
         nn.utils.clip_grad_norm_([p for group in optimizer.param_groups for p in group["params"]], 1.0)
-        factor = lr_factor(self.steps_done, self.schedule.steps, self._settings.warmup)
+        factor = lr_factor(self.global_step, self.schedule.steps, self._settings.warmup)
         for group in optimizer.param_groups:
             group["lr"] = group["peak_lr"] * factor
 
     def training_step(self, batch: tuple[Tensor, Tensor], batch_index: int) -> Tensor:
         # Dropout is reseeded from the step, so no generator's state needs saving.
         passes = self.schedule.accumulation
-        entropy = [self._settings.seed, self.steps_done, self.schedule.rank * passes + batch_index % passes]
+        entropy = [self._settings.seed, self.global_step, self.schedule.rank * passes + batch_index % passes]
         torch.manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))
         inputs, targets = batch
         logits = self._logits(inputs, self._from_block, self._settings.patch_dropout)
-        loss = balanced_softmax_loss(logits, targets, self.class_counts, self._settings.label_smoothing)
+        loss = self.loss(logits - self.lifts, targets)
         return loss + self._teacher.loss(logits, inputs) if self._teacher else loss
+
+    def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
+        """Return the recipe's loss, as a mean over the batch. An unlabelled sample adds nothing."""
+        if self.own_loss is None:
+            return balanced_softmax_loss(logits, targets, self.class_counts, self._settings.label_smoothing)
+        is_labelled = targets != UNLABELLED
+        if not is_labelled.any():
+            return 0 * logits.sum()
+        return self.own_loss(logits[is_labelled], targets[is_labelled]).mean() * is_labelled.float().mean()
 
 
 def trainable(model: Classifier) -> dict[str, nn.Parameter]:
@@ -167,38 +179,3 @@ def _compiled(forward: Callable[..., Tensor]) -> Callable[..., Tensor]:
             return forward(*arguments)
 
     return call
-
-
-class _LabelledViews(Dataset[tuple[Tensor, int]]):
-    def __init__(self, dataset: ViewDataset, targets: Sequence[int]) -> None:
-        self._dataset, self._targets = dataset, np.asarray(targets)
-
-    def __getitems__(self, items: Sequence[Item]) -> list[tuple[Tensor, int]]:
-        return list(zip(self._dataset.__getitems__(items), (int(self._targets[at]) for at, _ in items), strict=True))
-
-
-class _RemainingSamples:
-    """A sampler that yields this rank's share of the steps that remain."""
-
-    def __init__(self, dataset: ViewDataset, order: SampleOrder, schedule: Schedule) -> None:
-        self._dataset, self._order, self._schedule = dataset, order, schedule
-
-    def __len__(self) -> int:
-        return (self._schedule.steps - self._schedule.first_step) * self._schedule.share
-
-    def __iter__(self) -> Iterator[Item]:
-        schedule = self._schedule
-        stream = self._order.stream(schedule.first_step * schedule.batch_size, schedule.steps * schedule.batch_size)
-        return self._dataset.prefetching(
-            (position, self._dataset.view_in_epoch(position, epoch))
-            for place, (position, epoch) in enumerate(stream)
-            if place % schedule.batch_size // schedule.share == schedule.rank
-        )
-
-
-def train_dataloader(
-    dataset: ViewDataset, targets: Sequence[int], order: SampleOrder, schedule: Schedule, machine: Machine
-) -> DataLoader:
-    """Return a loader that holds all the remaining steps, as one Lightning epoch."""
-    sampler = _RemainingSamples(dataset, order, schedule)
-    return loader(_LabelledViews(dataset, targets), sampler, schedule.micro_batch, machine, dataset.is_remote)

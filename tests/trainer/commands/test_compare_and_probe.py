@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import yaml
 
@@ -12,6 +13,7 @@ from benchmarks.processes import exit_status, start
 from tests.builders import blotches, put
 from tests.conftest import ROOT, new_process
 from tests.trainer.schema.test_stored_json import check
+from trainer.runs.names import run_names
 from trainer.schema.studies import Comparison, Ranking
 
 
@@ -52,17 +54,47 @@ def test_compare_pairs_runs_and_names_the_keys_that_differ(finished_run, probe_r
         for path in tmp_path.glob("wandb/offline-*/files/media/table/*")
     }
     (view,) = (path.read_text() for path in tmp_path.glob("wandb/offline-*/files/media/html/*"))
-    reduction = row["gap_reduction"]
-    assert reduction == pytest.approx(json.loads((finished_run / "results.json").read_text())["gap_reduction"])
-    assert f"{100 * reduction['low']:.1f} to {100 * reduction['high']:.1f}" in view
+    results = json.loads((finished_run / "results.json").read_text())
+    assert row["gap_reduction"] == pytest.approx(results["gap_reduction"])
+    places = []
+    for key in ("closure", "field_gain", "clean_change"):
+        assert row[key] == pytest.approx(results[key])
+        places.append(view.rindex(f"{100 * row[key]['low']:z.1f} to {100 * row[key]['high']:z.1f}"))
+    assert places == sorted(places) and "reduction" not in view
+    names = [of_kind(recorded(run), "run")[0]["display_name"] for run in (probe_run, finished_run)]
+    assert names == list(comparison["runs"]) == ["frozen", "run"]
     assert view.count("data:image/") == view.count("data:image/svg") == 1
     assert {"difference/field/low", "model.tune"} <= set(tables["comparison"]["columns"])
 
 
-def test_compare_refuses_other_test_sets(finished_run, recipe, tmp_path, command):
-    fieldtune.run(recipe, overrides={"model.tune": "probe", "data.split.seed": 1}, out=tmp_path / "other")
-    status, _, errors = command("compare", finished_run, tmp_path / "other", "--out", tmp_path / "out")
-    assert status == 2 and "tested on different images" in errors and not (tmp_path / "out").exists()
+def test_runs_with_other_test_sets_are_compared_on_the_frames_that_they_share(recipe, tmp_path):
+    sites = {"first": ["001", "002", "003", "004"], "wider": ["002", "003", "004", "005", "006"], "apart": ["009"]}
+    for name, tested in sites.items():
+        fieldtune.run(recipe, overrides={"model.tune": "probe", "data.split.test_sites": tested}, out=tmp_path / name)
+    comparison = fieldtune.compare([tmp_path / "first", tmp_path / "wider"], out=tmp_path / "both")
+    assert comparison["sites"] == 3 and "on the 72 frames" in comparison["caveats"][0]
+    table = pd.read_csv(tmp_path / "wider/predictions/tuned.csv").query("site in [2, 3, 4]")
+    accuracy = (table["prediction"] == table["label"]).groupby(table["label"]).mean().mean()
+    assert comparison["runs"]["wider"]["field"]["value"] == pytest.approx(accuracy)
+    with pytest.raises(fieldtune.UserError, match="share no test frame"):
+        fieldtune.compare([tmp_path / "first", tmp_path / "apart"], out=tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("locations", "names"),
+    [
+        (["/runs/probe", "s3://bucket/lora/"], ["probe", "lora"]),
+        (["/a/run", "/b/run", "/b/other"], ["a/run", "b/run", "other"]),
+        (["/runs/mine/folds/1", "C:\\runs\\mine\\student"], ["mine/folds/1", "mine/student"]),
+        (["/runs/mine/trials/x1", "/runs/mine/ablation"], ["mine/trials/x1", "mine/ablation"]),
+    ],
+)
+def test_runs_have_distinct_names(locations, names):
+    assert run_names(locations) == names
+
+
+def test_compare_needs_two_finished_runs(finished_run, tmp_path, command):
     assert "holds no evaluated run" in command("compare", finished_run, tmp_path)[2]
     assert "two different runs" in command("compare", finished_run, finished_run)[2]
 
@@ -74,7 +106,9 @@ def test_every_run_has_the_same_summary_keys_and_is_grouped_by_its_test_set(fini
         {key: value for record in of_kind(recorded(run), "summary") for key, value in record.get("update", {}).items()}
         for run in (tmp_path, finished_run)
     )
-    assert ours.keys() ^ theirs.keys() == {"step", "train/loss", "train/lr", "val/accuracy", "val/field_gain"}
+    assert ours.keys() ^ theirs.keys() == {"step", "train/loss", "train/lr", "validation/field_gain"}
+    shipped = json.loads((finished_run / "results.json").read_text())
+    assert theirs["validation/accuracy"] == shipped["candidates"][shipped["selected"]]
     assert ours["closure/value"] is None and theirs["closure/value"] > 0
     records = recorded(tmp_path)
     assert of_kind(records, "run")[0]["run_group"] == f"test set {results['test_set_id']}"

@@ -1,5 +1,6 @@
 import copy
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import onnxruntime
@@ -7,20 +8,24 @@ import open_clip
 import pytest
 import torch
 import transformers
+from PIL import Image
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from data_prep.common.errors import UserError
+from data_prep.imaging.images import Crop, model_view
 from data_prep.schema.taxonomy import taxonomic_name
 from data_prep.sources.taxonomy_files import read_taxonomy
 from tests import builders
 from tests.conftest import new_process
 from trainer.config.recipe import ModelSection
+from trainer.export.hub import write_hub_model
 from trainer.export.onnx_files import write_fp32
 from trainer.models.classifier import Classifier, Encoder, Head
 from trainer.models.heads import probe_head, prompts_of, with_names, zero_shot_head
 from trainer.models.loading import load_pretrained
 from trainer.models.pretraining import prompts_for
 from trainer.models.saved import SavedModel, load_model, save_model
+from trainer.models.standalone import SpeciesModel
 from trainer.models.tuning import Tuning, frozen_blocks
 
 pytestmark = pytest.mark.slow
@@ -294,3 +299,23 @@ def test_an_open_clip_siglip_gets_adapters_in_the_blocks_that_are_asked_for(tmp_
     name = builders.write_open_clip_siglip(tmp_path)
     settings = ModelSection(backbone=name, tune="lora", blocks=blocks)
     assert frozen_blocks(load_pretrained(name).backbone, settings) == frozen
+
+
+@pytest.mark.parametrize(("size", "stretch"), [(None, False), (48, True)])
+def test_every_backbone_gives_the_same_logits_in_its_own_library(backbone_name, size, stretch, tmp_path, monkeypatch):
+    if size and "undivided" in backbone_name:
+        size = None
+    model = classifier(backbone_name, size)
+    model.encoder.preprocessing = replace(model.encoder.preprocessing, stretch=stretch)
+    with torch.no_grad():
+        for parameter in model.parameters():  # or a library that fetched the first weights again would pass
+            parameter.add_(0.02 * torch.randn(parameter.shape, generator=torch.Generator().manual_seed(0)))
+    saved = SavedModel(model, backbone_name, {}, trained_on_crops=True)
+    _, usage = write_hub_model(saved, "tiny", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    picture = builders.put(tmp_path / "crop.jpg", builders.blotches(0, (60, 50)).point(lambda level: level // 2))
+    exec(usage, names := {})
+    expected = model(torch.from_numpy(model_view(Crop(picture.read_bytes(), None), model.encoder.preprocessing))[None])
+    torch.testing.assert_close(names["logits"][None], expected, atol=1e-3, rtol=1e-4)
+    standalone = SpeciesModel(saved)
+    torch.testing.assert_close(standalone(standalone.transform(Image.open(picture))[None]), expected, atol=1e-3, rtol=0)

@@ -119,7 +119,7 @@ def test_the_server_gets_each_step_once_whether_it_was_ahead_of_the_checkpoint_o
     assert attempt(None) == 0
     assert [row["step"] for row in server.rows if "train/loss" in row] == list(range(1, 31))
     assert (tmp_path / "log").read_text().count("Tried to log") <= 2  # not one for each step
-    assert len(server.runs) == 1 and sum("val/accuracy" in row for row in server.rows) == 3
+    assert len(server.runs) == 1 and sum("validation/accuracy" in row for row in server.rows) == 3
 
 
 def test_the_server_is_told_whether_a_run_was_preempted_failed_or_finished(quick, tmp_path, server):

@@ -123,12 +123,26 @@ def test_a_final_model_learns_the_test_sites_and_changes_nothing_else(finished_r
     assert read(run / "final/model.json")["decisions"]["precision"] == 0.8
 
 
-def test_cross_validation_has_one_final_model(own_recipe, tmp_path):
+def test_a_run_with_folds_ships_the_model_that_learned_from_every_site(own_recipe, tmp_path, command):
     rename_at(own_recipe, ["007"], "jay", "magpie")
-    keys = {"data.split.folds": 3, "model.tune": "probe", "train.final": True, "train.refit": True}
-    fieldtune.run(own_recipe, overrides=keys, out=tmp_path / "run")
-    final = read(tmp_path / "run/final/model.json")
-    assert len(final["seen_sites"]) == 12 and "magpie" in final["classes"] and final["decisions"]["options"]
+    run, keys = tmp_path / "run", {"data.split.folds": 3, "model.tune": "probe"}
+    fieldtune.run(own_recipe, overrides=keys | {"train.final": False}, out=run)
+    assert "Nothing to do" in command("run", own_recipe, *(f"--set={k}={v}" for k, v in keys.items()), "--out", run)[1]
+    assert len(read(run / "model/model.json")["seen_sites"]) < 12 and not (run / "final").exists()
+
+    results = fieldtune.run(run, overrides={"train.final": True})
+    assert results == fieldtune.run(own_recipe, overrides=keys, out=tmp_path / "by default")
+    assert any("cross-validated" in note and "every site" in note for note in results["caveats"])
+    for shipped in (run / "model", run / "final", tmp_path / "by default/model"):
+        about = read(shipped / "model.json")
+        assert len(about["seen_sites"]) == 12 and "magpie" in about["classes"] and about["decisions"]["options"]
+        assert fieldtune.load_model(shipped).classes == about["classes"]
+
+    status, output, _ = command("export", run, "--out", tmp_path / "bundle")
+    exported = read(tmp_path / "bundle/bundle.json")["models"]["fp32"]
+    assert status == 0 and "Cross-validated" in output and exported["agreement"] == 1
+    assert exported["results"]["tuned"] == results["tuned"] and exported["results"]["counts"]["field_sites"] == 12
+    assert "in 3 folds. This model then learned from every site" in (tmp_path / "bundle/MODEL_CARD.md").read_text()
 
 
 def test_a_probe_has_the_zero_shot_weights_added_unless_names_are_not_to_be_used(recipe, tmp_path, monkeypatch):

@@ -1,0 +1,107 @@
+"""`export --format hub`: a model as its backbone's library stores one on the Hugging Face Hub."""
+
+import tempfile
+from pathlib import Path
+
+from data_prep.common.errors import UserError
+from data_prep.common.progress import say
+from data_prep.imaging.images import Preprocessing
+from data_prep.io.folders import Location
+from data_prep.io.storage import write_json, write_text
+from data_prep.schema.labels import label_key
+from trainer.config.recipe_files import local_path
+from trainer.export.file_names import HEAD, HEAD_WEIGHTS
+from trainer.export.finished_run import finished_run, shards_if_kept
+from trainer.models.backbone import HubCode, write_weights
+from trainer.models.classifier import FEATURE_NORM
+from trainer.models.saved import SavedModel, load_model
+from trainer.reporting.model_card import hub_card
+from trainer.schema.model import HubDescription
+
+FORMAT_VERSION = 1
+_CARD = "README.md"
+_STRETCHING = """\
+    darkest, lightest = np.percentile(pixels[::2, ::2], [0.5, 99.5])
+    pixels = ((pixels - darkest) * 255 / max(lightest - darkest, 16)).round().clip(0, 255)
+"""
+_USAGE = """\
+import json
+
+import numpy as np
+import {library}
+import torch
+from PIL import Image
+from safetensors.torch import load_file
+
+folder = "."  # where these files are
+backbone = {loading}.eval()
+head = load_file(f"{{folder}}/{head_weights}")
+with open(f"{{folder}}/{head}", encoding="utf-8") as file:
+    classes = json.load(file)["classes"]
+
+
+@torch.no_grad()
+def logits_of(crop):
+    pixels = np.array(crop.convert("RGB").resize(({size}, {size}), Image.Resampling.{resampling}))
+{stretching}\
+    images = torch.tensor((pixels / 255 - {mean}) / {std}).float().permute(2, 0, 1)[None]
+{features}\
+    return torch.nn.functional.normalize(features)[0] @ head["weight"].T + head["bias"]
+
+
+logits = logits_of(Image.open("crop.jpg"))
+print(classes[logits.argmax()])
+"""
+
+
+def export_for_hub(where: Location, out: Location) -> HubDescription:
+    """Write a finished run's model into a folder, and return the content of its head.json."""
+    target = local_path(out, Path.cwd())
+    is_taken = target.is_file() or (any(target.glob("[!.]*")) and not (target / HEAD).is_file())
+    if is_taken or target.suffix.lower() == ".zip":
+        raise UserError(f"{out} is not a new or empty folder, nor one that this format was written to. Give one.")
+    with finished_run(where) as run:
+        target.mkdir(parents=True, exist_ok=True)
+        # Files are replaced one by one, since the folder may be a clone of a repository on the Hub.
+        with tempfile.TemporaryDirectory(dir=target, prefix=".", suffix=".partial") as scratch:
+            about, usage = write_hub_model(load_model(run.model), run.record().settings.name, Path(scratch))
+            write_text(Path(scratch, _CARD), hub_card(about, usage, run, shards_if_kept(run)))
+            for file in sorted(Path(scratch).iterdir()):
+                file.replace(target / file.name)
+    say(f"Wrote {out}, which {about['library']} loads. Its {_CARD} has the lines that run it.")
+    return about
+
+
+def write_hub_model(saved: SavedModel, name: str, folder: Path) -> tuple[HubDescription, str]:
+    """Write the backbone and the head. Return the content of head.json, and the Python that runs them."""
+    encoder, head = saved.classifier.encoder, saved.classifier.head
+    code = encoder.backbone.write_for_hub(folder, encoder.preprocessing)
+    # The head takes features of unit length, so that the reader has one number fewer to get right.
+    write_weights({"weight": head.weight * FEATURE_NORM, "bias": head.bias}, folder / HEAD_WEIGHTS)
+    about: HubDescription = {
+        "format_version": FORMAT_VERSION,
+        "name": name,
+        "library": code.library,
+        "classes": head.classes,
+        "taxonomy": {label: saved.taxonomy.get(label_key(label), {}) for label in head.classes},
+        "preprocessing": encoder.preprocessing.to_json(),
+        "trained_on_crops": saved.trained_on_crops,
+        "temperature": saved.rules.temperature,
+    }
+    write_json(folder / HEAD, about)
+    return about, _usage(code, encoder.preprocessing)
+
+
+def _usage(code: HubCode, preprocessing: Preprocessing) -> str:
+    return _USAGE.format(
+        library=code.library,
+        loading=code.loading,
+        features="".join(f"    {line}\n" for line in code.features),
+        head=HEAD,
+        head_weights=HEAD_WEIGHTS,
+        size=preprocessing.size,
+        resampling=preprocessing.interpolation.upper(),
+        stretching=_STRETCHING if preprocessing.stretch else "",
+        mean=list(preprocessing.mean),
+        std=list(preprocessing.std),
+    )
