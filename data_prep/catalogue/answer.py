@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from data_prep.schema.details import Details, in_cells
 from data_prep.schema.labels import NO_PERSON, SEPARATOR
 
 SCORE, AUDIT, SAMPLE = "score", "audit", "the random check"
@@ -32,6 +33,10 @@ class Answer(NamedTuple):
     picture: str
     inferred_from: str = ""
     """The picture that was shown in its place, if no model had yet said whether the two show one species."""
+    count: str = ""  # type: ignore[assignment]
+    sex: str = ""
+    age: str = ""
+    """Like the count and the sex, it has a part for each of the `labels`."""
     number: int = 0
     """Its place among all the answers. The catalogue gives it."""
 
@@ -39,6 +44,10 @@ class Answer(NamedTuple):
     def labels(self) -> tuple[str, ...]:
         """What it says that the file shows."""
         return tuple(name for name in self.label.split(SEPARATOR) if name and name != NO_PERSON)
+
+    @property
+    def details(self) -> dict[str, Details]:
+        return in_cells(self.labels, (self.count, self.sex, self.age)) if self.count or self.sex or self.age else {}
 
     @property
     def denies_a_person(self) -> bool:

@@ -10,6 +10,8 @@ from data_prep.common.progress import log
 from data_prep.io.storage import keep_a_copy, write_text
 from data_prep.schema.labels import is_person
 
+_COLUMNS = ", ".join(corrections.COLUMNS)
+
 
 class Answers:
     """A catalogue's answers, which other processes may add to. `people` are the recipe's own words for a person."""
@@ -47,7 +49,8 @@ class Answers:
 
     def refresh(self) -> list[Answer]:
         """Take in the answers that are new since the last call, and return them."""
-        rows = self.catalogue.rows("SELECT * FROM answers WHERE number > ? ORDER BY number", self._newest)
+        query = f"SELECT {_COLUMNS}, number FROM answers WHERE number > ? ORDER BY number"
+        rows = self.catalogue.rows(query, self._newest)
         new = list(map(Answer._make, rows))
         for answer in new:
             self._history.setdefault(answer.picture, []).append(answer)
@@ -63,8 +66,8 @@ class Answers:
     def add(self, answers: Sequence[Answer]) -> None:
         """Store all of these or none. `refresh` takes them in, and `log` adds them to corrections.csv."""
         with self.catalogue.transaction() as database:
-            columns = ", ".join("?" * len(corrections.COLUMNS))
-            database.executemany(f"INSERT INTO answers VALUES ({columns}, NULL)", (own[:-1] for own in answers))
+            places = ", ".join("?" * len(corrections.COLUMNS))
+            database.executemany(f"INSERT INTO answers ({_COLUMNS}) VALUES ({places})", (own[:-1] for own in answers))
 
     def log(self, answers: Sequence[Answer]) -> None:
         """Add stored answers to corrections.csv. If that fails, the next command writes the file again."""

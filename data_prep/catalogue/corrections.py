@@ -11,6 +11,7 @@ from data_prep.imaging.identity import DIGEST_LENGTH, identify
 from data_prep.imaging.media_files import UnreadableImageError
 from data_prep.io.formulas import escaped, unescaped
 from data_prep.io.text import read_text
+from data_prep.schema.details import NO_DETAILS, as_cells
 
 CORRECTIONS = "corrections.csv"
 COLUMNS = Answer._fields[:-1]
@@ -54,7 +55,11 @@ def _answer_in(row: dict[str, str]) -> Answer | None:
     if len(cells["digest"]) != len(_PREFIX) + DIGEST_LENGTH:
         return None
     cells |= {column: cells[column].removeprefix(_PREFIX) for column in _HASHES}
-    return Answer._make([*cells.values(), 0])
+    answer = Answer._make([*cells.values(), 0])
+    try:
+        return answer._replace(**as_cells(answer.labels, answer.details)._asdict())
+    except ValueError:  # an edit has parted them from their labels
+        return answer._replace(**NO_DETAILS._asdict())
 
 
 def _with_pictures(answers: list[Answer], run: Path) -> list[Answer]:

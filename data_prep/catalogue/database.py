@@ -13,7 +13,7 @@ from data_prep.common.errors import UserError
 from data_prep.io.storage import check_format_version
 
 CATALOGUE = "catalogue.sqlite"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 AMONG = "IN (SELECT value FROM json_each(?))"
 """Tests a column against a parameter that `listed` made, which may hold any number of values."""
 _LONGEST_WAIT = 120
@@ -37,7 +37,8 @@ _FIRST_TABLES = (
 )
 _RULINGS = """CREATE TABLE rulings (
     picture TEXT PRIMARY KEY, label TEXT, confidence REAL, reason TEXT, box TEXT, aim TEXT, model TEXT) WITHOUT ROWID"""
-_ADDED_IN = {1: _FIRST_TABLES, 2: (_RULINGS,)}
+_DETAILS = tuple(f"ALTER TABLE answers ADD COLUMN {name} TEXT DEFAULT ''" for name in ("count", "sex", "age"))
+_ADDED_IN = {1: _FIRST_TABLES, 2: (_RULINGS,), 3: _DETAILS}
 """The statements that each version adds."""
 
 

@@ -4,12 +4,12 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from data_prep.common.caveats import caveat
 from data_prep.common.errors import UserError
-from data_prep.io.species_lists import species_rows
+from data_prep.io.species_lists import BINOMIAL, species_rows
 from data_prep.schema.labels import is_person, label_key, parse_label
 from data_prep.schema.taxonomy import Taxon, make_taxon
 
-_BINOMIAL = re.compile(r"[A-Z][a-z]+ [a-z]{3,}( [a-z]+)?")
 _WITH_BRACKETS = re.compile(r"(.+?) ?\((.+)\)")
 
 
@@ -17,11 +17,13 @@ def listed_species(given: Path | Sequence[str]) -> dict[str, Taxon]:
     """Return each name of a list or a file, with its taxon if a scientific name stands beside it."""
     species: dict[str, tuple[str, Taxon]] = {}
     for first, *others in species_rows(given) if isinstance(given, Path) else ([name] for name in given):
-        if (both := _WITH_BRACKETS.fullmatch(first)) and _BINOMIAL.fullmatch(both[2]):
+        if (both := _WITH_BRACKETS.fullmatch(first)) and BINOMIAL.fullmatch(both[2]):
             first, others = both[1], [both[2], *others]
         if (label := parse_label(first)) and not is_person(label):
-            latin = next(filter(_BINOMIAL.fullmatch, others), "")
-            species.setdefault(label_key(label), (label, make_taxon({"common_name": label}, latin) if latin else {}))
+            latin = next(filter(BINOMIAL.fullmatch, others), "")
+            taxon = make_taxon({"common_name": label}, latin) if latin else {}
+            if species.setdefault(label_key(label), (label, taxon))[1] != taxon:
+                caveat(f"Two rows of the list of species are both called {label}, and are one class. Rename one.")
     if given and not species:
         where = f" in {given}" if isinstance(given, Path) else ""
         raise UserError(f"data.species names no species{where}. Put one on each line.")

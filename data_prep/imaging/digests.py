@@ -16,7 +16,6 @@ from data_prep.io.disk_cache import open_cache
 from data_prep.io.storage import fingerprint
 from data_prep.io.user_files import stamp
 from data_prep.schema.records import Record
-from data_prep.schema.times import any_time
 
 _CHUNK = 256
 _PAUSES_SECONDS = (0.1, 0.5)
@@ -66,7 +65,7 @@ def _digest(record: Record, known: Digest, pauses: Sequence[float] = _PAUSES_SEC
     if (current := stamp(record.path)) and current == known.stamp:
         return known
     try:
-        identity = identify(record.path, any_time)
+        identity = identify(record.path)
         is_a_photo = record.domain == "clean" and not is_video(record.path.name)
         look = perceptual_hashes(open_image(record.path)) if is_a_photo else ""
     except ReadFailedError as error:

@@ -1,11 +1,10 @@
 """Tells which picture a file holds, whatever its name, its place and its metadata."""
 
 import hashlib
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from data_prep.imaging.exif import exif_time, standard_time
+from data_prep.imaging.exif import exif_time
 from data_prep.imaging.images import open_header, orientation_of, stored_pixels
 from data_prep.imaging.jpeg import coded_picture
 from data_prep.imaging.media_files import open_media, read_bytes
@@ -40,7 +39,7 @@ class Identity(NamedTuple):
         return f"{self.picture}:{self.orientation}"
 
 
-def identify(path: Path, parse_time: Callable[[str], str | None] = standard_time) -> Identity:
+def identify(path: Path) -> Identity:
     """Return a file's identity, or raise an UnreadableImageError."""
     if is_video(path.name):
         frames = hashlib.sha256()
@@ -49,7 +48,7 @@ def identify(path: Path, parse_time: Callable[[str], str | None] = standard_time
         return Identity(frames.hexdigest()[:DIGEST_LENGTH], content_digest(path), *clip_time(path), clip_seconds(path))
     content = read_bytes(path)
     header = open_header(content)
-    time = exif_time(header, parse_time) or ""
+    time = exif_time(header) or ""
     orientation = orientation_of(header)
     tables, pixels = coded_picture(content) or (repr(header.size).encode(), stored_pixels(header))
     # Black frames from different cameras are alike in every pixel, so only their metadata tells them apart.

@@ -11,27 +11,27 @@ from data_prep.common.errors import SourceAbsentError, UserError, name_some
 from data_prep.io.user_files import is_folder, open_binary, walk
 
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff"})
-VIDEO_SUFFIXES = frozenset({".avi", ".mp4", ".mov", ".m4v", ".mpg", ".mpeg", ".mkv", ".wmv", ".asf", ".mts", ".webm"})
-OTHER_IMAGE_SUFFIXES = frozenset(
+VIDEO_SUFFIXES = frozenset(
     {
-        ".heic",
-        ".heif",
-        ".avif",
-        ".jxl",
-        ".jp2",
-        ".gif",
-        ".dng",
-        ".raw",
-        ".cr2",
-        ".cr3",
-        ".nef",
-        ".arw",
-        ".orf",
-        ".rw2",
-        ".raf",
+        *(".avi", ".mp4", ".mov", ".m4v", ".mpg", ".mpeg", ".mkv", ".wmv", ".asf", ".mts", ".m2ts", ".webm", ".3gp"),
+        *(".tlv", ".tls", ".h264", ".264", ".h265", ".hevc"),
     }
 )
-"""Of images that cannot be read, and so must be reported."""
+OTHER_IMAGE_SUFFIXES = frozenset(
+    {
+        *(".heic", ".heif", ".avif", ".jxl", ".jp2", ".gif"),
+        *(".dng", ".raw", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".rw2", ".raf"),
+    }
+)
+"""Of images that cannot be read until they are converted."""
+_SIDECAR_SUFFIXES = frozenset(
+    {
+        *(".csv", ".tsv", ".xlsx", ".xls", ".json", ".xml", ".yaml", ".yml", ".parquet", ".names", ".cache"),
+        *(".txt", ".md", ".pdf", ".html", ".docx", ".log", ".ini", ".cfg"),
+        *(".xmp", ".thm", ".db", ".ddb", ".tdb", ".sqlite"),
+    }
+)
+"""Of tables, notes and thumbnails, which nobody takes for frames."""
 MOST_IMAGE_BYTES = 500 * 10**6
 _MOST_VIDEO_BYTES = 10**11
 
@@ -71,6 +71,12 @@ def find_images(folder: Path, suffixes: frozenset[str] = IMAGE_SUFFIXES) -> list
         caveat(
             f"{folder} has {len(others)} image(s) of a type that is not read ({name_some(others, 3)}). "
             "Convert them to JPEG."
+        )
+    known = IMAGE_SUFFIXES | VIDEO_SUFFIXES | OTHER_IMAGE_SUFFIXES | _SIDECAR_SUFFIXES
+    if unknown := [file for file in files if suffix_of(file) not in known]:
+        caveat(
+            f"{len(unknown)} file(s) in {folder} are left out, since they are of no type that is read "
+            f"({name_some(unknown, 10)}). If they are frames or clips, convert them to JPEG or MP4."
         )
     if not found:
         raise SourceAbsentError(f"{folder} holds no images ({', '.join(sorted(IMAGE_SUFFIXES))}). Check the path.")

@@ -1,45 +1,104 @@
-"""Reads a list of species: one name to a line, or a table in any of whose cells a name may stand."""
+"""Reads a list of species: one name to a line, or a table, by its headings."""
 
 import csv
 import re
 from pathlib import Path
 
-from data_prep.common.errors import UserError
+from data_prep.common.caveats import caveat
+from data_prep.common.errors import UserError, name_some
 from data_prep.io.text import read_text
 from data_prep.schema.labels import label_key, tidy
 
-_MOST_BYTES = 10**8
+BINOMIAL = re.compile(r"[A-Z][a-z]+ [a-z]{3,}( [a-z]+)?")
+_MOST_BYTES, _MOST_TITLE_ROWS = 10**8, 20
+_NOTHING = frozenset({"", "na", "n/a", "#n/a", "null", "nan", "-"})
 _DENIALS = frozenset({"no", "false", "absent"})
-_LABEL_HEADINGS = ("label", "common name", "english name", "name", "species")
-"""The columns that give a class its name, best first."""
-_PRESENCE = re.compile(r"(is )?(presen(t|ce)|occurs|included?|in (the )?(region|area)|expected)\??")
-_HEADINGS = re.compile(r"species( list)?|(\w+ )?names?|labels?|genus|taxon|class(es)?")
+_NO, _YES = _DENIALS | {"0", "n", "f"}, frozenset({"yes", "true", "present", "1", "y", "t", "x"})
+_SCIENTIFIC = re.compile(r"(scientific|sci|latin|canonical|accepted|taxon)(name)?s?|binomial|taxa|sp|genusspecies")
+_NAMES = (
+    re.compile(r"labels?|class(es)?names?"),
+    re.compile(r"(common|english|vernacular)(name)?s?|speciescommonname|commonname\w+"),
+    re.compile(r"names?|animals?|speciesnames?"),
+    re.compile(r"species(list)?"),
+    _SCIENTIFIC,
+    re.compile(r"(?!family|order|class|genus|site|file|author)\w+names?|class(es)?|genus"),
+)
+"""The headings of the columns that give a class its name, best first."""
+_PRESENCE = re.compile(
+    r"(is)?(presen(t|ce)\w*|occurs|occurrencestatus|included?|expected|keep|use|found|recorded|observed|detected)"
+    r"|in(the|our|my)?(study|survey)?(region|area|park|reserve|site)"
+)
 
 
 def species_rows(path: Path) -> list[list[str]]:
-    """Return the cells of each species, with its label first. Rows that say no, and comments, are left out."""
+    """Return the cells of each species, with its label first. Those that are absent, and comments, are left out."""
+    rows = _rows(path)
+    headings = [sum(any(name.fullmatch(_key(cell)) for name in _NAMES) for cell in row) for row in rows]
+    header = max(range(min(len(rows), _MOST_TITLE_ROWS)), key=lambda place: (headings[place], place), default=None)
+    if header is not None and headings[header]:
+        return _by_headings(path, rows[header], rows[header + 1 :])
+    if len(rows) == 1:  # one line that holds the whole list
+        rows = [[cell] for cell in rows[0]]
+    rows = [[cell for cell in row if label_key(cell) not in _NOTHING] for row in rows]
+    return _with_whole_names([row for row in rows if row and _DENIALS.isdisjoint(map(label_key, row))])
+
+
+def _rows(path: Path) -> list[list[str]]:
     if path.suffix.lower() in (".xlsx", ".xls", ".zip"):
         raise UserError(f"{path} is not text. Save the species as CSV, or with one name on each line.")
-    lines = re.sub(r"[;\t|]", ",", read_text(path, _MOST_BYTES)).replace("\0", "").splitlines()
+    text = read_text(path, _MOST_BYTES).replace("\0", "")
+    lines = [line for line in text.splitlines() if not line.startswith("#") and not re.match("sep=.$", line)]
+    delimiter = next((mark for mark in "\t;|" if 2 * sum(mark in line for line in lines) >= sum(map(bool, lines))), ",")
     try:
-        rows = [list(map(tidy, row)) for line in lines if not line.startswith("#") for row in csv.reader([line])]
+        rows = [row for line in lines for row in csv.reader([line], delimiter=delimiter, skipinitialspace=True)]
     except csv.Error as error:
         raise UserError(f"{path} is not a list of species ({error}). Put one name on each line.") from error
-    if not (rows := [row for row in rows if any(row)]):
-        return []
-    if any(map(_HEADINGS.fullmatch, header := list(map(label_key, rows[0])))):
-        named = [dict(zip(header, row, strict=False)) for row in rows[1:]]
-        if presence := next(filter(_PRESENCE.fullmatch, header), None):
-            present = [row for row in named if label_key(row.pop(presence, "")) not in _DENIALS | {"0", "n"}]
-            return list(filter(None, map(_label_first, present)))
-        rows = list(map(_label_first, named))
-    elif len(rows) == 1:  # one line that holds the whole list
-        rows = [[cell] for cell in rows[0]]
-    return [cells for row in rows if (cells := list(filter(None, row))) and _DENIALS.isdisjoint(map(label_key, row))]
+    return [list(map(tidy, row)) for row in rows if "".join(row).strip()]
+
+
+def _key(heading: str) -> str:
+    return re.sub(r"[\W_]", "", heading.casefold())
+
+
+def _by_headings(path: Path, header: list[str], rows: list[list[str]]) -> list[list[str]]:
+    keys = list(map(_key, header))
+    if len(keys) == 1:  # so a comma is part of a name, or brings its scientific name
+        return _with_whole_names([cells for row in rows if (cells := list(filter(None, row)))])
+    rows = [["" if label_key(cell) in _NOTHING else cell for cell in row] for row in rows]
+    named = [dict(zip(keys, row, strict=False)) for row in rows if list(map(_key, row)) != keys]
+    if presence := next(filter(_PRESENCE.fullmatch, keys), None):
+        named = [row for row in named if label_key(row.pop(presence, "")) not in _NO]
+    else:
+        unused = [name for name in header if {label_key(row.get(_key(name), "")) for row in named} & _DENIALS]
+        if unused:
+            caveat(
+                f"Every row of {path} is taken, whatever {name_some(unused)} says. To leave some out, "
+                "head that column `present`."
+            )
+    return list(filter(None, map(_label_first, named)))
 
 
 def _label_first(row: dict[str, str]) -> list[str]:
-    if row.get("genus") and row.get("species"):  # a genus alone would pass for a label such as `lynx`
+    row = {key: _spaced(cell) if _SCIENTIFIC.fullmatch(key) else cell for key, cell in row.items() if cell}
+    epithet = row.pop("specificepithet", "") or row.get("species", "")
+    if row.get("genus") and epithet:  # a genus alone would pass for a label such as `lynx`
         genus = row.pop("genus")
-        row["species"] = f"{genus} {row['species'].removeprefix(genus + ' ')}"
-    return list(filter(None, [*(row.pop(name) for name in _LABEL_HEADINGS if name in row), *row.values()]))
+        row["species"] = f"{genus} {epithet.removeprefix(genus + ' ')}"
+    names = [row.pop(key) for heading in _NAMES for key in list(row) if heading.fullmatch(key)]
+    return [*names, *row.values()] if names else []
+
+
+def _spaced(name: str) -> str:
+    """Undo R's dots, and a file name's underscores."""
+    return re.sub(r"(?<=\w)[._](?=\w)", " ", name)
+
+
+def _with_whole_names(rows: list[list[str]]) -> list[list[str]]:
+    """Join the halves of names such as `Deer, Mule`, unless the second cells are scientific names or ticks."""
+    pairs = [row for row in rows if len(row) > 1 and label_key(row[1]) not in _YES and not row[1].isdecimal()]
+    firsts = [label_key(row[0]) for row in pairs]
+    is_repeated = len(set(firsts)) < len({tuple(row) for row in pairs})
+    scientific = sum(bool(BINOMIAL.fullmatch(row[0]) or BINOMIAL.fullmatch(row[1])) for row in pairs)
+    if not is_repeated and 2 * scientific > len(pairs):
+        return rows
+    return [[f"{row[0]}, {row[1]}", *row[2:]] if row in pairs and " " not in row[0] else row for row in rows]

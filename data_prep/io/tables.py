@@ -216,7 +216,8 @@ def read_table(path: Path, required: Sequence[str], only: Collection[str] | None
     source = Table(path, required)
     asked = {column_key(name): name for name in required}
     header = [asked.get(column_key(name)) or re.sub(r"\s+", "_", name.lower()) for name in source.header]
-    kept = [place for place, name in enumerate(header) if only is None or name in only]
+    wanted = set(map(column_key, header if only is None else only))
+    kept = [place for place, name in enumerate(header) if column_key(name) in wanted]
     rows, parts = source.cells(required), list[pd.DataFrame]()
     while (part := dict(islice(rows, _ROWS_AT_ONCE))) or not parts:  # lists of cells take ten times the memory
         parts.append(pd.DataFrame(list(part.values()), columns=range(len(header)), index=list(part), dtype="str")[kept])

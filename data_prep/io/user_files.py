@@ -23,7 +23,12 @@ MOST_FOLDER_DEPTH = 64
 MOST_EXPANSION = 500
 """Real tables shrink by up to 100 times, and zip bombs by 1,000."""
 HARMLESS_BYTES = 10**7
-_CLUTTER = (".", "__MACOSX", "@eaDir", "$RECYCLE", "~$", "System Volume Information", "lost+found")
+_CLUTTER = (
+    *(".", "~$", "__macosx", "system volume information", "lost+found", "network trash folder", "temporary items"),
+    *("$recycle", "recycler", "#recycle", "@recycle", "#snapshot", "@recently-snapshot", "~snapshot"),
+    *("@eadir", "@__thumb", "@transcode"),
+)
+"""How the names begin of hidden files, and of the bins, snapshots and thumbnails of systems and network drives."""
 _ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, EOFError)
 
 
@@ -50,7 +55,7 @@ def children(folder: Path) -> list[Path]:
     """List what a folder or a zip holds directly, without hidden files."""
     if _inside_zip(folder / "any"):
         return [folder / name for name in sorted({file.partition("/")[0] for file in walk(folder)})]
-    return sorted(path for path in folder.iterdir() if not path.name.startswith(_CLUTTER))
+    return sorted(path for path in folder.iterdir() if not _is_clutter(path.name))
 
 
 def walk(folder: Path, on_fault: Callable[[str, str], None] = lambda *_: None) -> list[str]:
@@ -61,7 +66,7 @@ def walk(folder: Path, on_fault: Callable[[str, str], None] = lambda *_: None) -
     if inside := _inside_zip(folder / "any"):
         start = inside.name.removesuffix("any")
         names = (name.removeprefix(start) for name in inside.members if name.startswith(start))
-        return sorted(name for name in names if not any(part.startswith(_CLUTTER) for part in name.split("/")))
+        return sorted(name for name in names if not any(map(_is_clutter, name.split("/"))))
     found, visited, waiting = [], set(), deque([""])
     while waiting:
         if (prefix := waiting.popleft()).count("/") > MOST_FOLDER_DEPTH:
@@ -74,7 +79,7 @@ def walk(folder: Path, on_fault: Callable[[str, str], None] = lambda *_: None) -
         except OSError as error:
             on_fault(prefix or "./", error.strerror or "it cannot be listed")
             continue
-        for entry in (entry for entry in entries if not entry.name.startswith(_CLUTTER)):
+        for entry in (entry for entry in entries if not _is_clutter(entry.name)):
             if not entry.is_symlink():
                 waiting.appendleft(f"{prefix}{entry.name}/") if entry.is_dir() else found.append(prefix + entry.name)
             elif os.path.isdir(entry):  # noqa: PTH112
@@ -153,6 +158,10 @@ def check_zip(path: Path, archive: zipfile.ZipFile) -> None:
                 f"{path} unpacks to more than {MOST_EXPANSION} times its size, which no real export does. "
                 "If you trust it, unpack it and give what it holds."
             )
+
+
+def _is_clutter(name: str) -> bool:
+    return name.casefold().startswith(_CLUTTER)
 
 
 def _check_size(size: int, most_bytes: int) -> None:

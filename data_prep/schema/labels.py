@@ -45,6 +45,8 @@ _PARTS = re.compile(r"[,;/&+():]| - | (?:and|with) ")
 _NEGATED = rf"\b(?:no|not|non|without|sin|sem|sans|ohne|keine?)[ _-]?(?:an? )?(?:{_PEOPLE_ANYWHERE})\b"
 _NO_PEOPLE = re.compile(_NEGATED)
 _NO_PEOPLE_AT_THE_END = re.compile(rf"[ ,;:(\[_-]*{_NEGATED}(?: present| visible| seen)?[ )\]]*$", re.IGNORECASE)
+_LISTING = re.compile(r"(?:^|(?<=\|))\s*(?:[\[{]|c?\((?=['\"]))([^|\[\]{}]*)[\]})]\s*(?=$|\|)")
+_QUOTED = re.compile(r"(['\"])((?:\\.|(?!\1)[^\\])*)\1")
 _VEHICLES = {VEHICLE, "vehicles", "car", "cars", "truck", "motorcycle", "motorbike", "official vehicle", "atv"}
 _UNKNOWNS = {
     *("", "unknown", "unidentified", "unidentifiable", "unclassified", "unclassifiable", "unlabelled", "unlabeled"),
@@ -84,6 +86,21 @@ def is_person(label: str, words: tuple[str, ...] = ()) -> bool:
     if any(re.search(rf"(?<![^\W\d]){re.escape(_words(word))}(?![^\W\d])", key) for word in words if word.strip()):
         return True
     return bool(_PEOPLE.search(key)) or any(map(_ONLY_PEOPLE.fullmatch, _PARTS.split(key)))
+
+
+def unlisted(cell: str) -> str:
+    """Return a cell in which a list that Python, JSON or R wrote, such as `['elk', 'wolf']`, is joined by `|`."""
+
+    def joined(listing: re.Match[str]) -> str:
+        quoted = [match[2] for match in _QUOTED.finditer(listing[1])] if listing[1].lstrip()[:1] in "'\"" else []
+        names = [re.sub(r"\\(u[0-9a-f]{4}|.)", _unescaped, name) for name in quoted] or listing[1].split(",")
+        return SEPARATOR.join(name.strip() for name in names)
+
+    return _LISTING.sub(joined, cell)
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    return chr(int(escape[1][1:], 16)) if len(escape[1]) > 1 else escape[1]
 
 
 def denies_a_person(label: str) -> bool:

@@ -1,10 +1,13 @@
 """Parses capture times."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from datetime import date, datetime, time, timedelta
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
+from typing import Literal
 
 from dateutil import parser
 
@@ -12,6 +15,9 @@ from data_prep.common.caveats import Faults
 
 _DATE_AND_CLOCK = re.compile(r"(\d{4}:\d\d:\d\d|.*?)(?:[ T_,]+(\d{1,2}:\d\d.*))?")
 _YEAR_LAST = re.compile(r"(\d{1,2})([-/.]) ?(\d{1,2})[-/.] ?(\d\d|\d{4})")
+DAY_ZERO = r"(?:(?:1899|1900|1970)-\d\d-\d\d[ T])?"
+"""What a spreadsheet may put before a time of day."""
+_CELLS_JUDGED = 200
 _YEARS = range(1900, 2101)
 _SPREADSHEET_SERIAL = re.compile(r"\d{5}([.,]\d+)?")
 
@@ -73,6 +79,15 @@ def any_time(text: str) -> str | None:
     return _from_any(text, None)
 
 
+def kind_of_times(cells: Iterable[str]) -> Literal["time", "date", "clock"] | None:
+    """Return what a column is full of: dates with times of day, dates alone, times of day alone, or none of those."""
+    texts = list(islice(filter(None, cells), _CELLS_JUDGED))
+    kinds = Counter(map(_kind_of_time, texts))
+    if not texts or kinds[None] > 0.1 * len(texts):
+        return None
+    return "clock" if kinds["clock"] else "time" if kinds["time"] else "date"
+
+
 def is_plausible(iso: str | None) -> bool:
     """Return whether an ISO time is in a year when a camera could have run. Programs write 0001 for no time."""
     return iso is not None and iso[:4].isdecimal() and int(iso[:4]) in _YEARS
@@ -86,6 +101,15 @@ def has_clock(iso: str | None) -> bool:
 def has_zone(iso: str) -> bool:
     """Return whether an ISO time has an offset from UTC."""
     return len(iso) > 19
+
+
+def _kind_of_time(text: str) -> str | None:
+    if re.match(rf"{DAY_ZERO}\d{{1,2}}:\d\d(:\d\d)?\D*$", text):
+        return "clock"
+    if len(re.findall(r"[^\W_]+", text[:64])) < 3:  # a number or a code may pass for a date
+        return None
+    found = _from_iso(text) or _from_any(text, True) or _from_any(text, False)
+    return None if not (found and is_plausible(found)) else "time" if found[11:19] not in ("", "00:00:00") else "date"
 
 
 def _iso(moment: datetime) -> str:
@@ -145,10 +169,13 @@ def _date(text: str, day_first: bool | None) -> date | None:
 
 @lru_cache(maxsize=2**17)
 def _clock(text: str) -> time | None:
+    # dateutil would take UTC+2 for two hours behind, as POSIX does.
+    text = re.sub(r"(?i) ?\(?(?:UTC|GMT) ?([+-]\d[\d:]*)\)?$", r" \1", text)
     try:
         return time.fromisoformat(text.replace(" UTC", "Z"))
     except ValueError:
         try:
-            return parser.parse(text, ignoretz=True).time()
+            # A zone's name alone, such as CST, may stand for several offsets.
+            return parser.parse(text, tzinfos=lambda _, offset: offset).timetz()
         except (ValueError, ArithmeticError):
             return None

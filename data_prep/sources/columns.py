@@ -8,6 +8,7 @@ from itertools import islice
 from data_prep.common.caveats import caveat
 from data_prep.common.errors import UserError, name_some
 from data_prep.io.tables import NOTHING, Table, column_key, is_tick, is_true
+from data_prep.io.time_columns import time_columns
 from data_prep.io.user_files import portable
 from data_prep.schema.labels import is_person, label_key
 from data_prep.schema.names import looks_like_a_camera, looks_like_a_label
@@ -77,6 +78,8 @@ def choose_columns(table: Table, source: Source, dialect: Dialect) -> Columns:
             columns.per_species = len(given["label"]) > 1 and all(map(values.are_mostly_counts, given["label"]))
         else:
             _choose_label(columns, named["label"], values)
+        if "time" not in columns.roles and "time" not in given:
+            _choose_time(columns, values)
         in_use = {column_key(name) for names in columns.roles.values() for name in names}
         others = [name for name in values.unassigned(columns) if is_person(name, source.people)]
         people = dict.fromkeys([*_present(table, PERSON_TICKS, in_use), *others])
@@ -197,6 +200,12 @@ def _choose_site(columns: Columns, named: list[str], values: _Values, dialect: D
         columns.roles["site"] = chosen[:1]
         if chosen[0] in cameras and is_needed:
             _warn_of_a_wider_place(columns, [name for name in free if name not in cameras], values)
+
+
+def _choose_time(columns: Columns, values: _Values) -> None:
+    cells = {name: values.raw(name) for name in (*columns.roles.get("date", ()), *values.unassigned(columns))}
+    found = time_columns(cells, values.table.path, "If one of them says so, set columns.time to it.")
+    columns.roles |= {role: [name] for role, name in found.items()}
 
 
 def _genus_column(columns: Columns, values: _Values) -> str | None:

@@ -16,7 +16,6 @@ from data_prep.io.user_files import children, is_file, is_folder, walk
 from data_prep.schema.bursts import instant
 from data_prep.schema.labels import label_key, parse_label
 from data_prep.schema.records import Record
-from data_prep.schema.times import any_time
 
 _LEAST_SECONDS_APART = 600
 """Rows for one image may give its time or its event's, and a new card comes much later."""
@@ -104,7 +103,7 @@ def _by_their_times(
         if file not in taken_at:
             taken_at[file] = ""
             with suppress(UnreadableImageError):
-                taken_at[file] = exif_time(open_header(read_bytes(root / file)), any_time) or ""
+                taken_at[file] = exif_time(open_header(read_bytes(root / file))) or ""
         at_sites = sites.intersection(map(label_key, file.split("/")))
         is_at_its_site = not at_sites or label_key(record.site or "") in at_sites
         return is_at_its_site and bool(record.time) and taken_at[file][:16].startswith(str(record.time)[:16])

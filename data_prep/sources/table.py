@@ -15,10 +15,10 @@ from data_prep.common.progress import log
 from data_prep.io.tables import JoinedTable, Row, Table, column_key, is_true
 from data_prep.io.user_files import is_file, is_folder, portable
 from data_prep.io.web import is_url
-from data_prep.schema.labels import BLANK, PERSON, is_person, label_key, parse_label
+from data_prep.schema.labels import BLANK, PERSON, is_person, label_key, parse_label, unlisted
 from data_prep.schema.records import Box, Record, frame_labels
 from data_prep.schema.taxonomy import Taxon, make_taxon
-from data_prep.schema.times import iso_times
+from data_prep.schema.times import DAY_ZERO, iso_times
 from data_prep.sources.cells import BoxFaults, rect_in
 from data_prep.sources.columns import Columns, choose_columns, is_count, is_marked
 from data_prep.sources.dialects import (
@@ -184,12 +184,12 @@ def _record(home: Path, row: Row, dialect: Dialect) -> Record:
 
 @lru_cache(maxsize=2**14)
 def _labels(cell: str, separators: str) -> tuple[str, ...]:
-    return frame_labels(map(parse_label, re.split(f"[{separators}]", cell)))
+    return frame_labels(map(parse_label, re.split(f"[{separators}]", unlisted(cell))))
 
 
 def _date_and_time(row: Row) -> str:
     """Beside a date, `time` may hold the clock, the clock on a spreadsheet's day zero, or both again."""
-    clock = re.fullmatch(r"(?:(?:1899|1900|1970)-\d\d-\d\d[ T])?(\d{1,2}:\d\d.*|)", row["time"])
+    clock = re.fullmatch(rf"{DAY_ZERO}(\d{{1,2}}:\d\d.*|)", row["time"])
     return f"{row['date'].removesuffix(' 00:00:00')} {clock[1]}".strip() if row["date"] and clock else row["time"]
 
 

@@ -11,12 +11,14 @@ from trainer.cli.main import COMMANDS
 from trainer.commands import run as run_command
 
 
-def test_every_public_function_but_shards_is_a_command():
+def test_every_public_function_but_two_is_a_command():
     public = {getattr(fieldtune, name) for name in fieldtune.__all__ if name.islower()}
-    assert set(COMMANDS) == public - {fieldtune.shards}
+    assert set(COMMANDS) == public - {fieldtune.shards, fieldtune.load_model}
 
 
-@pytest.mark.parametrize("function", [*COMMANDS, fieldtune.shards], ids=lambda function: function.__name__)
+@pytest.mark.parametrize(
+    "function", [*COMMANDS, fieldtune.shards, fieldtune.load_model], ids=lambda function: function.__name__
+)
 def test_every_parameter_is_described(function):
     for name, parameter in inspect.signature(function).parameters.items():
         assert re.search(rf"^ +{name}: \w", function.__doc__, re.MULTILINE) or "help=" in repr(parameter.annotation)

@@ -57,7 +57,7 @@ def predict(
 
     job = Job(
         Path(images),
-        [Path(file) for file in ([out] if isinstance(out, str | os.PathLike) else out or [])],
+        _paths(out or []),
         detections=path_of(detections),
         detector=detector,
         detection_threshold=detection_threshold,
@@ -105,7 +105,7 @@ def review(
 
 
 def summarise(
-    answers: Location,
+    answers: Annotated[Sequence[Location] | Location, Parameter(consume_multiple=True, metavar="FILE")],
     *,
     out: Location,
     deployments: Location | None = None,
@@ -116,24 +116,24 @@ def summarise(
     utc_offset: float | None = None,
     day_first: Annotated[bool | None, Parameter(negative="--no-day-first")] = None,
 ) -> SurveySummary:
-    """Turn a season's answers into events, counts, effort and detection histories, and write summary.json.
+    """Turn one or more seasons' answers into events, counts, effort and detection histories, and write summary.json.
 
     Args:
-        answers: A CSV file with file, site, time and decision, as `predict` writes it.
+        answers: For each season, a CSV file with file, site, time and decision, as `predict` writes it.
         out: The folder for the tables.
         deployments: A table with site, start and end, or Camtrap DP's.
         gap_minutes: A longer pause ends an event.
         occasion_days: The length of an occasion in the histories.
         independence: Whether a pause counts from the lastRecord or from the lastIndependentRecord.
         taxonomy: A taxonomy, or a run's folder, for Camtrap DP's scientific names.
-        utc_offset: The hours by which the cameras' clocks are ahead of UTC, for Camtrap DP.
+        utc_offset: The hours by which the cameras' clocks are ahead of UTC. Times in other zones are converted.
         day_first: Whether 03/05/2024 is in May. By default, that is inferred.
     """
     from trainer.commands import summarise as command
 
     rules = gap_minutes, occasion_days, independence
     return command.summarise(
-        Path(answers), Path(out), path_of(deployments), *rules, path_of(taxonomy), utc_offset, day_first
+        _paths(answers), Path(out), path_of(deployments), *rules, path_of(taxonomy), utc_offset, day_first
     )
 
 
@@ -149,3 +149,7 @@ def sort(answers: Location, images: Location, *, out: Location, link: bool = Fal
     from trainer.commands import sort as command
 
     return command.sort(Path(answers), Path(images), Path(out), link)
+
+
+def _paths(given: Sequence[Location] | Location) -> list[Path]:
+    return [Path(file) for file in ([given] if isinstance(given, str | os.PathLike) else given)]

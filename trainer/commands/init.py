@@ -68,6 +68,8 @@ def init(labels: Location, overrides: Mapping[str, Any], out: Location | None, s
 
 
 def _summary(recipe: Recipe) -> CorpusSummary:
+    if species := listed_species(recipe.data.species or ()):
+        log.info("The list has %d species: %s.", len(species), "; ".join(species))
     with tempfile.TemporaryDirectory() as scratch:
         return inspect_corpus(corpus_plan(recipe, Path(scratch, "synthetic")), Path(scratch), **recipe.evaluate.floor())
 

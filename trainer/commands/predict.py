@@ -180,7 +180,7 @@ def torch_predictor(folder: Path, given: str, in_fp32: bool = False, cache: Path
     saved = load_model(folder)
     machine = Machine.detect(MachineSection(precision="fp32" if in_fp32 else saved.precision))
     if saved.learned_from == "train+val+test":
-        log.info("This model has learned from every site. The run's scores are of models that had not.")
+        log.info("This model has learned from every site, so it has no test score. The run's are of earlier models.")
     classifier, preprocessing = saved.classifier, saved.classifier.encoder.preprocessing
     halves = halves_of(classifier, machine, cache)
     rounding = [] if machine.precision == "fp32" else [machine.precision]

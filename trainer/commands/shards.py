@@ -15,8 +15,8 @@ from data_prep.imaging.images import Preprocessing
 from data_prep.io.buckets import fetched, is_bucket
 from data_prep.io.folders import Location, joined_location, open_folder
 from data_prep.shards.reading import Shards, read_manifest
-from data_prep.shards.webdatasets import open_webdataset
 from trainer.config.recipe_files import RECIPE_FILE, locate
+from trainer.data.webdatasets import open_webdataset
 from trainer.models.description import DESCRIPTION
 from trainer.runs.record import RunRecord
 from trainer.runs.run_folder import RunFolder

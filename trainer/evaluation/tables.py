@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from data_prep.common.errors import UserError
 from data_prep.imaging import legibility
 from data_prep.io.tables import NOTHING, flags, read_table
-from data_prep.schema.labels import SEPARATOR, VEHICLE, common_spellings, is_vehicle, parse_label
+from data_prep.schema.labels import SEPARATOR, VEHICLE, common_spellings, is_vehicle, parse_label, unlisted
 from data_prep.schema.records import frame_labels
 from trainer.evaluation.judging import answers
 from trainer.inference.deciding import Decider
@@ -122,7 +122,8 @@ def _key_columns(tables: list[pd.DataFrame]) -> list[str]:
 
 def _same_spellings(tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
     def names(cell: str) -> list[str]:
-        return [VEHICLE if is_vehicle(name) else name for part in cell.split(SEPARATOR) if (name := parse_label(part))]
+        labels = filter(None, map(parse_label, unlisted(cell).split(SEPARATOR)))
+        return [VEHICLE if is_vehicle(name) else name for name in labels]
 
     columns = ("label", "prediction")
     cells = {column: {cell for table in tables.values() for cell in table[column].unique()} for column in columns}

@@ -19,7 +19,7 @@ PIXELS = {
 """The modules that turn a file into a model's input, by package."""
 RUNNER = {
     "data_prep.common": ["caveats", "cores", "errors", "progress", "throughput"],
-    "data_prep.schema": ["bursts", "copies", "labels", "names", "paths", "records", "taxonomy"],
+    "data_prep.schema": ["bursts", "copies", "details", "labels", "names", "paths", "records", "taxonomy", "times"],
     "data_prep.io": [
         "array_cache",
         "disk_cache",
@@ -38,7 +38,7 @@ RUNNER = {
 }
 """The modules that a bundle's run.py imports, by package."""
 
-_PACKAGES = ("av>=14", "chardet>=7.8", "numpy>=1.26", "onnxruntime>=1.23", "pillow>=10")
+_PACKAGES = ("av>=14", "chardet>=7.8", "numpy>=1.26", "onnxruntime>=1.23", "pillow>=10", "python-dateutil>=2.9")
 _RUN = '''"""python run.py IMAGES --detections megadetector.json --out answers.csv"""
 
 import sys

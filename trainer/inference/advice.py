@@ -21,6 +21,8 @@ class Tally:
     reviewed: int = 0
     unread: int = 0
     views: int = 0
+    reused: int = 0
+    by_file_time: int = 0
     unchecked_blanks: int = 0
     reasons: Counter[str] = field(default_factory=Counter)
 
@@ -28,7 +30,10 @@ class Tally:
         self.rows += 1
         self.reviewed += observation.is_reviewed
         self.unread += bool(observation.error)
-        self.views += 0 if observation.copy_of else len(observation.logits)
+        self.by_file_time += observation.time_source == "file"
+        views = 0 if observation.copy_of else len(observation.logits)
+        self.views += views
+        self.reused += views if observation.was_classified_before else 0
         is_accepted = not (observation.is_reviewed or observation.needs_review)
         self.unchecked_blanks += is_accepted and observation.detected.answer == BLANK and not observation.ruling
         self.reasons.update([observation.review_reason] if observation.needs_review else [])
@@ -66,9 +71,15 @@ def warn_of_what_is_lacking(model: Predictor) -> None:
 
 
 def warn_of_what_is_unchecked(tally: Tally, model: Predictor) -> None:
-    """Say how many files could not be read, and how many blanks rest on the detector alone."""
+    """Say how many files could not be read or timed, and how many blanks rest on the detector alone."""
     if tally.unread:
         log.warning("%d of %d images could not be read; the `error` column says why.", tally.unread, tally.rows)
+    if tally.by_file_time:
+        log.warning(
+            "%d clip(s) hold no time, and copying may have changed their files' times. So each is a burst of its own, "
+            "and enters no event. If those times are right, empty the column `time_source` before `summarise`.",
+            tally.by_file_time,
+        )
     look = model.rules.second_look
     if not tally.unchecked_blanks or (look and not look.trusts_detector):
         return
@@ -87,7 +98,7 @@ def warn_of_what_is_unchecked(tally: Tally, model: Predictor) -> None:
 
 def summary(tally: Tally, targets: Sequence[Path], throughput: Throughput) -> str:
     """Return what `predict` prints when it ends."""
-    to_review, reused = tally.reasons.total(), tally.views - throughput.images
+    to_review, reused = tally.reasons.total(), tally.reused
     lines = [
         f"Wrote {tally.rows} rows to {', '.join(map(str, targets))}",
         f"Decided: {tally.rows - to_review}. To review: {to_review}.",

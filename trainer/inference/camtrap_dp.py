@@ -18,6 +18,7 @@ from data_prep.io.pairing import pair_paths
 from data_prep.io.storage import atomic, fingerprint
 from data_prep.io.text import open_text
 from data_prep.io.user_files import is_file, portable
+from data_prep.schema.details import AGES, NO_DETAILS, SEXES, Details
 from data_prep.schema.labels import BLANK, UNKNOWN, is_person, is_vehicle, label_key
 from data_prep.schema.records import Box
 from data_prep.schema.taxonomy import Taxon, scientific_name
@@ -52,6 +53,7 @@ class Sighting(NamedTuple):
     decision: Decision
     box: Box | None = None
     comment: str = ""
+    details: Details = NO_DETAILS
 
 
 @dataclass(frozen=True)
@@ -215,14 +217,19 @@ def _sightings(seen: Observation) -> list[Sighting]:
     if others and seen.detected.answer and not (seen.needs_review or seen.is_reviewed):
         return others
     animals = [
-        Sighting(decision, box, "" if decision.level in (LABEL, DETECTOR) else seen.review_reason)
+        Sighting(
+            decision,
+            box,
+            "" if decision.level in (LABEL, DETECTOR) else seen.review_reason,
+            seen.details.get(decision.name, NO_DETAILS),
+        )
         for decision, box in seen.decided_boxes()
     ]
     return animals + others
 
 
 def _observation(sighting: Sighting, taxonomy: Mapping[str, Taxon]) -> dict[str, Any]:
-    (name, level, confidence), box, comment = sighting
+    (name, level, confidence), box, comment, details = sighting
     row: dict[str, Any] = {"classificationProbability": confidence, "observationComments": comment}
     if box:
         row |= dict(zip(_BOX, box.rect, strict=True))
@@ -234,8 +241,14 @@ def _observation(sighting: Sighting, taxonomy: Mapping[str, Taxon]) -> dict[str,
         return row | {"observationType": "human" if is_person(name) else "vehicle"}
     # A label is no scientific name, so without a taxonomy it stands in the tags.
     taxon = scientific_name(taxonomy.get(label_key(name), {})) if level == LABEL else name
-    tags = f"{level}:{name}"
-    return row | {"observationType": "animal", "scientificName": taxon, "observationTags": tags, "count": box and 1}
+    tags = [f"{level}:{name}"]
+    for column, word, usual in (("sex", details.sex, SEXES), ("lifeStage", details.age, AGES)):
+        if word in usual:
+            row[column] = word
+        elif word:  # the standard has no such value
+            tags.append(f"{column}:{word}")
+    row |= {"count": details.count or (box and 1), "observationTags": " | ".join(tags)}
+    return row | {"observationType": "animal", "scientificName": taxon}
 
 
 def _listed_media(images: Path, files: Sequence[str]) -> dict[str, dict[str, Any]]:

@@ -1,7 +1,7 @@
 """All that is known of one image or clip, from its boxes to its decisions."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
@@ -10,6 +10,7 @@ import numpy as np
 from data_prep.detection.detections import Detected
 from data_prep.imaging.identity import Identity
 from data_prep.imaging.video import is_video
+from data_prep.schema.details import Details
 from data_prep.schema.labels import PERSON, is_animal
 from data_prep.schema.records import Box, ranked
 from trainer.inference.decisions import LABEL, Decision, Scores
@@ -67,6 +68,7 @@ class Reviewed(NamedTuple):
     denies_a_person: bool = False
     inferred_from: str = ""
     """The picture that was shown in its place, if no model had yet said whether the two show one species."""
+    details: Mapping[str, Details] = {}
 
 
 @dataclass(slots=True, weakref_slot=True)
@@ -97,6 +99,7 @@ class Observation:
     repeated: tuple[Box, ...] = ()
     logits: Scores = field(default_factory=lambda: _NO_SCORES)
     """One row for each view that is `shown`."""
+    was_classified_before: bool = False
     answer: Reviewed | None = None
     ruling: Ruling | None = None
     person_in_burst: bool = False
@@ -134,6 +137,11 @@ class Observation:
     def needs_review(self) -> bool:
         return bool(self.review_reason)
 
+    @property
+    def details(self) -> Mapping[str, Details]:
+        """What a person has added to each of its species."""
+        return self.answer.details if self.answer and self.is_reviewed else {}
+
     def of_copies(self) -> list[Self]:
         """Return the same observation for each of its copies."""
         return [replace(self, file=file, identity=identity, copy_of=self.file) for file, identity in self.copies]
@@ -142,7 +150,7 @@ class Observation:
         """Return each decision with its box, or with None if it is about the whole frame."""
         boxes, first = self.boxes, self.decisions[0]
         # Nothing says which box has which of a person's labels.
-        is_of_boxes = not self.is_reviewed or (len(self.decisions) == 1 and is_animal(first.name))
+        is_of_boxes = not self.is_reviewed or (len(self.decisions) == 1 and is_animal(first.name) and not self.details)
         if self.error or not boxes or not is_of_boxes:
             return [(decision, None) for decision in self.decisions]
         decisions = [Decision(first.name, LABEL, 1.0)] * len(boxes) if self.is_reviewed else self.decisions

@@ -9,6 +9,7 @@ from typing import Any
 
 from data_prep.io.formulas import escaped
 from data_prep.io.storage import atomic
+from data_prep.schema.details import as_cells
 from data_prep.schema.labels import SEPARATOR
 from data_prep.schema.paths import as_text
 from data_prep.schema.records import boxes_as_text
@@ -19,7 +20,7 @@ COLUMNS = (
     *("file", "prediction", "confidence", "boxed", "error"),
     *("decision", "decision_level", "decision_confidence", "needs_review", "boxes", "all_decisions", "time", "burst"),
     *("shows_person", "review_reason", "site", "reviewed", "box_coordinates", "time_source", "repeated_box"),
-    *("reviewer", "person_in_burst", "copy_of", "picture", "run", "last_answer"),
+    *("reviewer", "person_in_burst", "copy_of", "picture", "run", "last_answer", "count", "sex", "age"),
 )
 
 
@@ -35,6 +36,7 @@ def decision_cells(observation: Observation) -> dict[str, Any]:
         "review_reason": str(observation.review_reason),
         "reviewed": observation.is_reviewed,
         "reviewer": answer.reviewer if answer and observation.is_reviewed else "",
+        **as_cells([decision.name for decision in observation.decisions], observation.details)._asdict(),
     }
 
 

@@ -13,7 +13,9 @@ from data_prep.schema.taxonomy import Taxon, lowest_rank, scientific_name
 
 def read_species(path: Path) -> list[str]:
     """Return an entry for each species of a list, with its names joined by `|`."""
-    return [SEPARATOR.join(map(label_key, names)) for names in species_rows(path)]
+    rows = species_rows(path)
+    log.info("The list has %d species: %s.", len(rows), name_some([label for label, *_ in rows], 100))
+    return [SEPARATOR.join(map(label_key, names)) for names in rows]
 
 
 def absent_classes(present: Iterable[str], classes: Sequence[str], taxonomy: Mapping[str, Taxon]) -> tuple[int, ...]:

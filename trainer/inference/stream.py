@@ -12,17 +12,17 @@ import numpy as np
 from data_prep.common.cores import usable_cores
 from data_prep.common.throughput import Throughput
 from data_prep.detection.detections import Doubt
-from data_prep.imaging.crops import frame_numbers, open_frames
-from data_prep.imaging.images import VIEW_VERSION, Pixels, Preprocessing, cut_crop, model_view
+from data_prep.imaging.images import VIEW_VERSION, Pixels, Preprocessing
 from data_prep.imaging.media_files import UnreadableImageError
-from data_prep.imaging.video import frames_of, is_video, sampled_frames, stills
+from data_prep.imaging.video import frames_of, is_video, sampled_frames
 from data_prep.io.disk_cache import DiskCache
 from data_prep.io.storage import fingerprint
 from data_prep.io.user_files import stamp
-from trainer.inference.decisions import Scores
+from trainer.inference.decisions import Scores, blank_among
 from trainer.inference.features import crop_key
 from trainer.inference.observation import Observation
 from trainer.inference.predictor import Predictor
+from trainer.inference.views import is_whole_clip, telling_frames, views_of
 
 _CHUNK = 32
 
@@ -57,6 +57,7 @@ def classified(
                 observation.logits = np.array(known[1], dtype=np.float32)
             elif not _recall(observation, model):
                 new[keys[0]] = observation
+            observation.was_classified_before = new.get(keys[0]) is not observation
         decode = partial(decoders.map, partial(_views, folder, model.preprocessing), new.values())
         return chunk, new, _when_asked(decode) if model.is_on_cpu else decode()
 
@@ -85,9 +86,12 @@ def _crop_keys(observation: Observation) -> list[str]:
 
 
 def _recall(observation: Observation, model: Predictor) -> bool:
-    """Give a file its logits if the run has the features of all its crops, and return whether it has."""
+    """Give a file its logits if the run has the features of all its crops, and return whether it has.
+
+    Those of a whole clip are of the frame that told most to an earlier head.
+    """
     halves, keys = model.halves, _crop_keys(observation)
-    if not (halves and keys and all(key in halves.store for key in keys)):
+    if not (halves and keys and all(key in halves.store for key in keys)) or _is_whole_clip(observation):
         return False
     observation.logits = halves.head(halves.store.get(keys))
     return True
@@ -95,14 +99,22 @@ def _recall(observation: Observation, model: Predictor) -> bool:
 
 def _keep(observation: Observation, outputs: Scores, model: Predictor) -> None:
     observation.logits = model.halves.head(outputs) if model.halves else outputs
+    if _is_whole_clip(observation):
+        telling = telling_frames(observation.logits, blank_among(model.classes))
+        observation.logits = observation.logits[telling].mean(axis=0, keepdims=True)
+        outputs = outputs[telling].mean(axis=0, keepdims=True)
     if model.halves:
         model.halves.store.put(_crop_keys(observation), outputs)
 
 
+def _is_whole_clip(observation: Observation) -> bool:
+    return is_whole_clip(observation.file, observation.shown)
+
+
 def _keys(observation: Observation, folder: Path, model: Predictor) -> list[str]:
     places = [box and (*box.rect, *[box.frame] * bool(box.frame)) for box in observation.shown]
-    versions = versions_of(observation, folder)
-    return [fingerprint(model.identity, VIEW_VERSION, version, places) for version in versions]
+    shown, versions = "every sampled frame" if _is_whole_clip(observation) else places, versions_of(observation, folder)
+    return [fingerprint(model.identity, VIEW_VERSION, version, shown) for version in versions]
 
 
 def _when_asked(start: Callable[[], Iterable[list[Pixels]]]) -> Iterator[list[Pixels]]:
@@ -125,9 +137,7 @@ def _views(folder: Path, preprocessing: Preprocessing, observation: Observation)
         # The detector's failure is put down to the clip if the clip is to blame.
         if is_video(path.name) and observation.detected.doubt == Doubt.FAILED:
             deque(frames_of(path, sampled_frames(path)), maxlen=0)
-        frames = open_frames(stills(path, frame_numbers(boxes)), boxes)
-        crops = (cut_crop(frames[box.frame], box.rect) if box else cut_crop(frames[0], None) for box in boxes)
-        return [model_view(crop, preprocessing) for crop in crops]
+        return views_of(path, boxes, preprocessing)
     except UnreadableImageError as error:
         observation.error = str(error)
         return []

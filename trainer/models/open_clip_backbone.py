@@ -76,7 +76,7 @@ class OpenClipBackbone(Backbone):
 
     def write_for_hub(self, folder: Path, preprocessing: Preprocessing) -> HubCode:
         """Write it with a text tower that is only a placeholder, since tuning has moved it away from the real one."""
-        described = self.config | {"text_cfg": _TOKEN_TEXT_TOWER}
+        described: BackboneConfig = self.config | {"text_cfg": _TOKEN_TEXT_TOWER}
         if _has_a_resizable_trunk(self.net):
             vision = described["vision_cfg"]
             sized = (vision.get("timm_model_kwargs") or {}) | {"img_size": preprocessing.size}

@@ -12,6 +12,7 @@ from data_prep.catalogue.rulings import Asked, asked_of, rulings_on
 from data_prep.common.errors import UserError
 from data_prep.corpus.classes import LabelRules, classes_of
 from data_prep.io.storage import fingerprint
+from data_prep.schema.details import NO_DETAILS, Details
 from data_prep.schema.labels import UNKNOWN
 from data_prep.schema.records import frame_labels
 from trainer.config.recipe import Recipe
@@ -74,8 +75,11 @@ class Memory:
         answer = self.answers.last(picture, as_of)
         if answer is None:
             return None
-        labels = self.classes_in(answer)
-        return Reviewed(labels, answer.number, answer.reviewer, answer.denies_a_person, answer.inferred_from)
+        labels, details = self.classes_in(answer), dict[str, Details]()
+        for label, own in answer.details.items():  # the recipe may merge two labels
+            (name,) = self.classes_in(answer._replace(label=label))
+            details[name] = details.get(name, NO_DETAILS).beside(own)
+        return Reviewed(labels, answer.number, answer.reviewer, answer.denies_a_person, answer.inferred_from, details)
 
 
 @contextmanager

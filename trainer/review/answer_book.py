@@ -10,6 +10,7 @@ from data_prep.catalogue.people import find_people, marked_among, with_their_bur
 from data_prep.common.errors import UserError
 from data_prep.imaging.media_files import suffix_of
 from data_prep.io.user_files import size_of
+from data_prep.schema.details import NO_DETAILS, Details, as_cells
 from data_prep.schema.labels import (
     NO_PERSON,
     PERSON,
@@ -38,6 +39,8 @@ class Said(NamedTuple):
     frames: Sequence[Frame]
     label: str
     queue: str
+    details: Mapping[str, Details] = {}
+    """By species. What was said of a species before stays, unless this says otherwise."""
 
 
 class ConflictError(UserError):
@@ -134,7 +137,7 @@ class AnswerBook:
         contents = {entry.picture: entry.content for entry in entries}
         judged = {entry.picture for entry in entries if entry.verdict}
         now, rows = datetime.now(UTC).isoformat(timespec="seconds"), []
-        for frames, label, queue in given:
+        for frames, label, queue, details in given:
             kept = _worth_keeping(frames, label)
             for frame in frames:
                 content = contents.get(frame.picture, frame.picture)
@@ -155,8 +158,14 @@ class AnswerBook:
                     picture=frame.picture,
                     inferred_from=frames[0].picture if is_inferred else "",
                 )
-                rows.append(answer)
+                rows.append(self._with_details(answer, details))
         return rows
+
+    def _with_details(self, answer: Answer, details: Mapping[str, Details]) -> Answer:
+        earlier = self.answers.standing(answer.picture)
+        kept = earlier.details if earlier else {}
+        whole = kept | {name: own.with_gaps_from(kept.get(name, NO_DETAILS)) for name, own in details.items()}
+        return answer._replace(**as_cells(answer.labels, whole)._asdict())
 
     def _refuse_if_answered_since(self, seen: Mapping[int, str]) -> None:
         for number, label in seen.items():

@@ -24,7 +24,7 @@ from trainer.inference.observation import Verdict
 from trainer.inference.rows import picture_in
 from trainer.project.memory import Memory
 from trainer.survey.audit import audit_order
-from trainer.survey.frames import burst_keys, clock_times, frames_in
+from trainer.survey.frames import burst_keys, frames_in, zoned_times
 
 _CLEAR_MOTION = 3
 
@@ -150,7 +150,7 @@ def season_bursts(table: pd.DataFrame, path: Path, images: Path, files: pd.Serie
     """Return the bursts of a table that is up to date. `files` has each row's file under `images`, if it is there."""
     rows = frames_in(table, path, memory.people)
     rows = rows[rows["error"] == ""]
-    timed = rows.assign(time=clock_times(rows["time"], path)).dropna(subset="time")
+    timed = rows.assign(time=zoned_times(rows["time"], path)["time"]).dropna(subset="time")
     rows = rows.assign(name=files, picture=rows["picture"].map(picture_in), audit_place=audit_order(timed))
     rows = rows[rows["picture"] != ""]
     people, keys = find_people(memory.answers), burst_keys(rows)

@@ -12,15 +12,16 @@ import pandas as pd
 
 from data_prep.common.cores import usable_cores
 from data_prep.common.progress import progress
-from data_prep.imaging.crops import frame_numbers, open_frames
-from data_prep.imaging.images import Pixels, cut_crop, model_view
+from data_prep.imaging.images import Pixels
 from data_prep.imaging.media_files import UnreadableImageError
 from data_prep.imaging.motion import movements, small_grey
 from data_prep.imaging.video import is_video, sampled_frames, stills
 from data_prep.io.storage import fingerprint
 from data_prep.schema.records import Box
 from trainer.data.forward import ForwardPass
+from trainer.inference.decisions import blank_among
 from trainer.inference.features import FeatureStore, crop_key, place_of
+from trainer.inference.views import is_whole_clip, telling_frames, views_of
 from trainer.models.classifier import Classifier
 from trainer.models.halves import halves_of
 from trainer.review.bursts import Burst, Frame
@@ -48,12 +49,14 @@ class Looker:
     def __init__(self, classifier: Classifier, machine: Machine, cache: Path | None) -> None:
         self.halves = halves_of(classifier, machine, cache)
         self.store, self._encoder, self._machine = self.halves.store, classifier.encoder, machine
+        self._blank = blank_among(classifier.head.classes)
         self._movements = FeatureStore(cache and cache / "movements")
 
     def take_from_shards(self, sights: Iterable[Sight], index: pd.DataFrame, forward: ForwardPass) -> None:
         """Get the features of those crops that the shards hold, some of which training has computed."""
         wanted = {(own.frame.picture, place_of(own.box)): own.key for own in sights if own.key not in self.store}
         samples = index[index["picture"].isin({picture for picture, _ in wanted}) & ~index["background"]]
+        samples = samples[samples["boxed"] | ~samples["file"].map(is_video).astype(bool)]  # or it is one frame of many
         frames = samples.get("box_frame", pd.Series(0, samples.index)).fillna(0)
         boxes = (
             None if rect is None else Box(tuple(rect), frame=int(frame))
@@ -69,17 +72,21 @@ class Looker:
     def look_at(self, sights: Iterable[Sight]) -> None:
         """Get the features of these crops from their files. One whose file has gone or changed gets none."""
         of_frame: dict[Frame, list[Sight]] = {}
-        for sight in sights:
-            if sight.frame.name and sight.key not in self.store:
-                of_frame.setdefault(sight.frame, []).append(sight)
+        clips: list[Sight] = []
+        for sight in (sight for sight in sights if sight.frame.name and sight.key not in self.store):
+            is_a_clip = is_whole_clip(sight.frame.file, [sight.box])
+            (clips if is_a_clip else of_frame.setdefault(sight.frame, [])).append(sight)
         waiting, size = iter(progress("Looking at crops", list(of_frame.values()))), self._machine.micro_batch
         try:
             with ThreadPoolExecutor(usable_cores()) as decoders:
                 while files := list(islice(waiting, _FILES_AT_ONCE)):
-                    views = [pair for own in decoders.map(self._views, files) for pair in own]
+                    of_files = zip(files, decoders.map(self._views, files), strict=True)
+                    views = [(sight.key, view) for own, cut in of_files for sight, view in zip(own, cut, strict=False)]
                     for start in range(0, len(views), size):
                         keys, pixels = zip(*views[start : start + size], strict=True)
                         self.store.put(keys, self.halves.encode(np.stack(pixels)))
+            for clip in progress("Looking at clips", clips, unit="clip"):
+                self._look_through(clip)
         finally:
             self.store.save()
 
@@ -111,14 +118,17 @@ class Looker:
             burst.frames = [frame._replace(moved=moved.get(frame)) for frame in burst.frames]
             burst.frame = max(burst.frames, key=lambda frame: (bool(frame.name), frame.motion))
 
-    def _views(self, sights: Sequence[Sight]) -> list[tuple[str, Pixels]]:
-        frame, boxes = sights[0].frame, [sight.box for sight in sights]
+    def _look_through(self, clip: Sight) -> None:
+        if views := self._views([clip]):
+            features = self.halves.encode(np.stack(views))
+            telling = telling_frames(self.halves.head(features), self._blank)
+            self.store.put([clip.key], features[telling].mean(axis=0, keepdims=True))
+
+    def _views(self, sights: Sequence[Sight]) -> list[Pixels]:
+        frame = sights[0].frame
         with suppress(UnreadableImageError):
             if frame.is_on_disk():
-                images = open_frames(stills(frame.path, frame_numbers(boxes)), boxes)
-                crops = (cut_crop(images[box.frame if box else 0], box.rect if box else None) for box in boxes)
-                views = [model_view(crop, self._encoder.preprocessing) for crop in crops]
-                return list(zip((sight.key for sight in sights), views, strict=True))
+                return views_of(frame.path, [sight.box for sight in sights], self._encoder.preprocessing)
         return []
 
 

@@ -13,7 +13,8 @@ from data_prep.catalogue.answer import Answer
 from data_prep.common.errors import UserError, did_you_mean, name_some
 from data_prep.common.progress import log
 from data_prep.io.tables import NOTHING, read_table, write_table
-from data_prep.schema.labels import NO_PERSON, SEPARATOR, is_person, label_key
+from data_prep.schema.details import HEADINGS, NO_DETAILS, Details, in_cells
+from data_prep.schema.labels import NO_PERSON, SEPARATOR, is_person, label_key, unlisted
 from data_prep.schema.paths import as_text
 from trainer.inference.decisions import REVIEW
 from trainer.inference.rows import picture_cell, picture_in
@@ -22,8 +23,9 @@ from trainer.review.bursts import Burst, Frame
 from trainer.review.matching import FOR_A_SEASON, frames_of_rows
 from trainer.review.queues import RANDOM_QUEUES
 from trainer.review.session import RANDOM, Session
+from trainer.survey.individuals import detail_cells
 
-_COLUMNS = ("file", "site", "suggestion", "label", "why", "frames", "time", "path", "picture")
+_COLUMNS = ("file", "site", "suggestion", "label", "why", "frames", "time", "path", "picture", *HEADINGS)
 _LEAST_ANSWERED = 0.9
 """The share of the head of a random queue that a table must answer for those answers to be a random sample."""
 
@@ -38,7 +40,7 @@ def write_list(session: Session, queue: str, count: int, target: Path) -> int:
         burst = session.bursts[asked.number]
         frame = burst.frame
         where = (frame.time, as_text(str(frame.path)), picture_cell(frame.picture))
-        rows.append((frame.file, frame.site, asked.suggestion, "", asked.why, len(burst.frames), *where))
+        rows.append((frame.file, frame.site, asked.suggestion, "", asked.why, len(burst.frames), *where, *NO_DETAILS))
     write_table(target, pd.DataFrame(rows, columns=_COLUMNS))
     return len(rows)
 
@@ -54,9 +56,14 @@ def import_labels(session: Session, path: Path) -> int:
         log.warning("%s Their labels are not saved.", message)
 
     names: dict[int, dict[Frame, list[str]]] = defaultdict(lambda: defaultdict(list))
+    details: dict[Frame, dict[str, Details]] = defaultdict(dict)
+    cells = detail_cells(table)
     for line, frame in frames.items():
         try:
-            label = label_of(re.split("[|;+]", table["label"][line]), known, book.memory.people)
+            typed = list(filter(str.strip, re.split("[|;+]", unlisted(table["label"][line]))))
+            label = label_of(typed, known, book.memory.people)
+            for name, more in _details_of(typed, list(cells.loc[line]), known, book.memory.people).items():
+                details[frame][name] = details[frame].get(name, NO_DETAILS).beside(more)
         except UserError as error:
             raise UserError(f"{path}, line {line}: {error} Nothing was saved.") from error
         names[book.number_of[frame.picture]][frame] += label.split(SEPARATOR)
@@ -70,12 +77,28 @@ def import_labels(session: Session, path: Path) -> int:
         for covered in _covered(session.bursts[number], list(own), count_of):
             earlier = [book.answers.standing(frame.picture) for frame in covered]
             label = label_of(_with_what_stands(own[covered[0]], earlier[0]), known)
-            is_news = any(not answer or answer.label != label for answer in earlier)
+            added = details[covered[0]]
+            is_news = not all(answer and answer.label == label and _has(answer, added) for answer in earlier)
             if is_news or number in sampled or session.bursts[number].overruled:
-                given.append(Said(covered, label, queue))
+                given.append(Said(covered, label, queue, added))
     replaced = book.save(given)
     _warn_of_surprises(session, given, replaced, known)
     return len(names)
+
+
+def _details_of(
+    typed: Sequence[str], cells: list[str], known: list[str], people: tuple[str, ...]
+) -> dict[str, Details]:
+    labels = [label_of([name], known, people).partition(SEPARATOR)[0] for name in typed]
+    try:
+        return in_cells([label for label in labels if label != NO_PERSON], cells)
+    except ValueError as error:
+        raise UserError(f"{error}. Correct it, or give each species a row of its own.") from error
+
+
+def _has(answer: Answer, details: Mapping[str, Details]) -> bool:
+    earlier = answer.details
+    return all(name in earlier and own.with_gaps_from(earlier[name]) == earlier[name] for name, own in details.items())
 
 
 def _covered(burst: Burst, named: Sequence[Frame], count_of: Mapping[Frame, float]) -> Iterator[list[Frame]]:

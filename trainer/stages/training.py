@@ -9,7 +9,8 @@ import pandas as pd
 from data_prep.common.errors import name_some
 from data_prep.common.progress import log
 from data_prep.corpus.splits import SPLITS
-from data_prep.io.storage import remove
+from data_prep.io.storage import remove, write_json
+from data_prep.io.text import read_json
 from data_prep.schema.labels import BLANK
 from trainer.data.examples import a_fair_sample, examples_of
 from trainer.data.forward import ForwardPass
@@ -69,7 +70,7 @@ class Training:
         baseline = self._refitted(first, heads[first], ["train"])
         self._save(first, baseline, None, run.baseline)
 
-        curves = self._learning_curves()
+        curves = self._learning_curves(known)
         heads |= {name: self._learners[name].fit(known) for name in others}
         selection = self._select(heads)
         name, head = selection.name, heads[selection.name]
@@ -162,13 +163,21 @@ class Training:
             return keep_unless_beaten(tables, expected="untuned")
         return keep_unless_costly(tables)
 
-    def _learning_curves(self) -> LearningCurves | None:
+    def _learning_curves(self, known: pd.DataFrame) -> LearningCurves | None:
         """Return what labels and cameras are worth to the probe. Answers that review chose are no fair sample."""
-        probe, train = self._learners["probe"], self._settings.train
-        if not isinstance(probe, Probe) or self._shards.manifest["split_by"] != "site":
+        probe, train, shards = self._learners["probe"], self._settings.train, self._shards
+        if not isinstance(probe, Probe) or shards.manifest["split_by"] != "site" or train.labels != "all":
             return None
-        rows = a_fair_sample(labelled_samples(self._shards, SPLITS[:2], train))
-        return learning_curves(probe.fit_examples, examples_of(rows, probe.data)) if train.labels == "all" else None
+        kept = self._run.activations / self._record.id / "learning_curves.json"
+        if not kept.exists():
+            # These are the samples whose features the run reads anyway, and it reads them in its usual batches.
+            validation = selection_samples(shards, train.labels)
+            probe.fit(known)
+            probe.features(validation)
+            usable = validation[validation.index.isin(labelled_samples(shards, ["val"], train).index)]
+            rows = a_fair_sample(pd.concat([a_fair_sample(known), usable]))
+            write_json(kept, {"curves": learning_curves(probe.fit_examples, examples_of(rows, probe.data))})
+        return read_json(kept)["curves"]
 
     def _validation_evidence(self, name: str, head: Head) -> Evidence | None:
         """Return a candidate's answers at the validation sites, which a refitted model can no longer give."""

@@ -5,6 +5,7 @@ stratified prediction-powered inference (Angelopoulos et al. 2023, Science 382: 
 2406.04291). A visit is a site's frames with no pause of over half an hour. No event spans two, so a total is a sum.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -92,6 +93,16 @@ def corrected_totals(frames: pd.DataFrame, gap_minutes: float, rule: Independenc
         total = np.round(answered.sum() + np.array(rest), 1)
         rows.append((label, predicted.sum(), answered.sum(), answered[is_audited].sum(), *total))
     return size, pd.DataFrame(rows, columns=_COLUMNS)
+
+
+def summed(seasons: Sequence[pd.DataFrame | None]) -> pd.DataFrame | None:
+    """Return the totals of several seasons, if each has some. Their samples are independent."""
+    if any(totals is None for totals in seasons):
+        return None
+    rows = pd.concat(seasons)
+    rows = rows.assign(low=(rows["estimate"] - rows["low"]) ** 2, high=(rows["high"] - rows["estimate"]) ** 2)
+    sums = rows.groupby("label", as_index=False).sum()
+    return sums.assign(low=sums["estimate"] - sums["low"] ** 0.5, high=sums["estimate"] + sums["high"] ** 0.5).round(1)
 
 
 def _like_the_rest(frames: pd.DataFrame, places: Counts, is_sampled: Flags, is_rest: Flags) -> Flags:

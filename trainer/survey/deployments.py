@@ -1,156 +1,177 @@
-"""When each camera was running: from a table of deployments, or else from its first and last frame."""
+"""Places each frame in the deployment that took it, which gives its site and its true time."""
 
-import re
-from collections.abc import Collection
-from datetime import datetime
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
+from data_prep.common.caveats import caveat
 from data_prep.common.errors import UserError, name_some
-from data_prep.io.tables import Table, column_key, to_number
-from data_prep.io.user_files import is_folder
 from data_prep.schema.labels import label_key
-from data_prep.schema.times import has_clock, iso_times
+from trainer.survey.field_sheet import FieldSheet
+from trainer.survey.frames import hours
+from trainer.survey.sheet_headings import CAMERAS, PLACES
 
-_SITES = ("site", "locationName", "locationID", "station", "placename", "camera", "deploymentID", "deployment_id")
-_COLUMNS = {
-    "start": ("start", "deploymentStart", "start_date", "Setup_date"),
-    "end": ("end", "deploymentEnd", "end_date", "Retrieval_date"),
-    "latitude": ("latitude", "lat"),
-    "longitude": ("longitude", "lon", "long"),
-    "correction": ("clock_correction_minutes",),
-}
+OUTSIDE, TWO_DEPLOYMENTS = "outside every deployment", "in two deployments that differ in site or clock"
 _DAY = pd.Timedelta(days=1)
+_LONG_SILENCE, _NEARLY_A_YEAR, _TIMES_THE_USUAL = 30 * _DAY, 300 * _DAY, 10
+Rows = NDArray[np.intp]
 
 
-def read_deployments(path: Path, sites: Collection[str], day_first: bool | None) -> tuple[pd.DataFrame, dict[str, str]]:
-    """Return the spells in which a camera ran, and the site that each of the answers' `sites` is.
+class Placing(NamedTuple):
+    """When the cameras ran, and where and when the frames were taken."""
 
-    A spell has a `site`, a `start`, an `end`, a clock's `correction`, a `utc_offset` in hours, and coordinates.
-    """
-    if is_folder(path) or path.suffix == ".json":  # a Camtrap DP
-        path = (path if is_folder(path) else path.parent) / "deployments.csv"
-    table = Table(path, [*_SITES, *(name for names in _COLUMNS.values() for name in names)])
-    named = {role: table.first_of(*names) for role, names in _COLUMNS.items()}
-    if not (candidates := [name for name in _SITES if table.has(name)]) or not (named["start"] and named["end"]):
-        raise UserError(f"{path} needs the columns site, start and end; its header has {table.describe_header()}.")
-    if odd := [
-        name
-        for name in table.header
-        if re.match("clock|timeoffset|offset", column_key(name)) and not named["correction"]
-    ]:
-        raise UserError(
-            f"{path} has the column '{odd[0]}'. Give the minutes to add to each camera's clock, "
-            "as clock_correction_minutes."
-        )
-    problems = [(name, name[:-4] + "to") for name in table.header if re.fullmatch(r"(?i)problem\d+.?from", name)]
-    columns = [*candidates, *filter(None, named.values()), *(name for pair in problems for name in pair)]
-    if not (rows := dict(table.rows([], columns, literal=candidates))):
-        raise UserError(f"{path} has a header but no rows. Give one row for each time that a camera was set.")
-    cells, keys = pd.DataFrame(rows.values(), index=list(rows)), set(map(label_key, sites))
-    matching = max(candidates, key=lambda name: len(keys & set(map(label_key, cells[name]))))
-    # Folders may be named by deployment, and a place's deployments are one site.
-    place = (
-        next((name for name in candidates if (cells[name] != "").all()), matching)
-        if "deployment" in matching
-        else matching
+    spells: pd.DataFrame
+    """Each has a `site`, `start`, `end`, `utc_offset`, `camera`, `has_time_issues`, and coordinates."""
+    placed: pd.DataFrame
+    """The `site`, `time` and `deployment` of each frame that is in a spell, under the frame's index."""
+    strays: pd.DataFrame
+    """The `site` and any `time` that each other frame may have, with the `reason`. A frame may have two rows."""
+
+
+def in_deployments(frames: pd.DataFrame, sheet: FieldSheet) -> Placing:
+    """Place frames, whose `site` may name a place, a camera or a deployment. Some may have no `time`."""
+    rows_of, sites = _frames_of_lines(frames, sheet)
+    lines = sheet.lines.assign(site=sites, camera=next((sheet.names[own] for own in CAMERAS if own in sheet.names), ""))
+    lines["utc_offset"] = _zones(frames, lines, rows_of, sheet)
+    times = {line: _true_times(frames.iloc[rows], lines.loc[line]) for line, rows in rows_of.items()}
+    lines = _with_ends(lines, times, sheet)
+    spells = _without_outages(lines, sheet.outages).sort_values(["site", "start"]).reset_index(names="line")
+    fits = pd.concat(
+        pd.DataFrame({"site": spell.site, "time": own, "deployment": spell.Index, "apart": _apart(own, spell)})
+        for spell in spells.itertuples()
+        for own in [times[spell.line]]
     )
-    spelled = {label_key(site): site for site in (*cells[place][::-1], *sites)}
-    spells = pd.DataFrame({"site": cells[place].map(label_key).map(spelled)})
-    site_of = dict(zip(map(label_key, cells[matching]), spells["site"], strict=True))
-    if unknown := sorted(site for site in sites if label_key(site) not in site_of):
+    nearest = fits[~(fits["apart"] > fits.groupby(level=0)["apart"].transform("min"))]
+    nearest = nearest[~nearest[["site", "time"]].reset_index().duplicated().to_numpy()]
+    is_inside, is_twice = nearest["apart"] == pd.Timedelta(0), nearest.index.duplicated(keep=False)
+    placed = nearest[is_inside & ~is_twice].sort_index()
+    _warn_of_doubts(lines, spells, placed, sheet)
+    strays = nearest.assign(reason=np.where(is_inside, TWO_DEPLOYMENTS, OUTSIDE))[~is_inside | is_twice]
+    # A clock that is a month out says nothing of when its frame was taken.
+    return Placing(spells, placed, strays.assign(time=strays["time"].where(strays["apart"] < _LONG_SILENCE)))
+
+
+def _frames_of_lines(frames: pd.DataFrame, sheet: FieldSheet) -> tuple[dict[int, Rows], pd.Series]:
+    """Return the frames that each line may have taken, and each line's site."""
+    keys, given = sheet.names.map(label_key), {site: label_key(site) for site in frames["site"].unique()}
+    lines_named = {column: keys.groupby(column).groups for column in keys}
+    columns = sorted(keys, key=lambda column: -len(set(given.values()) & set(keys[column])))
+    column_of = {site: next((own for own in columns if key in lines_named[own]), None) for site, key in given.items()}
+    if unknown := sorted(site for site, column in column_of.items() if column is None):
         raise UserError(
-            f"{path} has no row for the site(s) {name_some(unknown)}. "
-            f"Its sites are {name_some(dict.fromkeys(cells[matching]))}. Add the rows, or correct the names."
+            f"{sheet.path} has no row for the site(s) {name_some(unknown)}. "
+            f"Its sites are {name_some(dict.fromkeys(sheet.names[columns[0]]))}. Add the rows, or correct the names."
         )
-    times = _times(
-        cells[[named["start"], named["end"], *(name for pair in problems for name in pair)]], path, day_first
-    )
-    spells["start"], spells["end"] = _edge(times[named["start"]], False), _edge(times[named["end"]], True)
-    for line in spells.index[~(spells["start"] <= spells["end"]) | (spells["site"] == "")]:
-        raise UserError(f"{path}, line {line}: a deployment needs a site, a start, and an end that is not before it.")
-    spells["utc_offset"] = times[named["start"]].map(_utc_offset).astype(float)
-    for role in ("latitude", "longitude", "correction"):
-        spells[role] = _numbers(cells[named[role]], path, role) if named[role] else np.nan
-    spells["correction"] = pd.to_timedelta(spells["correction"].fillna(0), unit="min").dt.round("s")
-    for began, ended in problems:
-        spells = _without(spells, _edge(times[began], False), _edge(times[ended], True))
-    return spells.sort_values(["site", "start"]).reset_index(drop=True), {
-        site: site_of[label_key(site)] for site in sites
-    }
+    of_cameras = keys.drop(columns=list(PLACES), errors="ignore")
+    named_by = {line: {name for name in own if name and not name.isdecimal()} for line, *own in of_cameras.itertuples()}
+    rows_of = defaultdict(list)
+    folders = frames["file"].str.replace(r"[^/\\]*$", "", regex=True)
+    for (site, folder), rows in frames.groupby(["site", folders]).indices.items():
+        lines = list(lines_named[column_of[site]][given[site]])
+        # Within a station's folder, a camera or a deployment may have its own.
+        for part in map(label_key, folder.replace("\\", "/").split("/")):
+            lines = [line for line in lines if part in named_by[line]] or lines
+        for line in lines:
+            rows_of[line].append(rows)
+    joined = {line: np.concatenate([np.zeros(0, np.intp), *rows_of[line]]) for line in keys.index}
+    return joined, _sites(sheet.names, columns, given)
 
 
-def deployments_of(frames: pd.DataFrame) -> pd.DataFrame:
-    """Return a spell for each site, from its first frame to its last."""
-    spells = frames.groupby("site")["time"].agg(start="min", end="max").reset_index()
-    return spells.assign(correction=pd.Timedelta(0), utc_offset=np.nan, latitude=np.nan, longitude=np.nan)
+def _sites(names: pd.DataFrame, columns: list[str], given: Mapping[str, str]) -> pd.Series:
+    """Return each line's place, in the frames' spelling. If the frames name cameras, that is the finest one."""
+    places = [column for column in PLACES if column in columns]
+    finest_first = sorted(places, key=lambda column: -names[column].replace("", None).nunique())
+    best_first = dict.fromkeys([*(column for column in columns[:1] if column in places), *finest_first, *columns])
+    sites = names[list(best_first)].replace("", None).bfill(axis=1).iloc[:, 0].fillna("")
+    spelled = {label_key(site): site for site in (*sites[::-1], *given)}
+    return sites.map(label_key).map(spelled)
 
 
-def in_deployments(frames: pd.DataFrame, spells: pd.DataFrame) -> pd.DataFrame:
-    """Add each frame's `deployment`, or -1 if it is in none, and correct its time by that deployment's clock."""
-    given, rows_of = frames["time"].to_numpy("datetime64[s]"), frames.groupby("site").indices
-    times, numbers = given.copy(), np.full(len(frames), -1)
+def _zones(frames: pd.DataFrame, lines: pd.DataFrame, rows_of: Mapping[int, Rows], sheet: FieldSheet) -> pd.Series:
+    """Return each line's offset from UTC. One that states none is taken to share its frames'."""
+    of_frames = pd.Series({line: frames["utc_offset"].iloc[rows].mode().max() for line, rows in rows_of.items()})
+    has_frames = pd.Series({line: len(rows) > 0 for line, rows in rows_of.items()})
+    stated, is_guessed = lines["utc_offset"], has_frames & ~lines["is_zone_given"]
+    if (is_guessed & (((stated == 0) & of_frames.isna()) | (stated.isna() & (of_frames == 0)))).any():
+        caveat(
+            f"Of {sheet.path} and the frames, one is in UTC and the other states no zone, so both are taken as UTC. "
+            "If the cameras kept local time, give --utc-offset."
+        )
+    return stated.fillna(of_frames)
+
+
+def _true_times(frames: pd.DataFrame, line: pd.Series) -> pd.Series:
+    return frames["time"] + hours(line["utc_offset"] - frames["utc_offset"]) + line["correction"]
+
+
+def _with_ends(lines: pd.DataFrame, times: Mapping[int, pd.Series], sheet: FieldSheet) -> pd.DataFrame:
+    """End a lost camera's deployment at its last frame, and drop one that has none."""
+    lines, lost = lines.copy(), lines.index[lines["end"].isna()]
+    for line in lost:
+        start, own = lines.loc[line, "start"], times[line]
+        later = [other for other in lines.index[lines["start"] > start] if times[other].index.equals(own.index)]
+        taken = own[(own >= start) & ~(own >= lines.loc[later, "start"].min())]
+        lines.loc[line, "end"] = taken.max()
+    if len(lost):
+        caveat(
+            f"{sheet.path} has no end for {_lines(lines.loc[lost])}. Each of those cameras counts as running until "
+            "its last frame, and adds no effort if it has none."
+        )
+    if lines["end"].isna().all():
+        raise UserError(f"No row of {sheet.path} has both a start and an end. Fill them in.")
+    return lines.dropna(subset="end")
+
+
+def _without_outages(lines: pd.DataFrame, outages: pd.DataFrame) -> pd.DataFrame:
+    """Cut each outage out of its line. One without an end lasted, and a line with nothing left keeps its start."""
+    spells = []
+    for line, deployment in lines.iterrows():
+        start, edges = deployment["start"], []
+        for began, ended in outages.loc[outages.index == line].sort_values("start").itertuples(index=False):
+            edges.append((start, min(began, deployment["end"])))
+            start = deployment["end"] if pd.isna(ended) else max(start, ended)
+        edges = [(began, ended) for began, ended in [*edges, (start, deployment["end"])] if began < ended]
+        spells += [(line, *pair) for pair in edges or [(deployment["start"], deployment["start"])]]
+    kept = pd.DataFrame(spells, columns=["line", "start", "end"]).set_index("line").rename_axis(None)
+    return kept.astype("datetime64[s]").join(lines.drop(columns=["start", "end"]))
+
+
+def _apart(times: pd.Series, spell: pd.Series) -> pd.Series:
+    return (times - times.clip(spell.start, spell.end)).abs()
+
+
+def _warn_of_doubts(lines: pd.DataFrame, spells: pd.DataFrame, placed: pd.DataFrame, sheet: FieldSheet) -> None:
+    if lines["has_time_issues"].any():
+        flagged = _lines(lines[lines["has_time_issues"]])
+        caveat(f"{sheet.path} has timestampIssues for {flagged}. Their times are used, so check those clocks.")
+    times = dict(list(placed.groupby("deployment")["time"]))
+    usual = (lines["end"] - lines["start"]).median()
     for spell in spells.itertuples():
-        rows = rows_of.get(spell.site, np.zeros(0, int))
-        corrected = given[rows] + spell.correction.to_timedelta64().astype("timedelta64[s]")
-        is_inside = (
-            (numbers[rows] < 0) & (corrected >= spell.start.to_datetime64()) & (corrected <= spell.end.to_datetime64())
-        )
-        times[rows[is_inside]], numbers[rows[is_inside]] = corrected[is_inside], spell.Index
-    return frames.assign(time=times, deployment=numbers)
-
-
-def _times(cells: pd.DataFrame, path: Path, day_first: bool | None) -> pd.DataFrame:
-    """Parse several columns together, since a date in one may settle the order of day and month in another."""
-    texts, width = cells.to_numpy().ravel().tolist(), cells.shape[1]
-    # A workbook holds each date as its midnight, and so does a date that was saved as its serial number.
-    is_text = path.suffix.lower() not in (".xlsx", ".xlsm") and any(":" in text for text in texts)
-    parsed = iso_times(
-        texts, day_first, path, lambda place: f"line {cells.index[place // width]}", needed=True, keeps_midnight=is_text
-    )
-    for place in (place for place, text in enumerate(texts) if text and not parsed[place]):
-        raise UserError(
-            f"{path}, line {cells.index[place // width]}: '{texts[place]}' is not a date. Write it like 2024-05-31."
-        )
-    return pd.DataFrame(np.array([time or "" for time in parsed]).reshape(-1, width), cells.index, cells.columns)
-
-
-def _edge(times: pd.Series, is_end: bool) -> pd.Series:
-    """Return the clock's times. A date alone stands for that whole day."""
-    moments = pd.to_datetime(times.str[:19].replace("", None), format="ISO8601")
-    return moments.mask(is_end & ~times.map(has_clock).astype(bool), moments + _DAY)
-
-
-def _utc_offset(time: str) -> float | None:
-    offset = datetime.fromisoformat(time).utcoffset()
-    return None if offset is None else offset.total_seconds() / 3600
-
-
-def _numbers(cells: pd.Series, path: Path, role: str) -> pd.Series:
-    most, numbers = {"latitude": 90, "longitude": 180}.get(role, 10**8), pd.Series(np.nan, cells.index)
-    for line, cell in cells[cells != ""].items():
-        if role == "correction" and re.fullmatch(r"[+-]?[1-9]\d{0,2}[.,]\d{3}", cell):
-            raise UserError(
-                f"{path}, line {line}: '{cell}' may be minutes or thousands of them. Write whole minutes, "
-                "without a separator."
+        if spell.Index in times:
+            doubt = _silence(times[spell.Index], spell.start, spell.end)
+        else:
+            length = spell.end - spell.start
+            doubt = f"took no frame in {length.days} days" if length > usual + _NEARLY_A_YEAR else ""
+        if doubt:
+            caveat(
+                f"{sheet.path}, line {spell.line}: {spell.site} {doubt}. That counts as effort, so correct the date "
+                "if it is a slip, or if the camera had died."
             )
-        try:
-            numbers[line] = to_number(cell)
-        except ValueError:
-            numbers[line] = np.inf
-        if not abs(numbers[line]) <= most:
-            unit = "minutes" if role == "correction" else "decimal degrees"
-            raise UserError(f"{path}, line {line}: the {role} '{cell}' is not a number of {unit}. Correct it.")
-    return numbers
 
 
-def _without(spells: pd.DataFrame, began: pd.Series, ended: pd.Series) -> pd.DataFrame:
-    """Cut out of each line's spells a time in which its camera was off. One without an end lasted."""
-    began, ended = began[spells.index].to_numpy(), ended[spells.index].to_numpy()
-    before = spells.assign(end=np.fmin(spells["end"].to_numpy(), began))
-    after = spells.assign(start=np.fmax(spells["start"].to_numpy(), ended))[pd.notna(began) & pd.notna(ended)]
-    parts = pd.concat([before, after])
-    kept = parts[parts["start"] < parts["end"]]
-    return pd.concat([kept, spells[~spells.index.isin(kept.index)].assign(end=lambda rows: rows["start"])])
+def _silence(times: pd.Series, start: pd.Timestamp, end: pd.Timestamp) -> str:
+    """Say if a camera was silent at either end for far longer than between its days with frames."""
+    days = times.dt.normalize().nunique()
+    usual = (times.max() - times.min()) / (days - 1) if days > 2 else _NEARLY_A_YEAR
+    longest = min(max(_TIMES_THE_USUAL * usual, _LONG_SILENCE), _NEARLY_A_YEAR)
+    silences = {"first": times.min() - start, "last": end - times.max()}
+    long = [f"{side} {silence.days} days" for side, silence in silences.items() if silence > longest]
+    return f"took no frame in its {' or its '.join(long)}" if long else ""
+
+
+def _lines(lines: pd.DataFrame) -> str:
+    return name_some([f"line {line} ({site})" for line, site in lines["site"].items()], 30)

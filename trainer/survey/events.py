@@ -31,13 +31,13 @@ def numbered_events(records: pd.DataFrame, gap_minutes: float, rule: Independenc
 
 
 def find_events(records: pd.DataFrame, gap_minutes: float, rule: Independence) -> pd.DataFrame:
-    """Return an event's `site`, `label`, `start`, `end` and `frames`, its first `file`, and camtrapR's `delta`."""
+    """Return an event's `site`, `label`, `start`, `end` and `frames`, its first `file`, `delta` and its number."""
     rows = numbered_events(records[["site", "label", "time", "file"]], gap_minutes, rule)
     firsts = np.flatnonzero(~rows["event"].duplicated())
     frames = np.diff(firsts, append=len(rows))
     events = rows.iloc[firsts].rename(columns={"time": "start"})
     events = events.assign(end=rows["time"].to_numpy()[firsts + frames - 1], frames=frames)
-    return events[["site", "label", "start", "end", "frames", "file", "delta"]]
+    return events[["site", "label", "start", "end", "frames", "file", "delta", "event"]]
 
 
 def record_table(events: pd.DataFrame) -> pd.DataFrame:
@@ -58,6 +58,7 @@ def record_table(events: pd.DataFrame) -> pd.DataFrame:
             "Directory": events["file"].str.replace(r"/?[^/]*$", "", regex=True),
             "FileName": events["file"].str.replace(r".*/", "", regex=True),
             "n_images": events["frames"],
+            **events[["count", "sex", "age"]],
         }
     )
 

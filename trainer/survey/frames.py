@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterable
+from datetime import datetime
 from pathlib import Path
 
 import pandas as pd
 
 from data_prep.common.errors import UserError
 from data_prep.io.tables import NOTHING, flags
-from data_prep.schema.labels import SEPARATOR, UNKNOWN, common_spellings, is_person, label_key, parse_label
+from data_prep.schema.labels import SEPARATOR, UNKNOWN, common_spellings, is_person, label_key, parse_label, unlisted
 from data_prep.schema.records import frame_labels
 from data_prep.schema.times import has_clock, iso_times, parse_times
 from trainer.inference.decisions import LABEL, REVIEW, ROLLED_UP
@@ -18,7 +19,7 @@ UNDECIDED = (REVIEW, UNKNOWN)
 COLUMNS = (
     *("file", "site", "time", "decision", "all_decisions", "prediction", "reviewed", "shows_person"),
     *("error", "time_source", "burst", "box_coordinates", "decision_level", "decision_confidence"),
-    *("person_in_burst", "copy_of", "picture", "run", "last_answer", "review_reason", "confidence"),
+    *("person_in_burst", "copy_of", "picture", "run", "last_answer", "review_reason", "confidence", "boxes"),
 )
 
 
@@ -37,7 +38,8 @@ def frames_in(table: pd.DataFrame, path: Path, people: tuple[str, ...] = ()) -> 
     said = table["all_decisions"].where(is_listed, table["decision"])
     is_corrected = ~is_listed & (table["all_decisions"] != "") & table["decision_level"].isin(ROLLED_UP)
     table["decision_level"] = table["decision_level"].mask(is_corrected, LABEL)
-    table["labels"], table["prediction"] = _in_one_spelling(said, table["prediction"])
+    table["said"] = said
+    table["labels"], table["prediction"] = in_one_spelling(said, table["prediction"])
     table["site"] = table["site"].map(common_spellings(table["site"].tolist())).astype("str")
 
     with_a_person = [cell for cell in table["labels"].unique() if any(is_person(own, people) for own in names_in(cell))]
@@ -61,19 +63,28 @@ def names_in(cell: str) -> tuple[str, ...]:
     return frame_labels(cell.split(SEPARATOR))
 
 
-def clock_times(cells: pd.Series, path: Path, day_first: bool | None = None) -> pd.Series:
-    """Parse times as the camera's clock showed them, without any zone. One without a time of day is NaT."""
+def zoned_times(cells: pd.Series, path: Path, day_first: bool | None = None) -> pd.DataFrame:
+    """Parse each `time` as its clock showed it, with any `utc_offset` in hours. One without a time of day is NaT."""
     texts = cells.mask(cells.isin(NOTHING), "")
     is_usual = texts.str.fullmatch(r"(19|20)\d\d-\d\d-\d\d[ T]\d\d:\d\d:\d\d")
     times = pd.to_datetime(texts.where(is_usual), format="ISO8601", errors="coerce").astype("datetime64[s]")
-    if len(others := texts[times.isna() & (texts != "")]):
-        parsed = iso_times(
-            others.tolist(), day_first, path, lambda row: f"line {others.index[row]}", needed=times.isna().all()
-        )
-        times[others.index] = pd.to_datetime(
-            [time[:19] if time and has_clock(time) else None for time in parsed], format="ISO8601"
-        )
-    return times
+    others = texts[times.isna() & (texts != "")]
+    found = iso_times(others.tolist(), day_first, path, lambda row: f"line {others.index[row]}", times.isna().all())
+    parsed = pd.Series([time if has_clock(time) else None for time in found], others.index, "str").dropna()
+    times[parsed.index] = pd.to_datetime(parsed.str[:19], format="ISO8601")
+    return pd.DataFrame({"time": times, "utc_offset": utc_offsets(parsed)})
+
+
+def utc_offsets(times: pd.Series) -> pd.Series:
+    """Return the hours by which each ISO time is ahead of UTC, or NaN if it does not say."""
+    zones = times.str[19:]
+    of_zone = {zone: datetime.strptime(zone, "%z").utcoffset() for zone in zones.unique() if zone}
+    return pd.to_timedelta(zones.astype(object).map(of_zone.get)) / pd.Timedelta(hours=1)
+
+
+def hours(numbers: pd.Series) -> pd.Series:
+    """Return spans of so many hours. An unknown number is no span."""
+    return pd.to_timedelta((numbers.fillna(0) * 3600).round(), unit="s").astype("timedelta64[s]")
 
 
 def is_same_time(cell: str, time: str) -> bool:
@@ -96,12 +107,16 @@ def by_label(frames: pd.DataFrame, column: str = "labels") -> pd.DataFrame:
     return pd.concat([frames[~is_several].assign(label=frames[column]), several]).astype({"label": "str"})
 
 
-def _in_one_spelling(*columns: pd.Series) -> list[pd.Series]:
-    def names(cell: str) -> list[str]:
-        parts = [part for part in re.split(f"[{SEPARATOR};]", "" if cell in NOTHING else cell) if part.strip()]
-        return [REVIEW if label_key(part) == REVIEW else parse_label(part) or UNKNOWN for part in parts] or [REVIEW]
+def names_typed(cell: str) -> list[str]:
+    """Return the names in a cell of decisions, in its order and with its repeats."""
+    parts = [part for part in re.split(f"[{SEPARATOR};]", "" if cell in NOTHING else unlisted(cell)) if part.strip()]
+    return [REVIEW if label_key(part) == REVIEW else parse_label(part) or UNKNOWN for part in parts] or [REVIEW]
 
+
+def in_one_spelling(*columns: pd.Series) -> list[pd.Series]:
+    """Return columns of decisions with each name once, in its commonest spelling."""
     counts = pd.concat(columns).value_counts()
-    spelling = common_spellings(name for cell, count in counts.items() for name in names(cell) * min(count, 1000))
-    tidy = {cell: SEPARATOR.join(frame_labels(spelling[name] for name in names(cell))) for cell in counts.index}
+    names = {cell: names_typed(cell) for cell in counts.index}
+    spelling = common_spellings(name for cell, count in counts.items() for name in names[cell] * min(count, 1000))
+    tidy = {cell: SEPARATOR.join(frame_labels(spelling[name] for name in own)) for cell, own in names.items()}
     return [column.map(tidy).astype("str") for column in columns]

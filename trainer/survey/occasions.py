@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from data_prep.common.errors import UserError
 
+LEAST_DAYS = 1
+"""A site with less effort than this has no rate and no absence."""
 _DAY = np.timedelta64(1, "D")
 _MOST_CELLS = 5 * 10**6
 
@@ -53,9 +55,25 @@ class Occasions:
             }
         )
 
-    def history(self, frames: pd.DataFrame) -> pd.DataFrame:
-        """Return 1 where a site has one of these frames in an occasion, 0 where it has none, and NA without effort."""
-        cells = np.where(self.effort > 0, "0", "NA")
-        occasions = np.searchsorted(self.edges[:-1], frames["time"].to_numpy("datetime64[s]"), side="right") - 1
-        cells[self.effort.index.get_indexer(frames["site"]), occasions] = "1"
+    @cached_property
+    def camera_days(self) -> pd.Series:
+        return self.effort.sum(axis=1)
+
+    def history(self, seen: pd.DataFrame, doubts: pd.DataFrame) -> pd.DataFrame:
+        """Return 1 where a site has one of the frames that were `seen` in an occasion, and 0 where it has none.
+
+        It is NA without effort, and where one of the `doubts` may be of the species. One without a time may be of
+        any occasion, which matters at a site where the species was never seen.
+        """
+        has_run = (self.effort > 0).mul(self.camera_days >= LEAST_DAYS, axis=0).astype(bool)
+        cells = np.where(has_run, "0", "NA")
+        timed = doubts[doubts["time"].between(self.edges[0], self.edges[-1])]
+        cells[self._places(timed)] = "NA"
+        unplaced = doubts.loc[doubts["time"].isna() & ~doubts["site"].isin(seen["site"]), "site"]
+        cells[self.effort.index.isin(unplaced)] = "NA"
+        cells[self._places(seen)] = "1"
         return pd.DataFrame(cells, self.effort.index, self.effort.columns)
+
+    def _places(self, frames: pd.DataFrame) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        occasions = np.searchsorted(self.edges[:-1], frames["time"].to_numpy("datetime64[s]"), side="right") - 1
+        return self.effort.index.get_indexer(frames["site"]), occasions

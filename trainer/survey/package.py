@@ -10,6 +10,7 @@ import pandas as pd
 from data_prep.common.caveats import caveat
 from data_prep.common.errors import name_some
 from data_prep.io.storage import write_json
+from data_prep.schema.details import NO_DETAILS, Details
 from data_prep.schema.labels import SEPARATOR, label_key
 from data_prep.schema.taxonomy import lowest_rank, scientific_name
 from trainer.inference import camtrap_dp
@@ -29,15 +30,13 @@ _DEPLOYMENT_COLUMNS = (
 )
 
 
-def write_package(
-    survey: Survey, folder: Path, title: str, utc_offset: float | None, details: Mapping[str, Any]
-) -> None:
+def write_package(survey: Survey, folder: Path, title: str, details: Mapping[str, Any]) -> None:
     """Write the three tables and datapackage.json. Every deployment must have coordinates.
 
     `details` is an earlier datapackage.json, of which all is kept that does not follow from the tables.
     """
     spells = survey.occasions.spells
-    offsets = spells["utc_offset"] if utc_offset is None else spells["utc_offset"].fillna(utc_offset)
+    offsets = spells["utc_offset"]
     if offsets.isna().any():
         caveat(camtrap_dp.NO_TIME_ZONE)
     zones = offsets.fillna(0).tolist()
@@ -46,14 +45,20 @@ def write_package(
         for spell, name, zone in zip(spells.itertuples(), ids, zones, strict=True):
             times = {"deploymentStart": zoned(spell.start, zone), "deploymentEnd": zoned(spell.end, zone)}
             place = {"latitude": f"{spell.latitude:.7f}", "longitude": f"{spell.longitude:.7f}"}
+            place |= {"cameraID": spell.camera, "timestampIssues": "true" if spell.has_time_issues else ""}
             add({"deploymentID": name, "locationID": spell.site, "locationName": spell.site} | place | times)
-    named = _taxa_of(survey)
+    named, individuals = _taxa_of(survey), survey.individuals.fillna({"count": 0})
+    of_frames = {
+        (frame, key): Details(str(int(count) or ""), sex, age)
+        for frame, key, count, sex, age in individuals[["key", "count", "sex", "age"]].itertuples()
+    }
     with camtrap_dp.tables_writer(folder, survey.taxa) as add_medium:
         for frame in survey.frames.itertuples():
             deployment, zone = ids[frame.deployment], zones[frame.deployment]
             row = camtrap_dp.media_row(f"m{frame.Index}", deployment, frame.file.lstrip("/"), frame.time, zone)
             facts = "fieldtune" if frame.decision_level else "", frame.reviewed, frame.person_in_burst, frame.error
-            add_medium(camtrap_dp.Medium(row, picture_in(frame.picture), frame.burst, _sightings(frame), *facts))
+            sightings = _sightings(frame, of_frames)
+            add_medium(camtrap_dp.Medium(row, picture_in(frame.picture), frame.burst, sightings, *facts))
     descriptor = _descriptor(spells, title, named)
     write_json(folder / DESCRIPTOR, descriptor | dict(details) | {key: descriptor[key] for key in _FROM_THE_TABLES})
 
@@ -75,7 +80,7 @@ def _taxa_of(survey: Survey) -> dict[str, tuple[str, str | None]]:
     return named
 
 
-def _sightings(frame: Any) -> list[camtrap_dp.Sighting]:
+def _sightings(frame: Any, of_frames: Mapping[tuple[int, str], Details]) -> list[camtrap_dp.Sighting]:
     if frame.error and not frame.reviewed:
         return []
     sightings = []
@@ -83,7 +88,9 @@ def _sightings(frame: Any) -> list[camtrap_dp.Sighting]:
         is_the_models = label == frame.decision and not frame.reviewed
         level = frame.decision_level if is_the_models and frame.decision_level in ROLLED_UP else LABEL
         confidence = frame.decision_confidence.replace(",", ".") if is_the_models else None
-        sightings.append(camtrap_dp.Sighting(Decision(label, REVIEW if label == REVIEW else level, confidence)))
+        decision = Decision(label, REVIEW if label == REVIEW else level, confidence)
+        details = of_frames.get((frame.Index, label_key(label)), NO_DETAILS)
+        sightings.append(camtrap_dp.Sighting(decision, details=details))
     return sightings
 
 

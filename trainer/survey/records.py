@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from data_prep.schema.labels import BLANK, label_key
+from data_prep.schema.labels import BLANK, is_animal, label_key
 from data_prep.schema.taxonomy import Taxon
 from trainer.inference.decisions import LABEL, ROLLED_UP
 from trainer.survey.frames import UNDECIDED, by_label, names_in
@@ -29,6 +29,13 @@ def records_of(frames: pd.DataFrame, taxa: Mapping[str, Taxon], gap_minutes: flo
         is_open &= species.isna().to_numpy()
     records = records.assign(**{OPEN: is_open.to_numpy()})
     return records.drop_duplicates(["site", "file", "time", "label"])[["site", "time", "file", "label", OPEN]]
+
+
+def could_be(label: str, name: str, taxa: Mapping[str, Taxon]) -> bool:
+    """Return whether an open record of this `name` could be of that label."""
+    taxon = taxa.get(label_key(label), {})
+    is_within = "order" not in taxon or label_key(name) in (label_key(taxon.get(rank, "")) for rank in ROLLED_UP)
+    return name in UNDECIDED or (is_animal(label) and is_within)
 
 
 def _coarse_names(frames: pd.DataFrame, taxa: Mapping[str, Taxon]) -> set[str]:

@@ -2,23 +2,24 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from data_prep.common.caveats import caveat
 from data_prep.common.errors import UserError, name_some
 from data_prep.schema.labels import UNKNOWN, is_animal
 from data_prep.schema.taxonomy import Taxon
-from trainer.survey.audit import FEWEST_VISITS, VISIT_MINUTES, audit_order, corrected_totals
-from trainer.survey.deployments import deployments_of, in_deployments, read_deployments
-from trainer.survey.events import Independence, find_events
-from trainer.survey.frames import clock_times
-from trainer.survey.occasions import Occasions
-from trainer.survey.records import OPEN, records_of
+from trainer.survey.audit import FEWEST_VISITS, VISIT_MINUTES, corrected_totals, summed
+from trainer.survey.deployments import OUTSIDE, in_deployments
+from trainer.survey.events import Independence, find_events, numbered_events
+from trainer.survey.field_sheet import FieldSheet
+from trainer.survey.guessed_effort import in_guessed_spells
+from trainer.survey.individuals import of_events
+from trainer.survey.occasions import LEAST_DAYS, Occasions
+from trainer.survey.records import OPEN, could_be, records_of
+from trainer.survey.seasons import Record
 
-_LONGEST_PLAUSIBLE_PAUSE = pd.Timedelta(days=365)
+_NO_TIME, _FILE_TIME = "no time", "only its file's time, which copying can change"
 
 
 class Survey:
@@ -26,51 +27,29 @@ class Survey:
 
     def __init__(
         self,
-        rows: pd.DataFrame,
-        answers: Path,
-        deployments: Path | None,
+        record: Record,
+        sheet: FieldSheet | None,
+        utc_offset: float | None,
         gap_minutes: float,
         occasion_days: int,
         rule: Independence,
-        day_first: bool | None,
         taxa: Mapping[str, Taxon],
     ) -> None:
-        """Place the frames of the table `answers` in their deployments. Whatever bears on the counts is a caveat."""
-        siteless = rows.index[rows["site"] == ""]
-        if len(siteless):
+        """Place the frames in their deployments. Whatever bears on the counts is a caveat."""
+        rows, self.individuals = record
+        spells, placed, strays = in_deployments(rows, sheet) if sheet else in_guessed_spells(rows, utc_offset)
+        if placed.empty:
             raise UserError(
-                f"{answers}, line {siteless[0]}: the site is empty, as in {len(siteless) - 1} more rows. Fill it in."
+                f"No frame is within a deployment of {sheet and sheet.path}, and of just one. The first is from "
+                f"{rows['time'].min()}. Correct the dates, give clock_correction_minutes, or name each folder after "
+                "its deployment."
             )
-        rows = rows.assign(given_time=rows["time"], time=clock_times(rows["time"], answers, day_first), deployment=-1)
-        if (timed := rows.dropna(subset="time")).empty:
-            raise UserError(
-                f"No row of {answers} has a time of day, so there are no events. Write times like 2024-05-31 18:30:00."
-            )
-        timed = timed.assign(audit_place=audit_order(timed[timed["error"] == ""]))
-        if deployments:
-            spells, site_of = read_deployments(deployments, rows["site"].unique().tolist(), day_first)
-            timed = timed.assign(site=timed["site"].map(site_of).astype("str"))
-        else:
-            spells = deployments_of(timed)
-            _warn_of_guessed_effort(timed)
-        timed = in_deployments(timed, spells)
-        if (frames := timed[timed["deployment"] >= 0]).empty:
-            raise UserError(
-                f"No frame of {answers} is within a deployment of {deployments}. "
-                f"The first is from {timed['time'].min()}. Correct the dates, or give clock_correction_minutes."
-            )
-        left_out = rows.loc[rows.index.difference(frames.index), ["file", "site", "given_time", "labels", "time"]]
-        left_out["reason"] = np.where(left_out.pop("time").isna(), "no time", "outside every deployment")
-        for reason, own in left_out.groupby("reason"):
-            caveat(
-                f"{len(own)} frame(s) at {name_some(own['site'].unique())} are left out ({reason}). "
-                "left_out.csv lists them."
-            )
-        if by_file := (frames["time_source"] == "file").sum():
-            caveat(f"{by_file} clip(s) hold no time, so their files' times are used. Copying may have changed those.")
-        self.frames, self.occasions = frames, Occasions(spells, occasion_days)
-        self.left_out = left_out.set_axis(["file", "site", "time", "decision", "reason"], axis=1)
+        self.frames = rows.loc[placed.index].assign(**placed[["site", "time", "deployment"]])
+        self.occasions = Occasions(spells, occasion_days)
+        self.left_out = _left_out(rows.drop(placed.index), strays)
         """The other frames, each with its `reason`."""
+        strays = strays[strays["site"].isin(spells["site"])].astype({"time": "datetime64[s]"})
+        self._strays = rows.loc[strays.index].assign(site=strays["site"].array, time=strays["time"].array)
         self.gap_minutes, self.rule, self.taxa = gap_minutes, rule, taxa
 
     @cached_property
@@ -80,7 +59,12 @@ class Survey:
 
     @cached_property
     def events(self) -> pd.DataFrame:
-        return find_events(self.records[~self.records[OPEN]], self.gap_minutes, self.rule)
+        """A row for each event, with its `count`, `count_source`, `sex` and `age`."""
+        decided = self.records[~self.records[OPEN]]
+        numbered = numbered_events(decided, self.gap_minutes, self.rule)
+        events = find_events(decided, self.gap_minutes, self.rule)
+        events = events.join(of_events(numbered, self.individuals, self.frames), on="event")
+        return events.astype({"count": "Int64"}).fillna(dict.fromkeys(["count_source", "sex", "age"], ""))
 
     @cached_property
     def undecided_events(self) -> pd.DataFrame:
@@ -91,19 +75,36 @@ class Survey:
         """The animals, commonest first."""
         return list(filter(is_animal, self.events["label"].value_counts().index))
 
+    def history(self, label: str) -> pd.DataFrame:
+        """Return a label's detection history, which has no 0 where an uncounted frame may show it."""
+        doubts = self._doubts
+        names = [name for name in doubts.loc[doubts[OPEN], "label"].unique() if could_be(label, name, self.taxa)]
+        may_show_it = (doubts["label"] == label) | (doubts["label"].isin(names) & doubts["time"].notna())
+        return self.occasions.history(self._seen[label], doubts[may_show_it])
+
+    @cached_property
+    def _seen(self) -> dict[str, pd.DataFrame]:
+        return dict(list(self.records[~self.records[OPEN]].groupby("label")))
+
+    @cached_property
+    def _doubts(self) -> pd.DataFrame:
+        """The records that are open, and those of frames that are in no deployment."""
+        strays = records_of(self._strays.reset_index(drop=True), self.taxa, self.gap_minutes)
+        return pd.concat([self.records[self.records[OPEN]], strays])
+
     def counts(self) -> pd.DataFrame:
         """Return the events of every label at every site, and their number in 100 camera days."""
-        days = self.occasions.effort.sum(axis=1)
+        days = self.occasions.camera_days
         every = pd.MultiIndex.from_product([days.index, sorted(self.events["label"].unique())], names=["site", "label"])
         counts = self.events.groupby(["site", "label"]).size().reindex(every, fill_value=0).reset_index(name="events")
         counts["camera_days"] = counts["site"].map(days).astype(float)
         return counts.assign(
-            per_100_days=100 * counts["events"] / counts["camera_days"].where(counts["camera_days"] > 0)
+            per_100_days=100 * counts["events"] / counts["camera_days"].where(counts["camera_days"] >= LEAST_DAYS)
         )
 
     def sites(self) -> pd.DataFrame:
         """Return each site's effort, its frames, its species, and its events that are not decided."""
-        sites = self.occasions.effort.sum(axis=1).to_frame("camera_days")
+        sites = self.occasions.camera_days.to_frame("camera_days")
         undecided = self.undecided_events
         columns = {
             "frames": self.frames["site"].value_counts(),
@@ -119,7 +120,8 @@ class Survey:
         frames = self.frames.dropna(subset="audit_place")
         if not frames["reviewed"].any():
             return 0, None
-        size, totals = corrected_totals(frames, self.gap_minutes, self.rule)
+        audits = [corrected_totals(own, self.gap_minutes, self.rule) for _, own in frames.groupby("season")]
+        size, totals = sum(size for size, _ in audits), summed([totals for _, totals in audits])
         if totals is not None and self.gap_minutes > VISIT_MINUTES:
             caveat(
                 f"The audit corrects no totals, since it samples visits that are {VISIT_MINUTES} minutes apart. "
@@ -128,20 +130,18 @@ class Survey:
             return size, None
         if totals is None and size > FEWEST_VISITS / 3:
             caveat(
-                f"The audit has covered {size} visits, and corrected totals need {FEWEST_VISITS}. "
+                f"The audit has covered {size} visits, and corrected totals need {FEWEST_VISITS} in each season. "
                 "Answer more of its queue."
             )
         return size, totals
 
 
-def _warn_of_guessed_effort(frames: pd.DataFrame) -> None:
-    caveat(
-        "There is no table of deployments, so each camera is taken to have run from its first frame to its last, "
-        "and one that took no frame is missing. That understates the effort. Give --deployments."
-    )
-    ordered = frames.sort_values(["site", "time"])
-    if len(sites := ordered.loc[ordered.groupby("site")["time"].diff() > _LONGEST_PLAUSIBLE_PAUSE, "site"].unique()):
+def _left_out(rows: pd.DataFrame, strays: pd.DataFrame) -> pd.DataFrame:
+    reasons = strays["reason"].groupby(level=0).first().reindex(rows.index).fillna(OUTSIDE)
+    reasons = reasons.mask(rows["time"].isna(), _NO_TIME).mask(rows["time_source"] == "file", _FILE_TIME)
+    for reason, own in rows.groupby(reasons):
         caveat(
-            f"Over a year passes between two frames at {name_some(sites)}. If a clock was reset, "
-            "that effort is far too high."
+            f"{len(own)} frame(s) at {name_some(own['site'].unique())} are left out ({reason}). "
+            "left_out.csv lists them."
         )
+    return rows[["file", "site"]].assign(time=rows["given_time"], decision=rows["labels"], reason=reasons)

@@ -1,5 +1,6 @@
 import json
 import os
+import pickle
 import shutil
 import struct
 
@@ -164,7 +165,8 @@ def test_a_runs_shards_are_offered_as_a_stock_webdataset(recipe, tmp_path, fold)
     run = tmp_path / "a run #1"
     fieldtune.prepare(recipe, overrides={"data.split.folds": 3}, out=run)
     dataset = fieldtune.shards(run / fold, "test")
-    assert type(dataset) is webdataset.WebDataset
+    assert isinstance(dataset, webdataset.WebDataset) and len(pickle.loads(pickle.dumps(dataset))) == len(dataset)
+    assert len(fieldtune.shards(run / fold, resampled=True).with_epoch(7)) == 7
     read = list(dataset.decode("pil").to_tuple("jpg", "json"))
     rows = Shards(run / (fold or "folds/1") / "data").samples("test")
     assert sorted(about["key"] for _, about in read) == sorted(rows["key"])

@@ -171,3 +171,31 @@ def test_a_seasons_camera_that_was_renamed_is_one_site(project):
     project.answer({"larch/DCIM/100RECNX/IMG_0003.JPG": "otter"})
     fieldtune.run(project.run)
     assert list(project.crops().query("image_label == 'otter'")["site"]) == ["larch"] * 4
+
+
+def test_an_imported_count_sex_and_age_reach_every_table_and_outlast_a_later_answer(project, tmp_path):
+    def imported(header, *rows):
+        project.review(import_=put(tmp_path / "said.csv", table(header, *rows)))
+        return list(project.table().loc[SECOND, ["decision", "count", "sex", "age"]])
+
+    project.predict()
+    header = "file,label,Count,Sex,Life stage"
+    assert imported(header, (FIRST, "otter", 2, "F", "adult"), (FIRST, "otter", 1, "m", "")) == [
+        *("otter", 3, "female, male", "adult")
+    ]
+    assert imported("file,label,age", (FIRST, "otter|mink", "juvenile|")) == [
+        "mink",
+        "|3",
+        "|female, male",
+        "|juvenile",
+    ]
+    with pytest.raises(fieldtune.UserError, match=r"line 2: it has 2 label.*Nothing was saved"):
+        imported(header, (FIRST, "otter|mink", 5, "", ""))
+
+    (project.run / "catalogue.sqlite").unlink()  # so that they must come back from corrections.csv
+    assert project.predict(camtrap_dp=tmp_path / "dp").loc[SECOND, "count"] == "|3"
+    observed = pd.read_csv(tmp_path / "dp/observations.csv").dropna(subset="lifeStage")
+    assert observed[["count", "lifeStage"]].to_numpy().tolist() == [[3, "juvenile"]] * 2
+    fieldtune.summarise(project.answers, out=tmp_path / "tables")
+    otter = pd.read_csv(tmp_path / "tables/events.csv").query("label == 'otter'")
+    assert otter[["count", "count_source", "age"]].to_numpy().tolist() == [[3, "person", "juvenile"]]

@@ -44,7 +44,7 @@ def test_the_record_table_of_camtraprs_own_example(tmp_path):
         [1270920, 21182, 353, 14.7],
     ]
     hourly = summarise(tmp_path, rows, gap_minutes=60, independence="lastIndependentRecord")("recordTable.csv")
-    assert [(row[5], row[-1]) for row in hourly] == [("0", "1"), ("157140", "2"), ("13680", "2"), ("1271040", "1")]
+    assert [(row[5], row[11]) for row in hourly] == [("0", "1"), ("157140", "2"), ("13680", "2"), ("1271040", "1")]
 
 
 @pytest.mark.parametrize(
@@ -105,9 +105,9 @@ def test_camtraprs_table_of_stations_with_its_problem_days(tmp_path):
     ("row", "message"),
     [
         (("B", "2024-05-01", "2024-05-09"), "no row for the site.* A"),
-        (("A", "2024-05-09", "2024-05-01"), "line 2: a deployment needs"),
+        (("A", "2024-05-09", "2024-05-01"), "line 2: its end is not after its start"),
         (("A", "2024-05-01", "soon"), "line 2: 'soon' is not a date"),
-        (("A", "2023-05-01", "2023-05-09"), "No frame .* is within a deployment"),
+        (("A", "2023-05-01", "2023-05-09"), "No frame is within a deployment"),
     ],
 )
 def test_a_bad_deployment_is_named(tmp_path, row, message):

@@ -4,39 +4,48 @@ import io
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import fsspec
 import pandas as pd
+import webdataset
 from PIL import Image
 
 from data_prep.imaging.images import Crop, Preprocessing, model_view
 from data_prep.shards.integrity import check_crop
 from data_prep.shards.reading import Shards
 
-if TYPE_CHECKING:
-    import webdataset
+
+class Samples(webdataset.WebDataset):
+    """A WebDataset with a length and `classes`. Unlike that of `with_length`, it can be sent to a spawned worker."""
+
+    count: int
+    classes: list[str]
+
+    def __len__(self) -> int:
+        if self.nsamples > 0:  # `with_epoch` has set it
+            return int(self.nsamples)
+        if self.repetitions != 1 or isinstance(self.pipeline[0], webdataset.ResampledShardList):
+            raise TypeError("a dataset that repeats has no length")
+        return self.count
 
 
 def open_webdataset(
     shards: Shards, rows: pd.DataFrame, classes: Sequence[str], crop: Preprocessing | None, options: Mapping[str, Any]
-) -> "webdataset.WebDataset":
+) -> Samples:
     """Return these samples, each with its class's number and perhaps a model's `crop`. `options` go to WebDataset."""
-    import webdataset  # it imports torch, if that is installed
-
     # WebDataset needs a tar even for an empty split. None of its samples is let through.
     tars = sorted(rows["shard"].unique()) or [shards.index["shard"].min()]
     urls = [f"{shards.tars.location}/{tar}" for tar in tars]
     # A worker that is dealt no tar has nothing to do, which is no error.
-    dataset = webdataset.WebDataset(urls, **{"shardshuffle": False, "empty_check": False, **options})
+    dataset = Samples(urls, **{"shardshuffle": False, "empty_check": False, **options})
     # Its own opener takes neither a bucket's URL, nor a Windows path, nor a path with `#` or `?`.
     openers = (webdataset.cache.StreamingOpen, webdataset.cache.FileCache)
     dataset.pipeline = [_opened if isinstance(stage, openers) else stage for stage in dataset.pipeline]
     numbers = pd.Index(classes).get_indexer(rows["label"]).tolist()
     wanted = dict(zip(rows["key"], zip(rows["split"], numbers, strict=True), strict=True))
-    dataset = dataset.compose(partial(_wanted, wanted=wanted, crop=crop)).with_length(len(rows), silent=True)
-    dataset.classes = list(classes)
-    return dataset
+    dataset.count, dataset.classes = len(rows), list(classes)
+    return dataset.compose(partial(_wanted, wanted=wanted, crop=crop))
 
 
 def _opened(shards: Iterable[dict[str, str]]) -> Iterator[dict[str, Any]]:

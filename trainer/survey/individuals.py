@@ -1,0 +1,92 @@
+"""How many animals each frame and each event shows, and of which sex and age."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from data_prep.common.errors import UserError
+from data_prep.imaging.media_files import VIDEO_SUFFIXES
+from data_prep.io.tables import column_key
+from data_prep.schema.details import HEADINGS, NO_DETAILS, in_cells, words_of
+from data_prep.schema.labels import is_animal, label_key
+from data_prep.schema.records import boxes_in_text
+from trainer.survey.frames import UNDECIDED, burst_keys, names_typed
+
+PERSON, BOXES = "person", "boxes"
+"""Where a count comes from."""
+COLUMNS = ["count", "count_source", "sex", "age"]
+
+
+def detail_cells(table: pd.DataFrame) -> pd.DataFrame:
+    """Return a table's `count`, `sex` and `age`, under whichever headings it has them."""
+    of_key = {column_key(name): name for name in table}
+    cells = pd.DataFrame("", table.index, list(HEADINGS), dtype="str")
+    for detail, headings in HEADINGS.items():
+        for name in (of_key[key] for key in map(column_key, headings) if key in of_key):
+            cells[detail] = cells[detail].mask(cells[detail] == "", table[name])
+    return cells
+
+
+def individuals_in(frames: pd.DataFrame, path: Path) -> pd.DataFrame:
+    """Return a row for each frame and animal that has a count, a sex or an age, under the frame's index.
+
+    The animal goes by the `key` of its label. A count is a person's, or else the most boxes of it in one picture.
+    """
+    is_a_clip = frames["file"].str.lower().str.endswith(tuple(VIDEO_SUFFIXES))
+    boxes = frames["box_coordinates"].str.count(r"[^|]+").where(frames["box_coordinates"] != "", frames["boxes"])
+    facts = detail_cells(frames).assign(
+        said=frames["said"],
+        boxes=pd.to_numeric(boxes, errors="coerce").fillna(-1).astype(int),
+        is_of_all_boxes=frames["reviewed"] | (frames["said"] != frames["all_decisions"]),
+        clip=frames["box_coordinates"].where(is_a_clip, ""),
+    )
+    facts["kind"] = facts.groupby(list(facts)).ngroup()
+    rows = []
+    for kind in facts.drop_duplicates("kind").itertuples():
+        try:
+            rows += [(kind.kind, *own) for own in _individuals(kind)]
+        except ValueError as error:
+            raise UserError(f"{path}, line {kind.Index}: {error}. Correct it.") from error
+    kinds = pd.DataFrame(rows, columns=["kind", "key", *COLUMNS]).astype({"kind": int, "key": "str", "count": float})
+    return facts[["kind"]].join(kinds.set_index("kind"), on="kind", how="inner").drop(columns="kind")
+
+
+def of_events(records: pd.DataFrame, individuals: pd.DataFrame, frames: pd.DataFrame) -> pd.DataFrame:
+    """Return the count, sex and age of each `event` of these records that has any.
+
+    Its count is that of its fullest burst, in which a person's count overrules the boxes.
+    """
+    keys = records["label"].map({label: label_key(label) for label in records["label"].unique()}).astype("str")
+    rows = records[["event"]].assign(key=keys, burst=burst_keys(frames)).reset_index(names="frame")
+    rows = rows.merge(individuals.reset_index(names="frame"), on=["frame", "key"])
+    is_given = rows["count_source"] == PERSON
+    counted = rows[is_given | ~is_given.groupby([rows["event"], rows["burst"]]).transform("any")].dropna(subset="count")
+    fullest = counted.sort_values(["count", "count_source"]).drop_duplicates("event", keep="last").set_index("event")
+    words = {name: rows[rows[name] != ""].groupby("event")[name].agg(words_of) for name in ("sex", "age")}
+    return pd.concat([fullest[["count", "count_source"]], pd.DataFrame(words)], axis=1)
+
+
+def _individuals(frame: Any) -> Iterator[tuple[str, float | None, str, str, str]]:
+    of_boxes = list(map(label_key, names_typed(frame.said)))
+    keys = list(dict.fromkeys(of_boxes))
+    animals = [key for key in keys if is_animal(key) and key not in UNDECIDED]
+    given = in_cells(keys, (frame.count, frame.sex, frame.age)) if animals else {}
+    for key in animals:
+        count, sex, age = given.get(key, NO_DETAILS)
+        boxes = _boxes_of(frame, of_boxes.count(key), is_alone=len(animals) == 1)
+        if count or boxes or sex or age:
+            yield key, int(count or boxes) or None, PERSON if count else BOXES if boxes else "", sex, age
+
+
+def _boxes_of(frame: Any, decisions: int, is_alone: bool) -> int:
+    """Return the most boxes of one species in one picture. A model's table has a decision for each box of an image."""
+    if frame.boxes <= 0:
+        return decisions if frame.boxes < 0 and decisions > 1 else 0
+    if is_alone and frame.clip:
+        with suppress(ValueError):
+            return max(Counter(box.frame for box in boxes_in_text(frame.clip)).values())
+    return frame.boxes if is_alone and frame.is_of_all_boxes else decisions
