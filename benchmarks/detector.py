@@ -12,9 +12,9 @@ import time
 from pathlib import Path
 
 from data_prep.corpus.listing import read_sources
-from data_prep.detection.detecting import detect
+from data_prep.detection.detecting import Detecting, Shot
 from data_prep.io.disk_cache import open_cache
-from data_prep.schema.records import Rect
+from data_prep.schema.records import overlap
 from trainer.models.detectors import open_detector
 from trainer.runs.locating import load_recipe
 from trainer.stages.preparation import corpus_plan
@@ -31,23 +31,17 @@ def main() -> int:
     listings = read_sources(corpus_plan(load_recipe(options.recipe)[0], Path()))
     boxed = [record for listing in listings for record in listing.records if record.boxes]
     frames = random.Random(0).sample(boxed, min(options.frames, len(boxed)))
-    start, images = time.perf_counter(), [(frame.path, frame.name) for frame in frames]
+    start, images = time.perf_counter(), [[Shot(frame.path, [frame.name])] for frame in frames]
     with open_cache(None) as cache:
-        results = list(detect(open_detector(options.detector), images, None, cache))
+        results = list(Detecting(open_detector(options.detector), cache, lambda _, files: files).detect(images, None))
     seconds = (time.perf_counter() - start) / len(frames)
     found = [
-        any(_overlap(box.rect, theirs.rect) >= _LEAST_OVERLAP for theirs in result.boxes)
+        any(overlap(box.rect, theirs.rect) >= _LEAST_OVERLAP for theirs in result.boxes)
         for frame, result in zip(frames, results, strict=True)
         for box in frame.boxes
     ]
     print(f"Found {sum(found)} of {len(found)} boxes in {len(frames)} frames, in {seconds:.2f} s a frame.")
     return 0
-
-
-def _overlap(one: Rect, other: Rect) -> float:
-    across, down = (min(one[at] + one[at + 2], other[at] + other[at + 2]) - max(one[at], other[at]) for at in (0, 1))
-    shared = max(across, 0) * max(down, 0)
-    return shared / (one[2] * one[3] + other[2] * other[3] - shared)
 
 
 if __name__ == "__main__":

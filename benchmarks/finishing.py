@@ -79,7 +79,7 @@ def _from_a_cold_start(cards: Path, home: Path, keys: Keys) -> Outcome:
     overrides = keys | {"detections": str(cards / "detections.json")}
     fieldtune.init(cards / "cards", species=cards / "species.txt", overrides=overrides, out=home / "recipe.yaml")
     fieldtune.run(home / "recipe.yaml", out=home / "run")
-    return _finish(cards, home, is_a_later_season=False)
+    return finish(cards, home, is_a_later_season=False)
 
 
 def _later_half(cards: Path, out: Path, seed: int, keys: Keys) -> dict[str, Outcome]:
@@ -90,17 +90,18 @@ def _later_half(cards: Path, out: Path, seed: int, keys: Keys) -> dict[str, Outc
     _from_a_cold_start(earlier, home, keys)
     fieldtune.run(home / "run")
     return {
-        "the later half, after the earlier": _finish(later, home, is_a_later_season=True),
+        "the later half, after the earlier": finish(later, home, is_a_later_season=True),
         "the later half, from a cold start": _from_a_cold_start(later, out / f"later-{seed}", keys),
     }
 
 
-def _finish(cards: Path, home: Path, is_a_later_season: bool) -> Outcome:
+def finish(cards: Path, home: Path, is_a_later_season: bool) -> Outcome:
     """Answer what `review` asks until it lists nothing, and score the table that `predict` then writes."""
     run, asked, table = home / "run", home / "asked.csv", home / f"{cards.name}.csv"
 
     def predict() -> pd.DataFrame:
-        fieldtune.predict(run, cards / "cards", detections=cards / "detections.json", out=table)
+        boxes = cards / "detections.json" if is_a_later_season else None
+        fieldtune.predict(run, cards / "cards", detections=boxes, out=table)
         rows = _read(table).merge(_read(cards / "truth.csv")[["file", "label"]], on="file").set_index("file")
         return rows.assign(burst=rows["site"] + "/" + rows["burst"].where(rows["burst"] != "", rows.index))
 

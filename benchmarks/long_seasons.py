@@ -155,8 +155,8 @@ def _real(animals: Path, blanks: Path, out: Path) -> Real:
     for cards in (animals, blanks):
         truth = pd.read_csv(cards / "truth.csv").set_index("file")["label"]
         with open_memory(RunFolder(out.absolute() / f"{cards.name}-0/run")) as memory:
-            bursts = [burst for burst in open_own(memory, "").bursts if sights_of(burst)]
-            model = RunModel(memory)
+            bursts = [burst for burst in open_own(memory, "", memory.recipe.machine).bursts if sights_of(burst)]
+            model = RunModel(memory, memory.recipe.machine)
             is_occupied = np.array([any(truth[frame.file] != BLANK for frame in burst.frames) for burst in bursts])
             if head is None:
                 head, kept = model.without_field_labels(), bursts

@@ -33,8 +33,8 @@ def main() -> int:
     options = parser.parse_args()
     truth = pd.read_csv(options.truth).set_index("file")["label"]
     with open_memory(RunFolder(options.run.absolute())) as memory:
-        bursts = [burst for burst in open_own(memory, "").bursts if sights_of(burst)]
-        model, is_empty = RunModel(memory), np.array([burst.is_empty for burst in bursts])
+        bursts = [burst for burst in open_own(memory, "", memory.recipe.machine).bursts if sights_of(burst)]
+        model, is_empty = RunModel(memory, memory.recipe.machine), np.array([burst.is_empty for burst in bursts])
         shown = (truth[[frame.file for frame in burst.frames]] for burst in bursts)
         labels = np.array([next(iter(own[own != BLANK].mode()), BLANK) for own in shown], dtype=object)
         nobody, is_occupied = np.zeros(len(bursts), dtype=bool), labels[is_empty] != BLANK

@@ -12,3 +12,5 @@ os.environ.setdefault("HF_HUB_DISABLE_UPDATE_CHECK", "1")
 os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+# Apple's GPU lacks a few operations.
+os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")

@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.measuring import hardware
 from benchmarks.speed.setting import NotMeasuredError, Setting
 
-ROWS = ("preparation", "loader", "accuracy", "prediction", "folds", "growth", "gpu")
+ROWS = ("preparation", "loader", "accuracy", "prediction", "runtimes", "folds", "growth", "gpu")
 
 
 def main() -> int:

@@ -16,6 +16,7 @@ from benchmarks.speed.setting import Corpus, Figure, NotMeasuredError, Setting, 
 from data_prep.io.storage import remove
 from data_prep.sources.boxes import read_detections
 from trainer.commands.predict import torch_predictor
+from trainer.config.recipe import MachineSection
 from trainer.inference.bundle import load_bundle
 from trainer.inference.job import Job, run_job
 from trainer.inference.predictor import Predictor
@@ -53,8 +54,8 @@ def measure(setting: Setting) -> Iterator[Figure]:
     fieldtune.run(setting.recipe, overrides=_PROBE, out=run)
     fieldtune.export(run, out=setting.scratch / "bundle")
     models = {
-        "default": torch_predictor(run / "model", "speed"),
-        "fp32": torch_predictor(run / "model", "speed", in_fp32=True),
+        "default": torch_predictor(run / "model", "speed", MachineSection()),
+        "fp32": torch_predictor(run / "model", "speed", MachineSection(precision="fp32")),
         "onnxruntime": load_bundle(setting.scratch / "bundle"),
     }
     works = {name: partial(_predict, name, model, corpus) for name, model in models.items()}

@@ -10,7 +10,7 @@ from data_prep.catalogue.database import AMONG, Catalogue, listed
 from data_prep.detection.detections import Detected, Doubt
 from data_prep.schema.records import boxes_in_text
 
-_OWN_FILES = "the run's own files"
+_OWN_FILES, _WAITING = "the run's own files", "frames that wait to be processed"
 _AT_ONCE = 5000
 
 
@@ -86,9 +86,25 @@ def has_own_files(catalogue: Catalogue) -> bool:
     return catalogue.note(_OWN_FILES) is not None
 
 
+def note_waiting(catalogue: Catalogue, frames: int) -> None:
+    """Note how many frames of the run's cards have yet to be processed."""
+    if frames != frames_waiting(catalogue):
+        catalogue.set_note(_WAITING, str(frames))
+
+
+def frames_waiting(catalogue: Catalogue) -> int:
+    """Return how many frames of the run's cards have yet to be processed."""
+    return int(catalogue.note(_WAITING) or 0)
+
+
 def own_files(catalogue: Catalogue) -> list[Entry]:
     """Return the run's own field frames, in the order of their times."""
     return _entries(catalogue, "is_in_the_run ORDER BY source, time, file")
+
+
+def pictures_of_sources(catalogue: Catalogue) -> set[str]:
+    """Return every picture that the run's sources have ever had."""
+    return {picture for (picture,) in catalogue.rows("SELECT picture FROM files WHERE source != ''")}
 
 
 def files_of(catalogue: Catalogue, pictures: Iterable[str]) -> list[Entry]:

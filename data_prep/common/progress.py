@@ -2,7 +2,8 @@
 
 import logging
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -11,11 +12,27 @@ if TYPE_CHECKING:
 log = logging.getLogger("fieldtune")
 summaries = log.getChild("summaries")
 """Takes what a command has found, which the command line prints on standard output."""
+_expected: dict[str, float] = {}
 
 
 def say(summary: str) -> None:
     """Tell the user a command's result."""
     summaries.info("%s", summary)
+
+
+def expect(stages: Mapping[str, float]) -> None:
+    """Have the coming bars share one line, with the time left in all. Each is named, in order, with its seconds."""
+    _expected.clear()
+    _expected.update(stages)
+
+
+@contextmanager
+def one_job() -> Iterator[None]:
+    """Forget what was expected when the block ends."""
+    try:
+        yield
+    finally:
+        expect({})
 
 
 def progress(
@@ -27,12 +44,16 @@ def progress(
     done: int = 0,
 ) -> "tqdm[Any]":
     """Return a progress bar with the time left. Without a description, nothing is shown."""
-    from tqdm import tqdm  # a bundle's runner takes `log` from here, and has no tqdm
+    from data_prep.common.bars import Bar  # a bundle's runner takes `log` from here, and has no tqdm
 
+    names = list(_expected)
+    for name in names[: names.index(description) + 1] if description in names else ():
+        _expected[name] = 0
     # In a job's log file every refresh stays, so refresh seldom there.
-    interval = 0.2 if sys.stderr.isatty() else 15.0
-    return tqdm(
-        items,
+    interval = 0.2 if sys.stderr.isatty() or Bar.watcher else 15.0
+    return Bar(
+        sum(_expected.values()) if _expected else None,
+        iterable=items,
         desc=description,
         disable=description is None,
         total=total,

@@ -61,7 +61,7 @@ def record_corpus(
 
     def entries() -> Iterator[Entry]:
         for record in records:
-            if record.picture and record.skip != _OUTDATED:
+            if record.picture and record.skip not in (_OUTDATED, SkipReason.WAITING):
                 yield _entry(record, record.source not in cards, detections.get(record.source, ""))
 
     with catalogue.transaction():

@@ -1,10 +1,11 @@
 """Checks the images that a recipe lists, and gives a reason for each that is left out."""
 
 import hashlib
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from data_prep.catalogue.answers import Answers
@@ -21,7 +22,7 @@ from data_prep.corpus.downloads import download
 from data_prep.corpus.listing import ABSENT, CorpusPlan, Listed, list_corpus, read_sources
 from data_prep.corpus.people import record_people, without_marked
 from data_prep.corpus.reviewed import kept_copies, warn_of_unused_answers, with_answers
-from data_prep.detection.detecting import CACHE_FILE, OpenDetector, detect
+from data_prep.detection.detecting import CACHE_FILE, Detecting, OpenDetector, Shot
 from data_prep.detection.detections import detections_version, joined
 from data_prep.imaging.digests import Digest, digest_images
 from data_prep.imaging.duplicates import group_duplicates
@@ -55,6 +56,10 @@ class Workspace:
     open_detector: OpenDetector | None = None
     digests: Path | None = None
     """The file of the images' digests, which many runs may share. It is inside `cache` unless given."""
+    scheduler: str | None = None
+    """The address of a Dask cluster for the detector."""
+    admitted: Callable[[list[Record]], list[Record]] | None = None
+    """May skip some bursts before any work is spent on them."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +101,8 @@ def load_corpus(plan: CorpusPlan, workspace: Workspace) -> Corpus:
     records = with_known_boxes(in_known_spellings(records, catalogue), catalogue, detections)
     records, related_sites = without_copies(records, site_spellings(catalogue).values())
     records = _in_bursts(records, found, listed)
+    if workspace.admitted:
+        records = workspace.admitted(records)
     if workspace.fetch:
         records = _with_detectors_boxes(records, found, plan, workspace)
     record_people(records, answers)
@@ -226,16 +233,26 @@ def _with_detectors_boxes(
     detectors = {name: workspace.open_detector(name) for name in {str(source.detector) for source in sources.values()}}
     with open_cache(path, waits=True) as cache:
         for name, source in sources.items():
-            places = [place for place in due if records[place].source == name]
-            paths = (records[place].path for place in places)
-            digests = (found[records[place].name] for place in places)
-            images = zip(paths, ((digest.view, digest.content) for digest in digests), strict=True)
+            bursts = _bursts_among([place for place in due if records[place].source == name], records)
+            shots = ((_shot(records[place], found) for place in burst) for burst in bursts)
             detector = detectors[str(source.detector)]
-            results = detect(detector, images, source.detection_threshold, cache, _unless_damaged)
-            for place, detected in zip(progress("Detecting", places), results, strict=True):
+            detecting = Detecting(detector, cache, progress, workspace.scheduler, on_unreadable=_unless_damaged)
+            results = detecting.detect(shots, source.detection_threshold)
+            for place, detected in zip(chain.from_iterable(bursts), results, strict=True):
                 reason = SkipReason.PERSON if detected.shows_person else None
                 records[place] = joined(records[place], detected).skipped(reason)
     return records
+
+
+def _bursts_among(places: Iterable[int], records: Sequence[Record]) -> list[list[int]]:
+    bursts = defaultdict(list)
+    for place in sorted(places, key=lambda place: (records[place].time or "", records[place].file)):
+        bursts[records[place].burst or records[place].name].append(place)
+    return list(bursts.values())
+
+
+def _shot(record: Record, found: Mapping[str, Digest]) -> Shot:
+    return Shot(record.path, (found[record.name].view, found[record.name].content))
 
 
 def _unless_damaged(path: Path, error: UnreadableImageError) -> None:

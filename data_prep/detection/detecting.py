@@ -1,105 +1,112 @@
-"""Run a detector over images, and keep what it found. The detectors themselves need torch, and come from outside."""
+"""Runs a detector over bursts, and keeps what it found. The detectors themselves need torch, and come from outside."""
 
+import math
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
-from itertools import islice
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import groupby
 from pathlib import Path
-from typing import Any, Protocol
+from typing import NamedTuple
 
-from PIL import Image
-
-from data_prep.common.cores import usable_cores
-from data_prep.detection.detections import CATEGORIES, Detected, Doubt
+from data_prep.common.workers import OnCluster, on_threads
+from data_prep.detection.detections import CATEGORIES, Detected, Doubt, Entries
 from data_prep.detection.detector_files import detected_in
-from data_prep.imaging.images import open_image
+from data_prep.detection.windows import Detector, Window, found_in
 from data_prep.imaging.media_files import UnreadableImageError
-from data_prep.imaging.video import frames_of, is_video, sampled_frames
+from data_prep.imaging.video import is_video
 from data_prep.io.disk_cache import DiskCache
 from data_prep.io.storage import fingerprint
 from data_prep.schema.labels import BLANK
 
-LEAST_CONFIDENCE = 0.01
-"""Weaker boxes are not kept. Any threshold above this needs no second pass."""
-_FRAMES_AT_ONCE = 8
-Entries = list[dict[str, Any]]
-"""MegaDetector's entries for one frame, each with `category` (one of CATEGORIES), `conf` and `bbox`."""
-
-
-class Detector(Protocol):
-    """The protocol of an animal detector. It loads its weights when it is first shown an image."""
-
-    identity: str
-    """Changes when its boxes would."""
-    usual_threshold: float
-
-    @property
-    def is_general(self) -> bool:
-        """Whether it knows only a few kinds of animal, as detectors of COCO's classes do."""
-
-    def detect(self, frames: Sequence[Image.Image]) -> list[Entries]:
-        """Return what it finds in each frame of a batch."""
-
-
+CACHE_FILE, DETECTING = "detections.sqlite", "Detecting"
 OpenDetector = Callable[[str], Detector]
-CACHE_FILE = "detections.sqlite"
+Progress = Callable[[str, Sequence[str]], Iterable[str]]
+_FRAMES_IN_A_WINDOW, _FRAMES_IN_A_TASK = 10, 8
+_TASKS_AT_ONCE = 2
+"""One is decoded while the detector works on the other."""
 
 
-def detect(
-    detector: Detector,
-    images: Iterable[tuple[Path, Sequence[str]]],
-    threshold: float | None,
-    cache: DiskCache,
-    on_unreadable: Callable[[Path, UnreadableImageError], None] = lambda *_: None,
-    known: Mapping[str, Entries] | None = None,
-) -> Iterator[Detected]:
-    """Yield what the detector finds in each image, from the cache where it can.
+class Shot(NamedTuple):
+    """An image or a clip."""
 
-    Each image is a path, with the versions that tell it from any other. Its boxes are kept under the first, and are
-    looked for under each, in the cache and among those that are `known`. The next batch is decoded meanwhile.
-    """
-    upcoming, cut = iter(images), detector.usual_threshold if threshold is None else threshold
+    path: Path
+    versions: Sequence[str]
+    """What tells it from any other. Its boxes are kept under the first, and are looked for under each."""
 
-    def key_of(versions: Sequence[str]) -> str:
-        keys = [fingerprint(detector.identity, version) for version in versions]
-        if cache.get(keys[0]) is None:
-            earlier = (store.get(key) for key in keys for store in (cache, known or {}))
+
+@dataclass(frozen=True)
+class Detecting:
+    """A detector, with where it runs and where its boxes are kept."""
+
+    detector: Detector
+    cache: DiskCache
+    progress: Progress
+    scheduler: str | None = None
+    known: Mapping[str, Entries] = field(default_factory=dict)
+    """Another cache's boxes."""
+    on_unreadable: Callable[[Path, UnreadableImageError], None] = lambda *_: None
+
+    def detect(self, bursts: Iterable[Iterable[Shot]], threshold: float | None) -> Iterator[Detected]:
+        """Return what is in each file of each burst. A burst's files must be in the order of their times."""
+        keys, windows = dict[Path, str](), list[Window]()
+        every: list[tuple[str, bool]] = []
+        for burst in bursts:
+            shots = [(shot.path, self._key_of(shot)) for shot in burst]
+            new = {path: key for path, key in shots if self.cache.get(key) is None}
+            every += [(key, is_video(path.name)) for path, key in shots]
+            keys |= new
+            windows += _windows(list(new))
+        self._fill(windows, keys)
+        return (self._detected(key, is_clip, threshold) for key, is_clip in every)
+
+    def _key_of(self, shot: Shot) -> str:
+        keys = [fingerprint(self.detector.identity, version) for version in shot.versions]
+        if self.cache.get(keys[0]) is None:
+            earlier = (store.get(key) for key in keys for store in (self.cache, self.known))
             entries = next((entries for entries in earlier if entries is not None), None)
             if entries is not None:
-                cache.put(keys[0], entries)
+                self.cache.put(keys[0], entries)
         return keys[0]
 
-    with ThreadPoolExecutor(usable_cores()) as pool:
-
-        def begin_batch() -> tuple[list[tuple[str, Path]], dict[str, tuple[Path, Any]]]:
-            paths = [(key_of(versions), path) for path, versions in islice(upcoming, _FRAMES_AT_ONCE)]
-            new = [(key, path) for key, path in paths if cache.get(key) is None]
-            return paths, {
-                key: (path, None if is_video(path.name) else pool.submit(open_image, path)) for key, path in new
-            }
-
-        keys, decoding = begin_batch()
-        while keys:
-            frames, following = {}, begin_batch()
-            for key, (path, frame) in decoding.items():
-                try:
-                    if frame:
-                        frames[key] = frame.result()
+    def _fill(self, windows: Sequence[Window], keys: Mapping[Path, str]) -> None:
+        work, tasks = partial(found_in, self.detector), _tasks(windows)
+        steps = iter(self.progress(DETECTING, list(keys.values())))
+        next(steps, None)  # a bar counts an item when it is asked for the next
+        results = (
+            OnCluster(self.scheduler, work).map(tasks) if self.scheduler else on_threads(work, tasks, _TASKS_AT_ONCE)
+        )
+        with closing(results):
+            for found in results:
+                for path, entries in found.items():
+                    if isinstance(entries, UnreadableImageError):
+                        self.on_unreadable(path, entries)
                     else:
-                        cache.put(key, _in_clip(detector, path))
-                except UnreadableImageError as error:
-                    on_unreadable(path, error)
-            for key, entries in zip(frames, detector.detect(list(frames.values())) if frames else [], strict=True):
-                cache.put(key, entries)
-            for key, path in keys:
-                image, is_clip = {"detections": cache.get(key)}, is_video(path.name)
-                found = detected_in(image, CATEGORIES, cut, detector.usual_threshold, is_clip=is_clip)
-                is_unsure = found.answer == BLANK and detector.is_general
-                yield replace(found, doubt=Doubt.GENERAL_DETECTOR) if is_unsure else found
-            keys, decoding = following
+                        self.cache.put(keys[path], entries)
+                    next(steps, None)
+                self.cache.commit()
+        deque(steps, maxlen=0)
+
+    def _detected(self, key: str, is_clip: bool, threshold: float | None) -> Detected:
+        usual, image = self.detector.usual_threshold, {"detections": self.cache.get(key)}
+        found = detected_in(image, CATEGORIES, usual if threshold is None else threshold, usual, is_clip=is_clip)
+        is_unsure = found.answer == BLANK and self.detector.is_general
+        return replace(found, doubt=Doubt.GENERAL_DETECTOR) if is_unsure else found
 
 
-def _in_clip(detector: Detector, path: Path) -> Entries:
-    """Return what is found in a clip's sampled frames, as MegaDetector lists it for a video."""
-    frames = frames_of(path, sampled_frames(path))
-    return [entry | {"frame_number": number} for number, frame in frames for entry in detector.detect([frame])[0]]
+def _windows(burst: Sequence[Path]) -> Iterator[Window]:
+    for are_clips, alike in groupby(burst, lambda path: is_video(path.name)):
+        paths = list(alike)
+        size = 1 if are_clips else math.ceil(len(paths) / math.ceil(len(paths) / _FRAMES_IN_A_WINDOW))
+        yield from (paths[start : start + size] for start in range(0, len(paths), size))
+
+
+def _tasks(windows: Iterable[Window]) -> Iterator[list[Window]]:
+    task = list[Window]()
+    for window in windows:
+        task.append(window)
+        if sum(map(len, task)) >= _FRAMES_IN_A_TASK:
+            yield task
+            task = []
+    yield from [task] if task else []

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
+from typing import Any
 
 from data_prep.common.caveats import caveat
 from data_prep.common.errors import UserError, name_some
@@ -17,6 +18,10 @@ from data_prep.schema.labels import BLANK, PERSON, VEHICLE, label_key
 from data_prep.schema.records import Box, Record, clipped, download_name
 
 CATEGORIES = {"1": "animal", "2": PERSON, "3": VEHICLE}
+LEAST_CONFIDENCE = 0.01
+"""Weaker boxes are not kept. Any threshold above this needs no second pass."""
+Entries = list[dict[str, Any]]
+"""MegaDetector's entries for one frame, each with `category` (one of CATEGORIES), `conf` and `bbox`."""
 
 
 class UnpairedError(UserError):

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from data_prep.detection.detecting import LEAST_CONFIDENCE, Entries
+from data_prep.detection.detections import LEAST_CONFIDENCE, Entries
 from data_prep.detection.detector_files import COCO_ANIMALS
 from data_prep.imaging.images import Pixels
 from data_prep.schema.labels import is_person, is_vehicle

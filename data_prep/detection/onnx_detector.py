@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from data_prep.common.errors import UserError
-from data_prep.detection.detecting import Entries
+from data_prep.detection.detections import Entries
 from data_prep.detection.letterbox import MEGADETECTOR_CATEGORIES, Floats, Letterbox, category_of
 from data_prep.detection.weights import known_by, loading
 from data_prep.io.storage import fingerprint

@@ -5,20 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 from scipy import ndimage
 
-from data_prep.imaging.images import open_frame
+from data_prep.imaging.small_frames import HEIGHT, TEXT_STRIP, WIDTH, Grey, in_logarithms
 from data_prep.schema.records import Rect
 
-Grey = NDArray[np.float32]
-
-_WIDTH, _HEIGHT = 192, 144
-_TEXT_STRIP = 10
-"""The rows at the top and bottom, where a camera prints a clock that changes in every frame."""
 _LIGHT_RADIUS, _ANIMAL_RADIUS = 12, 1.5
-_BLACK = 16
-"""Added before the logarithm, so that noise in the dark is not taken for change."""
 _SENSOR_NOISE = 0.004
 _EDGE_OF_A_MOVEMENT = 0.4
 _SMALLEST_SIDE = 0.1
@@ -34,18 +26,11 @@ class Movement(NamedTuple):
     """How many times as strong it is as the changes in the rest of the frame."""
 
 
-def small_grey(content: bytes) -> Grey:
-    """Return an image file as `movements` needs it."""
-    image = open_frame(content, [None]).image.convert("L")
-    return np.asarray(image.resize((_WIDTH, _HEIGHT), Image.Resampling.BOX), dtype=np.float32)
-
-
 def movements(frames: Sequence[Grey]) -> list[Movement]:
     """Return each frame's strongest movement, strongest first. A single frame has none."""
     if len(frames) < 2:
         return []
-    # A change of light multiplies a wide area, so in logarithms it is what a blur takes away.
-    logs = np.log(np.stack(frames)[:, _TEXT_STRIP:-_TEXT_STRIP] + _BLACK)
+    logs = np.stack([in_logarithms(frame) for frame in frames])
     details = logs - ndimage.gaussian_filter(logs, _LIGHT_RADIUS, axes=(1, 2))
     changes = ndimage.gaussian_filter(np.abs(details - np.median(details, axis=0)), _ANIMAL_RADIUS, axes=(1, 2))
     # Wind stirs one place in every frame, and rain stirs every place in one frame.
@@ -60,8 +45,8 @@ def _around_the_peak(strengths: Grey) -> Rect:
     is_strong = ndimage.binary_dilation(strengths >= _EDGE_OF_A_MOVEMENT * strengths.max(), iterations=2)
     patches, _ = ndimage.label(is_strong)
     rows, columns = np.nonzero(patches == patches.flat[strengths.argmax()])
-    x, width = _span(columns, _WIDTH)
-    y, height = _span(rows + _TEXT_STRIP, _HEIGHT)
+    x, width = _span(columns, WIDTH)
+    y, height = _span(rows + TEXT_STRIP, HEIGHT)
     return x, y, width, height
 
 

@@ -38,8 +38,11 @@ class DiskCache:
         text = json.dumps(value)
         self._database.execute("REPLACE INTO entries_1 VALUES (?, ?)", [key, f"{text}\t{zlib.crc32(text.encode())}"])
         if time.monotonic() - self._committed_at > _SECONDS_BETWEEN_COMMITS:
-            self._database.commit()
-            self._committed_at = time.monotonic()
+            self.commit()
+
+    def commit(self) -> None:
+        self._database.commit()
+        self._committed_at = time.monotonic()
 
 
 @contextmanager

@@ -26,7 +26,7 @@ _NAMES = (
 """The headings of the columns that give a class its name, best first."""
 _PRESENCE = re.compile(
     r"(is)?(presen(t|ce)\w*|occurs|occurrencestatus|included?|expected|keep|use|found|recorded|observed|detected)"
-    r"|in(the|our|my)?(study|survey)?(region|area|park|reserve|site)"
+    r"|here|local|seen|confirmed|in(the|our|my)?(study|survey)?(region|area|park|reserve|site)"
 )
 
 
@@ -48,7 +48,11 @@ def _rows(path: Path) -> list[list[str]]:
         raise UserError(f"{path} is not text. Save the species as CSV, or with one name on each line.")
     text = read_text(path, _MOST_BYTES).replace("\0", "")
     lines = [line for line in text.splitlines() if not line.startswith("#") and not re.match("sep=.$", line)]
-    delimiter = next((mark for mark in "\t;|" if 2 * sum(mark in line for line in lines) >= sum(map(bool, lines))), ",")
+    lines = list(filter(None, lines))
+    usual = (
+        mark for mark in "\t;|" if mark in "".join(lines[:1]) or 2 * sum(mark in own for own in lines) >= len(lines)
+    )
+    delimiter = next(usual, ",")
     try:
         rows = [row for line in lines for row in csv.reader([line], delimiter=delimiter, skipinitialspace=True)]
     except csv.Error as error:

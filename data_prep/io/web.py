@@ -2,13 +2,17 @@
 
 import threading
 import time
+from http import HTTPStatus
+from pathlib import Path
 from typing import Any
 
 import requests
 from requests.adapters import HTTPAdapter
 from urllib3 import BaseHTTPResponse, Retry
+from urllib3.exceptions import HTTPError
 
 from data_prep.common.errors import UserError
+from data_prep.common.progress import progress
 from data_prep.schema.labels import tidy
 
 ATTEMPTS = 5
@@ -71,6 +75,41 @@ class Web:
     def post(self, url: str, content: object, headers: dict[str, str], most_bytes: int) -> bytes:
         """Send a POST request. It may be retried, so it must be safe to send twice."""
         return self._request("POST", url, most_bytes, json=content, headers=headers)
+
+    def download(self, url: str, target: Path, most_bytes: int) -> None:
+        """Fetch a large file, from where `target` ends. Only attempts that bring nothing count against the retries."""
+        target.parent.mkdir(parents=True, exist_ok=True)
+        retry = self._retry
+        while True:
+            had = target.stat().st_size if target.exists() else 0
+            try:
+                return self._download_from(had, url, target, most_bytes)
+            except (requests.RequestException, HTTPError) as error:
+                has_grown = target.exists() and target.stat().st_size > had
+                if not (has_grown or retry.total):
+                    raise FetchError("no connection, or it broke or timed out", is_transient=True) from error
+                retry = self._retry if has_grown else retry.increment()
+                retry.sleep()
+
+    def _download_from(self, start: int, url: str, target: Path, most_bytes: int) -> None:
+        headers = {"Range": f"bytes={start}-", "Accept-Encoding": "identity"}
+        with self._session.get(url, headers=headers, stream=True, timeout=self._silence_seconds) as response:
+            status = response.status_code
+            if status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:  # it is all there
+                return
+            if status not in (HTTPStatus.OK, HTTPStatus.PARTIAL_CONTENT):
+                raise FetchError(f"HTTP {status}", is_transient=status in _WORTH_RETRYING)
+            start = start if status == HTTPStatus.PARTIAL_CONTENT else 0
+            with (
+                target.open("ab" if start else "wb") as file,
+                progress(
+                    "Downloading", total=start + (response.raw.length_remaining or 0), unit="B", done=start
+                ) as bar,
+            ):
+                while chunk := response.raw.read1(2**20):
+                    bar.update(file.write(chunk))
+                    if file.tell() > most_bytes:
+                        raise FetchError(f"over {most_bytes // 10**6} MB", is_transient=False)
 
     def _request(self, method: str, url: str, most_bytes: int, **more: Any) -> bytes:
         retry = self._retry

@@ -37,6 +37,7 @@ class SkipReason(StrEnum):
     COPY = "copy of another image"
     NOT_PUBLIC = "not public"
     VIDEO = "video"
+    WAITING = "not processed yet"
 
 
 @dataclass(frozen=True, slots=True)
@@ -210,6 +211,15 @@ def clipped(x: float, y: float, width: float, height: float) -> Rect | None:
     if right <= left or bottom <= top:
         return None
     return left, top, right - left, bottom - top
+
+
+def overlap(one: Sequence[float], other: Sequence[float]) -> float:
+    """Return the area that two rectangles share, over that which they cover."""
+    width, height = (
+        max(min(one[axis] + one[axis + 2], other[axis] + other[axis + 2]) - max(one[axis], other[axis]), 0)
+        for axis in (0, 1)
+    )
+    return width * height / max(one[2] * one[3] + other[2] * other[3] - width * height, 1e-12)
 
 
 def ranked(boxes: Sequence[Box]) -> list[Box]:

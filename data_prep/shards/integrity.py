@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import product
 
 from data_prep.common.errors import UserError
+from data_prep.imaging.crops import crop_digest
 
 _LENGTH = 20
 
@@ -12,11 +13,6 @@ _LENGTH = 20
 def bytes_digest(content: bytes) -> str:
     """Return a short hash of some bytes."""
     return hashlib.sha256(content).hexdigest()[:_LENGTH]
-
-
-def crop_digest(jpeg: bytes, box_in_crop: Sequence[float] | None) -> str:
-    """Return a hash of all that a model's view of a sample depends on."""
-    return bytes_digest(jpeg + repr(box_in_crop and tuple(box_in_crop)).encode())
 
 
 def is_intact(jpeg: bytes, box_in_crop: Sequence[float] | None, digest: str) -> bool:

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from data_prep.imaging import legibility
-from data_prep.imaging.crops import frame_numbers, open_frames
+from data_prep.imaging.crops import crop_digest, frame_numbers, open_frames
 from data_prep.imaging.images import cut_crop, open_frame
 from data_prep.imaging.video import is_video, stills
 from data_prep.io.storage import fingerprint
 from data_prep.schema.labels import SEPARATOR
 from data_prep.schema.records import Box, Record, ranked
-from data_prep.shards.integrity import crop_digest
 
 TEXT_FIELDS = ("site", "sequence", "observation", "time", "licence", "credit")
 """The fields of a record that a sample holds under the same name, as empty text where they are None."""

@@ -2,17 +2,15 @@
 
 import json
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
-from importlib.metadata import version
 from tarfile import BLOCKSIZE
 from typing import Any
 
 from data_prep.common.errors import UserError
-from data_prep.common.progress import log
+from data_prep.common.workers import connect, explaining_failures
 from data_prep.imaging.media_files import DamagedImageError, MissingImageError, ReadFailedError, UnreadableImageError
 from data_prep.imaging.video import is_video
 from data_prep.io.folders import Folder
@@ -142,36 +140,10 @@ def write_on_threads(tasks: Sequence[ShardTask], workers: int, advance: Advance)
 
 def write_on_cluster(tasks: Sequence[ShardTask], scheduler: str, advance: Advance) -> None:
     """Write shards on a Dask cluster."""
-    try:
-        from distributed import Client, KilledWorker, as_completed
-    except ModuleNotFoundError as error:
-        raise UserError("machine.scheduler needs Dask. Run `pip install '.[dask]'` in fieldtune's checkout.") from error
-    try:
-        client = Client(scheduler, timeout=15, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise UserError(
-            f"No Dask scheduler answers at {scheduler} ({error}). Start one, or remove machine.scheduler."
-        ) from error
-    with client:
-        if not client.nthreads():
-            log.info("Waiting for a worker to join %s.", scheduler)
-            while not client.nthreads():
-                time.sleep(1)
-        _check_workers(client)
+    with connect(scheduler) as client, explaining_failures():
+        from distributed import as_completed
+
         sizes = {client.submit(write_shard, task, pure=False): len(task.members) for task in tasks}
-        try:
-            for future in as_completed(sizes, loop=client.loop):
-                future.result()
-                advance(sizes[future])
-        except (CancelledError, KilledWorker) as error:
-            raise UserError(f"The Dask cluster failed ({error}). Run the same command again to carry on.") from error
-
-
-def _check_workers(client: Any) -> None:
-    """Another decoder or encoder would give other shards."""
-    for package in ("fieldtune", "pillow"):
-        for worker, found in client.run(version, package, on_error="return").items():
-            if found != version(package):
-                raise UserError(
-                    f"The Dask worker {worker} needs {package} {version(package)}, and reports: {found}. Install it."
-                )
+        for future in as_completed(sizes, loop=client.loop):
+            future.result()
+            advance(sizes[future])

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import Parameter
 
 from data_prep.schema.bursts import BURST_GAP_SECONDS
-from trainer.api.arguments import Location, path_of
+from trainer.api.arguments import Location, Overrides, path_of
 from trainer.schema.survey import SurveySummary
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ def predict(
     camtrap_dp: Location | None = None,
     utc_offset: float | None = None,
     weights: str | None = None,
+    overrides: Overrides = None,
     keep_rows: Annotated[bool, Parameter(parse=False)] = True,
 ) -> DataFrame:
     """Name the animal in each image of a folder.
@@ -50,6 +51,7 @@ def predict(
         camtrap_dp: A folder in which to write Camtrap DP observations and media too.
         utc_offset: The hours by which the cameras' clocks are ahead of UTC, as in -8 or 5.5, for Camtrap DP.
         weights: int8 is a bundle's small model. fp32 keeps a run's model from using a faster precision.
+        overrides: Keys of `machine`, as in machine.accelerator=cpu.
         keep_rows: Whether to return a row for each image. Without them, a large season takes much less memory.
     """
     from trainer.commands import predict as command
@@ -67,7 +69,7 @@ def predict(
         utc_offset=utc_offset,
         site_pattern=site_pattern,
     )
-    return command.predict(model, job, precision, weights, keep_rows)
+    return command.predict(model, job, precision, weights, keep_rows, overrides)
 
 
 def review(
@@ -82,6 +84,7 @@ def review(
     port: int = 0,
     browser: Annotated[bool, Parameter(negative="--no-browser")] = True,
     reviewer: str | None = None,
+    overrides: Overrides = None,
 ) -> str:
     """Finish some cards: answer the bursts that need a person, on a page or in a table.
 
@@ -96,12 +99,14 @@ def review(
         port: The page's port. With 0, it is any free one.
         browser: Whether to open the page, or only to give its address.
         reviewer: Who answers. By default, your user name.
+        overrides: Keys of `machine`, as in machine.accelerator=cpu.
     """
     from trainer.commands import review as command
 
     files = (Path(path).absolute() if path else None for path in (images, answers, out, import_))
     images, answers, out, import_ = files
-    return command.review(run, command.Request(images, answers, list, out, import_, queue, port, browser, reviewer))
+    request = command.Request(images, answers, list, out, import_, queue, port, browser, reviewer, overrides)
+    return command.review(run, request)
 
 
 def summarise(

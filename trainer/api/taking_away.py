@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from data_prep.common.errors import UserError
-from trainer.api.arguments import Location, path_of
+from trainer.api.arguments import Location, Overrides, path_of
 from trainer.api.seasons import predict
 
 if TYPE_CHECKING:
@@ -62,6 +62,7 @@ def embed(
     detections: Location | None = None,
     detector: str | None = None,
     detection_threshold: float | None = None,
+    overrides: Overrides = None,
 ) -> Path:
     """Write the model's features of each animal's box in a folder, or of each frame that has no box.
 
@@ -72,12 +73,13 @@ def embed(
         detections: A file of boxes, in MegaDetector's or SpeciesNet's JSON.
         detector: megadetector, onnx:FILE, transformers:NAME or none. By default, the run's.
         detection_threshold: Less confident boxes are ignored. By default, the detector's usual one.
+        overrides: Keys of `machine`, as in machine.accelerator=cpu.
     """
     from trainer.commands import embed as command
     from trainer.inference.job import Job
 
     job = Job(Path(images), (), path_of(detections), detector, detection_threshold)
-    return command.embed(model, job, Path(out))
+    return command.embed(model, job, Path(out), overrides)
 
 
 def load_model(model: Location) -> SpeciesModel:

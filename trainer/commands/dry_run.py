@@ -27,9 +27,11 @@ from trainer.runs.resolving import resolve
 from trainer.runs.run_folder import RunFolder
 from trainer.runtime.gpu_check import check_gpu
 from trainer.runtime.machine import Machine
+from trainer.runtime.ranks import world_size
 from trainer.schema.training import BLENDS
 from trainer.stages.preparation import DataPlan, plan_data, preparation_workers, warn_of_uncovered
 from trainer.stages.tuner import refit_steps
+from trainer.training.micro_batch import choose_micro_batch
 from trainer.training.module import total_steps
 
 _RECORDS_TRIED = 24
@@ -53,9 +55,9 @@ def estimate(where: Location, overrides: Overrides, out: Location | None) -> Non
     for record, split in zip(plan.corpus.records, plan.split.of_record, strict=True):
         if split != "train" or recipe.train.labels == "all" or record.domain == "clean":
             samples[split] += max(len(record.boxes), 1)
-    model_bytes, cache_bytes, seconds = _cost_of_training(recipe, samples)
+    model_bytes, cache_bytes, seconds, micro_batch = _cost_of_training(recipe, samples)
     seconds += shard_seconds / preparation_workers(recipe)
-    machine = Machine.detect(recipe.machine)
+    machine = Machine.detect(recipe.machine, only_infers=recipe.model.tune == "probe")
     sources = (*recipe.data.field, *recipe.data.clean)
     others = (
         "share its shards and features, and take little time" if recipe.model.tune == "probe" else "each train as long"
@@ -75,7 +77,7 @@ def estimate(where: Location, overrides: Overrides, out: Location | None) -> Non
         *_split_table(plan),
         f"{len(plan.corpus.skipped)} images would be skipped, and any more that turn out to be damaged.\n",
         *(textwrap.fill(line, 110) for line in _what_can_be_measured(plan, recipe, tests_every_site=bool(folds))),
-        f"\nTuning: {recipe.model.tune}, on {machine.device_name}, in {machine.precision}",
+        f"\nTuning: {recipe.model.tune}, on {machine.device_name}, in {machine.precision}, in passes of {micro_batch}",
         f"Disk:   about {shard_bytes / 1e6:,.0f} MB of shards, {model_bytes / 1e6:,.0f} MB of models and "
         f"checkpoints, and {cache_bytes / 1e6:,.0f} MB of cache while training",
         f"Time:   about {max(seconds / 60, 1):,.0f} min for a whole run, from timing one batch here",
@@ -148,26 +150,26 @@ def _cost_of_sharding(records: list[Record], scratch: Path) -> tuple[float, floa
     return size * scale, downloaded * scale, (time.perf_counter() - start) * scale
 
 
-def _cost_of_training(recipe: Recipe, samples: Counter[str]) -> tuple[float, float, float]:
-    """Bytes of models, bytes of cache, and seconds."""
-    machine, settings = Machine.detect(recipe.machine), recipe.train
+def _cost_of_training(recipe: Recipe, samples: Counter[str]) -> tuple[float, float, float, int]:
+    """Bytes of models, bytes of cache, seconds, and the samples in a pass."""
+    machine, settings = Machine.detect(recipe.machine, only_infers=recipe.model.tune == "probe"), recipe.train
     pretrained = load_backbone(recipe.model)
     encoder = Encoder(pretrained.backbone, pretrained.preprocessing).to(machine.device)
     side = pretrained.preprocessing.size
     pixels = torch.zeros(machine.micro_batch, side, side, 3, dtype=torch.uint8, device=machine.device)
 
-    def per_sample(work: Callable[[], torch.Tensor]) -> float:
+    def per_sample(work: Callable[[], torch.Tensor], count: int = len(pixels)) -> float:
         work().sum().item()  # the first call also sets kernels up
         start = time.perf_counter()
         work().sum().item()
-        return (time.perf_counter() - start) / len(pixels)
+        return (time.perf_counter() - start) / count
 
     model_bytes = (2 + settings.final) * 4 * sum(parameter.numel() for parameter in encoder.parameters())
-    with machine.autocast():
+    with machine.autocast(), machine.advising_on_memory(len(pixels)):
         whole = per_sample(lambda: encoder(pixels))
         seconds = samples.total() * whole
         if recipe.model.tune == "probe":
-            return model_bytes, 0, seconds
+            return model_bytes, 0, seconds, len(pixels)
         block = frozen_blocks(encoder.backbone, recipe.model) if settings.views else None
         inputs = pixels if block is None else encoder.hidden_before(pixels, block)
         rest = per_sample(lambda: encoder(inputs, block))
@@ -175,10 +177,18 @@ def _cost_of_training(recipe: Recipe, samples: Counter[str]) -> tuple[float, flo
     Tuning(model.to(machine.device), recipe.model, seed=0)
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
 
+    def forward(batch: torch.Tensor) -> torch.Tensor:
+        return model(batch, block, settings.patch_dropout)
+
+    encoder.backbone.recomputes = machine.wanted.gradient_checkpointing
+    share = max(settings.batch_size // world_size(recipe.machine), 1)
+    size = choose_micro_batch(model, lambda: inputs[0], forward, share, machine, saved=None)
+
     def step() -> torch.Tensor:
-        with machine.autocast():
-            loss = model(inputs, block, settings.patch_dropout).sum()
-        loss.backward()
+        with machine.advising_on_memory(size, is_training=True):
+            with machine.autocast():
+                loss = forward(inputs[0].expand(size, *inputs.shape[1:]).contiguous()).sum()
+            loss.backward()
         return loss
 
     views = settings.views * samples["train"]
@@ -186,7 +196,8 @@ def _cost_of_training(recipe: Recipe, samples: Counter[str]) -> tuple[float, flo
     steps = total_steps(settings, samples["train"])
     steps += settings.refit * refit_steps(settings, samples["train"] + 2 * samples["val"])
     steps += settings.final * refit_steps(settings, samples.total() + samples["test"])
-    seconds += steps * settings.batch_size * per_sample(step)
+    seconds += steps * settings.batch_size * per_sample(step, size)
     cache_bytes = 0 if block is None else (views + samples["train"] + samples["val"]) * inputs[0].numel() * 2
     checkpoints = 2 * (1 + settings.refit + settings.final)  # each has AdamW's two moments beside the weights
-    return model_bytes + checkpoints * 3 * 4 * sum(parameter.numel() for parameter in trained), cache_bytes, seconds
+    model_bytes += checkpoints * 3 * 4 * sum(parameter.numel() for parameter in trained)
+    return model_bytes, cache_bytes, seconds, size

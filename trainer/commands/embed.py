@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -18,12 +18,14 @@ from data_prep.io.storage import atomic
 from data_prep.schema.paths import as_text
 from data_prep.schema.records import Box
 from trainer.commands.predict import model_at_hand, setting_of, torch_predictor
+from trainer.inference.deciding import views_due
 from trainer.inference.features import crop_key
 from trainer.inference.job import Job, laid_out
 from trainer.inference.observation import Observation
 from trainer.inference.outputs import PROGRESS_SUFFIX
 from trainer.inference.predictor import Predictor
-from trainer.inference.stream import classified
+from trainer.inference.stream import Classifying
+from trainer.runs.locating import Overrides
 
 _ROWS_AT_ONCE = 4096
 _EDGES = ("x", "y", "width", "height")
@@ -38,13 +40,13 @@ _SCHEMA = pa.schema(
 )
 
 
-def embed(model: Path | str, job: Job, out: Path) -> Path:
+def embed(model: Path | str, job: Job, out: Path, overrides: Overrides) -> Path:
     """Write a row for each box, or for each frame without one. A burst that shows a person has none."""
     if out.suffix.lower() != ".parquet" or out.is_dir():
         raise UserError(f"{out} is not a .parquet file. Give a name like embeddings.parquet.")
-    with tempfile.TemporaryDirectory(prefix="fieldtune-") as scratch, setting_of(model, job) as setting:
+    with tempfile.TemporaryDirectory(prefix="fieldtune-") as scratch, setting_of(model, job, overrides) as setting:
         with model_at_hand(model) as folder:
-            predictor = torch_predictor(folder, str(model), cache=setting.feature_cache or Path(scratch))
+            predictor = torch_predictor(folder, str(model), setting.machine, setting.feature_cache or Path(scratch))
         with open_cache(out.with_suffix(PROGRESS_SUFFIX) if setting.detector else None) as cache:
             season = laid_out(setting.job, setting.read, progress, setting.detector, setting.project, cache)
         shown = [observation for observation in season if not observation.person_in_burst]
@@ -65,8 +67,11 @@ def _rows(season: list[Observation], images: Path, model: Predictor) -> Iterator
     assert model.halves
     for observation in season:
         observation.gets_second_look = True  # a frame without a box is taken whole
-    with open_cache(None) as logits, closing(classified(season, images, model, logits, Throughput())) as stream:
-        for seen in progress("Embedding", stream, total=len(season)):
+    with open_cache(None) as logits, ExitStack() as stack:
+        stream = Classifying(images, model, logits, Throughput()).stream(
+            ([observation] for observation in season), lambda alone: views_due(alone, None)
+        )
+        for (seen,) in progress("Embedding", stack.enter_context(closing(stream)), total=len(season)):
             for box in [] if seen.error else seen.shown:
                 (embedding,) = model.halves.store.get([crop_key(seen.identity.content, box)])
                 for file in (seen, *seen.of_copies()):

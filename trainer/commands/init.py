@@ -1,7 +1,7 @@
 """`init`: a working, commented recipe for a labels file."""
 
 import os
-import shlex
+import re
 import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,8 +11,10 @@ from typing import Any
 import yaml
 
 from data_prep.common.cores import usable_cores
+from data_prep.common.durations import in_words
 from data_prep.common.errors import UserError, name_some
 from data_prep.common.progress import log, say
+from data_prep.common.quoting import quoted
 from data_prep.corpus.inspection import CorpusSummary, inspect_corpus
 from data_prep.corpus.species import listed_species
 from data_prep.imaging.media_files import IMAGE_SUFFIXES, VIDEO_SUFFIXES, suffix_of
@@ -29,8 +31,10 @@ from trainer.config.recipe import Recipe
 from trainer.config.recipe_files import RECIPE_FILE, is_recipe, is_set_by, local_path, recipe_for
 from trainer.config.section import Keys
 from trainer.config.settings import TUNING_KEYS, with_defaults
+from trainer.models.detectors.published import PUBLISHED
 from trainer.reporting.corpus_text import describe_corpus
 from trainer.runs.locating import Overrides, load_recipe
+from trainer.stages.estimates import Pace
 from trainer.stages.preparation import corpus_plan
 
 _FEW_SITES = 30
@@ -63,7 +67,7 @@ def init(labels: Location, overrides: Mapping[str, Any], out: Location | None, s
     text = initial_recipe(recipe, _summary(recipe), target, not is_set_by(overrides, "model.backbone"))
     if out is not None:
         write_text(target, text)
-    say(f"Wrote {out}. Read it, then try `fieldtune run {shlex.quote(str(out))} --dry-run`." if out else text.rstrip())
+    say(f"Wrote {out}. Read it, then try `fieldtune run {quoted(out)} --dry-run`." if out else text.rstrip())
     return text
 
 
@@ -118,7 +122,9 @@ def initial_recipe(recipe: Recipe, summary: CorpusSummary, target: Path, chooses
     Paths start from the folder of `target`.
     """
     about_model = []
-    if chooses_model:
+    if not chooses_model:
+        recipe = _with_a_namer(recipe)
+    else:
         recipe, reason = _with_suggested_model(recipe, sum(summary["learned"].values()) or summary["images"])
         about_model = [
             f"# {reason}",
@@ -145,9 +151,9 @@ def initial_recipe(recipe: Recipe, summary: CorpusSummary, target: Path, chooses
     lines = [
         f"# {summary['images']:,} images {labels} at {summary['sites']} sites, as {summary['format']}.",
         "#",
-        f"#   fieldtune inspect {tidy(target.name)}          # the classes, and what would be skipped",
-        f"#   fieldtune run {tidy(target.name)} --dry-run    # the split, the disk and the time",
-        f"#   fieldtune run {tidy(target.name)}",
+        f"#   fieldtune inspect {quoted(tidy(target.name))}          # the classes, and what would be skipped",
+        f"#   fieldtune run {quoted(tidy(target.name))} --dry-run    # the split, the disk and the time",
+        f"#   fieldtune run {quoted(tidy(target.name))}",
         "#",
         "# Paths start from this file's folder.",
         *_yaml({"name": given.pop("name")}),
@@ -160,6 +166,10 @@ def initial_recipe(recipe: Recipe, summary: CorpusSummary, target: Path, chooses
             if own
         ),
     ]
+    if "detector" in source and not summary["boxed_images"]:
+        choices = detector_choices(recipe, summary["images"])
+        lines += [f"      # {line}" for line in choices]
+        log.info("\n".join(choices))
     if not (summary["images_on_disk"] or summary["images_to_download"]):
         lines.append(
             "      # images: FOLDER   # NO IMAGE WAS FOUND: say where the paths start, in a folder or by https"
@@ -181,6 +191,21 @@ def initial_recipe(recipe: Recipe, summary: CorpusSummary, target: Path, chooses
         lines.append("  # Shares of the images. Whole sites go to each split.")
     lines += _yaml({"split": split}, indent=2)
     return "\n".join(lines + about_model + _yaml(given)) + "\n"
+
+
+def detector_choices(recipe: Recipe, frames: int) -> list[str]:
+    """Return a table of MegaDetector's models, with the time that a run with each would take here."""
+    pace = Pace.of(recipe.machine)
+    lines = ["detector               accuracy  licence  the whole run, on this computer"]
+    for model in (model for model in PUBLISHED if model.name not in ("MDV5B", "redwood")):
+        name = "megadetector" if model is PUBLISHED[0] else f"megadetector:{model.name}"
+        time = in_words(pace.of_a_run(recipe, frames, name))
+        needs = "" if model.file else "; needs the megadetector package"
+        lines.append(f"{name:<23}{model.accuracy:<10.0%}{model.licence:<9}about {time}{needs}")
+    return [
+        *lines,
+        "Accuracy is relative to the first, by its makers, who advise the largest model that you have time for.",
+    ]
 
 
 def _suits_folds(recipe: Recipe, summary: CorpusSummary) -> bool:
@@ -215,6 +240,17 @@ def _with_suggested_model(recipe: Recipe, images: int) -> tuple[Recipe, str]:
     if train.labels == "clean" or train.init_from or recipe.data.species or recipe.data.are_cards:
         given.add("model.alternative")
     return recipe.with_keys({key: value for key, value in keys.items() if key not in given}), reason
+
+
+def _with_a_namer(recipe: Recipe) -> Recipe:
+    """Keep the first model's knowledge of the species' names, if the backbone that was asked for may lack it."""
+    model, train = recipe.model, recipe.train
+    reads_text = model.backbone.startswith("open_clip:") or re.search("(?i)clip|siglip", model.backbone)
+    is_wanted = recipe.data.species and train.use_names and train.labels == "all" and not train.teacher
+    if model.namer or reads_text or not is_wanted or "local-dir:" in model.backbone:
+        return recipe
+    log.info("%s knows no names, so SigLIP names the species for it. To do without, delete `namer`.", model.backbone)
+    return recipe.with_keys({"model.namer": _SIGLIP})
 
 
 def _model_for_few_labels(suits_bioclip: bool, has_names: bool) -> tuple[Keys, str]:

@@ -1,9 +1,8 @@
 """`predict`, with a run's model under torch or with a bundle."""
 
 import re
-import shlex
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,30 +16,40 @@ from data_prep.catalogue.database import CATALOGUE
 from data_prep.catalogue.outputs import PACKAGE, record_output
 from data_prep.catalogue.rulings import Asked, record_asked
 from data_prep.common.errors import UserError
-from data_prep.common.progress import log, progress, say
-from data_prep.detection.detecting import Detector
+from data_prep.common.progress import expect, log, one_job, progress, say
+from data_prep.common.quoting import quoted
+from data_prep.detection.detecting import DETECTING
+from data_prep.detection.windows import Detector
 from data_prep.io.buckets import Bucket, fetched, is_bucket
-from data_prep.io.storage import file_digest, fingerprint
+from data_prep.io.storage import fingerprint
 from data_prep.sources.boxes import read_detections
 from trainer.config.recipe import MachineSection, Recipe, check_precision
 from trainer.config.recipe_files import RECIPE_FILE
 from trainer.inference.bundle import bundled_detector, is_bundle, load_bundle
-from trainer.inference.job import Job, ReadDetections, run_job
+from trainer.inference.job import CLASSIFYING, Job, ReadDetections, run_job
 from trainer.inference.observation import Observation
 from trainer.inference.predictor import Predictor
 from trainer.inference.project import Project
 from trainer.inference.rows import COLUMNS, Write, row_of
 from trainer.inference.species import read_species
-from trainer.models.description import DESCRIPTION, EVIDENCE, WEIGHTS, model_folder
+from trainer.models.description import EVIDENCE, model_folder
 from trainer.models.detectors import NO_DETECTOR, open_detector
 from trainer.project.memory import Memory, open_memory
 from trainer.project.purging import purge
 from trainer.project.seasons import RunProject
+from trainer.runs.locating import Overrides, machine_for_answering
 from trainer.runs.run_folder import STAGES, STUDENT, RunFolder
+from trainer.runs.weights import DESCRIPTION, WEIGHTS, digest_of_weights
+from trainer.stages.estimates import USUAL_BURST, Pace
 
 
 def predict(
-    model: Path | str, job: Job, precision: float | None, weights: str | None, keeps_rows: bool
+    model: Path | str,
+    job: Job,
+    precision: float | None,
+    weights: str | None,
+    keeps_rows: bool,
+    overrides: Overrides = None,
 ) -> pd.DataFrame:
     """Classify a folder of images, write the outputs, and return the rows that are kept."""
     rows: list[dict[str, Any]] = []
@@ -52,34 +61,40 @@ def predict(
         if keeps_rows:
             rows.append(row_of(seen))
 
-    say(_predict(model, job, precision, weights, note))
+    with one_job():
+        say(_predict(model, job, precision, weights, note, overrides))
     run = None if is_bucket(model) else _run_of(Path(model))
     for table in [str(out) for out in job.outs if out.suffix.lower() == ".csv"][:1]:
         if run and needs_review:
-            say(f"Next: {shlex.join(['fieldtune', 'review', run.as_typed, str(job.images), '--answers', table])}")
-        say(f"For counts and histories: fieldtune summarise {shlex.quote(table)} --out tables")
+            say(f"Next: {quoted('fieldtune', 'review', run.as_typed, job.images, '--answers', table)}")
+        say(f"For counts and histories: fieldtune summarise {quoted(table)} --out tables")
     answers = pd.DataFrame(rows, columns=COLUMNS).sort_values("file", ignore_index=True)
     return answers.astype({"confidence": float, "decision_confidence": float})
 
 
-def _predict(model: Path | str, job: Job, precision: float | None, weights: str | None, also: Write | None) -> str:
+def _predict(
+    model: Path | str, job: Job, precision: float | None, weights: str | None, also: Write | None, overrides: Overrides
+) -> str:
     check_precision(precision)
     if is_bundle(Path(model)):
         if precision is not None:
             raise UserError("A bundle's thresholds are fixed. Export the run again with --precision.")
+        if overrides:
+            raise UserError("A bundle runs on this computer's CPU alone. Remove --set, or give the run's folder.")
     elif weights not in (None, "fp32"):
         raise UserError(f"Only a bundle has {weights} weights. Make one with `fieldtune export`, or remove --weights.")
 
-    def load(cache: Path | None = None) -> Predictor:
+    def load(setting: Setting) -> Predictor:
         if is_bundle(Path(model)):
             return load_bundle(Path(model), weights)
         with model_at_hand(model, precision is not None) as folder:
-            predictor = torch_predictor(folder, str(model), weights == "fp32", cache)
+            machine = setting.machine.model_copy(update={"precision": "fp32"} if weights else {})
+            predictor = torch_predictor(folder, str(model), machine, setting.feature_cache)
             return predictor if precision is None else _refitted(predictor, folder / EVIDENCE, precision)
 
-    with setting_of(model, job, precision) as setting:
-        load_cached = partial(load, setting.feature_cache)
-        return run_job(setting.job, load_cached, setting.read, progress, setting.detector, also, setting.project)
+    with setting_of(model, job, overrides, precision) as setting:
+        bar = partial(_progress, setting)
+        return run_job(setting.job, partial(load, setting), setting.read, bar, setting.detector, also, setting.project)
 
 
 @dataclass(frozen=True)
@@ -90,31 +105,43 @@ class Setting:
     read: ReadDetections
     detector: Detector | None
     project: Project
+    machine: MachineSection
     feature_cache: Path | None = None
+    backbone: str | None = None
+
+
+def _progress(setting: Setting, description: str, files: Sequence[str]) -> Iterable[str]:
+    if description == DETECTING and files and setting.backbone:
+        seconds = Pace.of(setting.machine).classifying(setting.backbone, len(files) / USUAL_BURST)
+        expect({DETECTING: 0, CLASSIFYING: seconds})
+    return progress(description, files)
 
 
 @contextmanager
-def setting_of(model: Path | str, job: Job, precision: float | None = None) -> Iterator[Setting]:
+def setting_of(model: Path | str, job: Job, overrides: Overrides, precision: float | None = None) -> Iterator[Setting]:
     """Open the model's detector and its run. Afterwards, any people who were found leave the run's outputs."""
     given = job.detector or job.detections
     bundled = bundled_detector(Path(model)) if is_bundle(Path(model)) and not given else None
     with _memory_of(model) as memory:
+        machine = machine_for_answering(memory.recipe if memory else None, overrides)
+        job = replace(job, scheduler=machine.scheduler)
         if job.detector == NO_DETECTOR:
             job = replace(job, detector=None)
         elif memory and not given:
             job = _with_the_runs_detector(job, memory.recipe)
-        detector = open_detector(job.detector) if job.detector else bundled
+        detector = open_detector(job.detector, machine) if job.detector else bundled
         if not (is_bucket(model) or is_bundle(Path(model))):
             model_folder(Path(model))  # for its error, since the model is loaded only after the images are checked
         if memory is None:
-            yield Setting(job, read_detections, detector, Project())
+            yield Setting(job, read_detections, detector, Project(), machine, machine.cache)
             return
 
         home = None if is_bucket(model) else memory.run.home
         project = RunProject(memory, home, given != NO_DETECTOR, _noted(memory, job, precision))
         if job.camtrap_dp:
             record_output(memory.catalogue, PACKAGE, job.camtrap_dp)
-        yield Setting(job, partial(read_detections, people=memory.people), detector, project, memory.feature_cache)
+        read, cache = partial(read_detections, people=memory.people), memory.feature_cache_on(machine)
+        yield Setting(job, read, detector, project, machine, cache, memory.recipe.model.backbone)
         purge(memory.answers)
 
 
@@ -167,18 +194,13 @@ def _with_the_runs_detector(job: Job, recipe: Recipe) -> Job:
     return replace(job, detector=source.detector, detection_threshold=threshold)
 
 
-def torch_predictor(folder: Path, given: str, in_fp32: bool = False, cache: Path | None = None) -> Predictor:
-    """Load a saved model as a Predictor that runs under torch, in this machine's fastest precision or in fp32.
-
-    Its features are kept under `cache`, if there is one.
-    """
-
+def torch_predictor(folder: Path, given: str, wanted: MachineSection, cache: Path | None = None) -> Predictor:
+    """Load a saved model as a Predictor that runs under torch. Its features are kept under any `cache`."""
     from trainer.models.halves import halves_of
-    from trainer.models.saved import load_model
-    from trainer.runtime.machine import Machine
+    from trainer.models.saved import load_model, machine_for
 
     saved = load_model(folder)
-    machine = Machine.detect(MachineSection(precision="fp32" if in_fp32 else saved.precision))
+    machine = machine_for(saved, wanted)
     if saved.learned_from == "train+val+test":
         log.info("This model has learned from every site, so it has no test score. The run's are of earlier models.")
     classifier, preprocessing = saved.classifier, saved.classifier.encoder.preprocessing
@@ -187,15 +209,15 @@ def torch_predictor(folder: Path, given: str, in_fp32: bool = False, cache: Path
     place = Path(given).absolute()
     return Predictor(
         name=(place.parent if place.name == "model" else place).name,
-        identity=fingerprint(file_digest(folder / WEIGHTS), preprocessing.to_json(), *rounding),
+        identity=fingerprint(digest_of_weights(folder), preprocessing.to_json(), *rounding),
         classes=classifier.head.classes,
         taxonomy=saved.taxonomy,
         preprocessing=preprocessing,
         trained_on_crops=saved.trained_on_crops,
         rules=saved.rules,
         logits=lambda views: halves.head(halves.encode(views)),
-        batch_size=machine.micro_batch,
-        is_on_cpu=machine.device.type == "cpu",
+        batch_size=machine.images_at_once,
+        is_on_cpu=machine.device.type == "cpu" and not machine.cluster,
         halves=halves if cache else None,
     )
 

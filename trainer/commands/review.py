@@ -1,7 +1,6 @@
 """`review`: answer the bursts that need a person, in the browser or through a spreadsheet."""
 
 import getpass
-import shlex
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +12,7 @@ from data_prep.catalogue.answer import SCORE
 from data_prep.common.background import on_demand
 from data_prep.common.errors import UserError
 from data_prep.common.progress import say
+from data_prep.common.quoting import quoted
 from data_prep.io.folders import Location
 from data_prep.io.tables import read_table
 from data_prep.schema.labels import tidy
@@ -20,6 +20,7 @@ from trainer.config.recipe_files import locate
 from trainer.project.memory import Memory, open_memory
 from trainer.project.purging import purge, purge_afresh
 from trainer.project.table import brought_up_to_date, save_table
+from trainer.runs.locating import Overrides, machine_for_answering
 from trainer.runs.run_folder import RunFolder
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ class Request:
     port: int = 0
     opens_browser: bool = True
     reviewer: str | None = None
+    overrides: Overrides = None
 
     def __post_init__(self) -> None:
         if bool(self.images) != bool(self.answers):
@@ -91,9 +93,10 @@ def _opened(memory: Memory, request: Request) -> "Session":
     from trainer.review.opening import open_own, open_season
 
     reviewer = tidy(request.reviewer or "") or _user()
+    machine = machine_for_answering(memory.recipe, request.overrides)
     if request.images and request.answers:
-        return open_season(memory, request.images, request.answers, reviewer)
-    return open_own(memory, reviewer)
+        return open_season(memory, request.images, request.answers, reviewer, machine)
+    return open_own(memory, reviewer, machine)
 
 
 def _user() -> str:
@@ -126,14 +129,14 @@ def _work(session: "Session", request: Request) -> list[str]:
 
 
 def _next_steps(session: "Session", run: str, request: Request) -> list[str]:
-    lines, run = [], shlex.quote(run)
+    lines, run = [], quoted(run)
     needed = session.progress(SCORE).needed if session.queues.holds_sites_back else 0
     if needed:
         lines.append(f"The score needs {needed} more answers, from the Score queue (--queue score).")
     if request.answers:
-        lines.append(f"For counts and histories: fieldtune summarise {shlex.quote(str(request.answers))} --out tables")
+        lines.append(f"For counts and histories: fieldtune summarise {quoted(request.answers)} --out tables")
     elif session.book.memory.run.has_few_labels:
-        cards = shlex.quote(str(session.bursts[0].frame.folder))
+        cards = quoted(session.bursts[0].frame.folder)
         lines.append(f"For a table of every frame: fieldtune predict {run} {cards} --out answers.csv")
     if session.book.of_burst:
         lines.append(f"For a model that has learned the answers: fieldtune run {run}")

@@ -1,20 +1,21 @@
 """`run`, `prepare`, `train`, `evaluate` and `trial`: a run's stages, and what is said of them."""
 
-import shlex
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import cast
 
 from data_prep.catalogue.database import CATALOGUE
+from data_prep.catalogue.files import frames_waiting, has_own_files, note_waiting
 from data_prep.common.errors import UserError
-from data_prep.common.progress import log, say
+from data_prep.common.progress import log, one_job, say
+from data_prep.common.quoting import quoted
 from data_prep.io.folders import Location, open_folder
 from data_prep.io.storage import fingerprint
 from trainer.config.builtin import builtin_recipes
-from trainer.config.recipe import Recipe
+from trainer.config.recipe import MachineSection, Recipe
 from trainer.config.recipe_files import is_set_by, parse_assignments
-from trainer.project.memory import open_memory
+from trainer.project.memory import Memory, open_memory
 from trainer.project.purging import purge
 from trainer.reporting.headline import describe_run, next_step
 from trainer.reporting.text import describe_results, describe_student, describe_unscored
@@ -23,6 +24,7 @@ from trainer.runs.locating import Overrides, locate_run
 from trainer.runs.run_folder import STUDENT, RunFolder
 from trainer.schema.results import Results, Unscored
 from trainer.stages.folds import run_folds
+from trainer.stages.intake import Intake
 from trainer.stages.pipeline import Pipeline
 
 
@@ -37,11 +39,37 @@ def carry_out(
             recipe = _without_later_keys(recipe, run, set_on_a_builtin)
         if recipe.has_folds:
             did_work = run_folds(recipe, run, trains, evaluates)
+        elif recipe.data.are_cards and trains and evaluates and isinstance(run.location, Path):
+            did_work = _take_in_cards(recipe, run)
         else:
             did_work = Pipeline(recipe, run).carry_out(trains, evaluates)
+        if did_work and trains:
+            from trainer.models.shared_backbones import share_backbones
+
+            share_backbones(run)
         if (run.home / CATALOGUE).exists():
             with run.open_answers(recipe.data.labels.people) as answers:
                 purge(answers, is_claimed=run.home == run.root)
+    return did_work
+
+
+def _take_in_cards(recipe: Recipe, run: RunFolder) -> bool:
+    """Make a model of the cards, and look at them all so that review opens at once. A sample may come first."""
+    with run.open_answers(recipe.data.labels.people) as answers:
+        knows_what_is_new = has_own_files(answers.catalogue) or not run.has_begun_training
+    with one_job():
+        for intake in (Intake(may_sample=knows_what_is_new), Intake(may_sample=False)):
+            did_work = Pipeline(recipe, run, intake=intake).carry_out(trains=True, evaluates=True)
+            with open_memory(run) as memory:
+                if did_work or frames_waiting(memory.catalogue):
+                    _prepare_for_review(memory, recipe.machine)
+                note_waiting(memory.catalogue, intake.waiting)
+            if not intake.waiting:
+                break
+            say(
+                f"Review can begin on a sample, in another terminal: fieldtune review {quoted(run.as_typed)}\n"
+                f"Meanwhile, this goes on with the other {intake.waiting:,} frames."
+            )
     return did_work
 
 
@@ -50,14 +78,14 @@ def prepare(recipe: Location, overrides: Overrides, out: Location | None) -> Loc
     run = _carried_out(recipe, overrides, out, trains=False, evaluates=False)
     prepared = run.child("folds/1") if run.record().settings.has_folds else run
     shards = prepared.shards_of(prepared.record())
-    say(f"Shards: {shards}\nNext:   fieldtune run {shlex.quote(run.as_typed)}")
+    say(f"Shards: {shards}\nNext:   fieldtune run {quoted(run.as_typed)}")
     return shards
 
 
 def train(recipe: Location, overrides: Overrides, out: Location | None) -> Location:
     """Train, and return the model's folder."""
     run = _carried_out(recipe, overrides, out, trains=True, evaluates=False)
-    say(f"Model: {run.location_of(run.model)}\nNext:  fieldtune evaluate {shlex.quote(run.as_typed)}")
+    say(f"Model: {run.location_of(run.model)}\nNext:  fieldtune evaluate {quoted(run.as_typed)}")
     return run.location_of(run.model)
 
 
@@ -67,7 +95,7 @@ def run_and_report(recipe: Location, overrides: Overrides, out: Location | None,
     results, settings, student = run.read_any_results(), run.record().settings, run.child(STUDENT)
     has_another_model = run.final.exists() and not run.ships_final
     if results["tuned"] is None:
-        summary, command = describe_unscored(cast(Unscored, results)), f"fieldtune review {shlex.quote(run.as_typed)}"
+        summary, command = describe_unscored(cast(Unscored, results)), f"fieldtune review {quoted(run.as_typed)}"
     else:
         summary = describe_run(results) if trains else describe_results(results)
         best = f"{run.as_typed}/final" if has_another_model else run.as_typed
@@ -108,17 +136,14 @@ def _carried_out(
     did_work = carry_out(recipe, run, trains, evaluates, list(overrides or {}) if is_builtin else None)
     if evaluates and not did_work:
         say(f"Nothing to do: {run.location} is up to date.")
-    elif trains and evaluates and recipe.data.are_cards and isinstance(run.location, Path):
-        _prepare_for_review(run)
     return run
 
 
-def _prepare_for_review(run: RunFolder) -> None:
-    """Look at all the cards now, so that review opens at once."""
+def _prepare_for_review(memory: Memory, machine: MachineSection) -> None:
     from trainer.review.opening import open_own
 
-    with suppress(UserError), open_memory(run) as memory:  # the cards may be gone, which review will say
-        open_own(memory, reviewer="")
+    with suppress(UserError):  # the cards may be gone, which review will say
+        open_own(memory, "", machine.model_copy(update={"precision": "auto"}))
 
 
 def _without_later_keys(builtin: Recipe, run: RunFolder, overrides: Collection[str]) -> Recipe:

@@ -17,9 +17,9 @@ from data_prep.io.folders import Location, joined_location, open_folder
 from data_prep.shards.reading import Shards, read_manifest
 from trainer.config.recipe_files import RECIPE_FILE, locate
 from trainer.data.webdatasets import open_webdataset
-from trainer.models.description import DESCRIPTION
 from trainer.runs.record import RunRecord
 from trainer.runs.run_folder import RunFolder
+from trainer.runs.weights import DESCRIPTION
 from trainer.schema.model import ModelDescription
 
 _NOT_A_RUN = "prepared run. Give the folder or URL that `fieldtune prepare` wrote"

@@ -20,7 +20,9 @@ from data_prep.io.folders import Location
 from data_prep.io.storage import fingerprint
 from data_prep.shards.reading import CROP_COLUMNS, PATCH, Shards
 from trainer.data.batches import Model, outputs_in_turn
-from trainer.data.datasets import PlainDataset, ViewDataset
+from trainer.data.datasets import PLAIN, PlainDataset, ViewDataset
+from trainer.data.loader import loader
+from trainer.inference.features import BY_DIGEST
 from trainer.models.classifier import Encoder
 from trainer.models.loading import encoder_digest
 from trainer.models.sending import receive_encoder, send_encoder
@@ -79,6 +81,10 @@ class ForwardPass:
 
     def _features_in_turn(self, encoder: Encoder, rows: pd.DataFrame) -> Iterator[Tensor]:
         dataset = PlainDataset(self.shards, rows, encoder.preprocessing)
+        if self.machine.cluster and self.group.size == 1:
+            items = dataset.prefetching((position, PLAIN) for position in range(len(dataset)))
+            batches = loader(dataset, items, self.machine.micro_batch, self.machine, dataset.is_remote)
+            return self.machine.runner_of(encoder)(batches)
         return outputs_in_turn(encoder, dataset, self.machine, self.group, self.throughput)
 
     def _cached(
@@ -88,7 +94,7 @@ class ForwardPass:
         compute: Callable[[pd.DataFrame], Generator[Tensor, None, None]],
         description: str,
     ) -> Tensor:
-        cache = ArrayCache(self.cache / fingerprint(identity, self.machine.precision) / "features")
+        cache = ArrayCache(self.cache / fingerprint(identity, self.machine.precision) / BY_DIGEST)
         if len(new := rows[[digest not in cache for digest in rows["digest"]]].drop_duplicates("digest")):
             with progress(description, total=len(new)) as bar, closing(compute(new)) as outputs:
                 self._fill(cache, list(new["digest"]), outputs, bar.update)

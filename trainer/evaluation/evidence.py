@@ -1,7 +1,7 @@
 """A model's logits on labelled frames that it had not learned, to which its thresholds are fitted."""
 
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Self
@@ -16,11 +16,12 @@ from data_prep.schema.labels import BLANK, has_one_label
 from data_prep.shards.reading import Shards
 from trainer.config.recipe import Recipe
 from trainer.data.samples import burst_names
-from trainer.inference.decisions import Scores
+from trainer.inference.choosing import chosen, is_unseen
+from trainer.inference.decisions import Scores, blank_among
 from trainer.inference.pooling import Views
 from trainer.runs import migration
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _MOST_SAMPLES = 20_000
 
 
@@ -29,6 +30,7 @@ class Evidence:
     """A row for every box, and for every frame without one."""
 
     logits: Scores
+    """NaN for a row that its burst was decided without."""
     labels: NDArray[np.integer]
     """The number of the frame's true class, or -1 if the model lacks it."""
     bursts: NDArray[np.integer]
@@ -41,7 +43,7 @@ class Evidence:
 
     @classmethod
     def of(cls, rows: pd.DataFrame, logits: Scores, classes: Sequence[str]) -> Self:
-        order = rows.reset_index(drop=True).sort_values(["source", "file", "box_number"]).index.to_numpy()
+        order = _order_of(rows)
         rows = rows.iloc[order]
         stills = rows.filter(["source", "file", "box_frame"]).fillna(0)
         return cls(
@@ -53,6 +55,13 @@ class Evidence:
             rows["boxed"].to_numpy(bool),
             (rows["detector_answer"] == BLANK).to_numpy(),
         )
+
+    @classmethod
+    def gathered(
+        cls, rows: pd.DataFrame, logits_of: Callable[[pd.DataFrame], Scores], classes: Sequence[str], pools_bursts: bool
+    ) -> Self:
+        """Return the evidence of these samples, of which only those that decide their bursts are classified."""
+        return cls.of(rows, logits_as_needed(rows, logits_of, classes, pools_bursts), classes)
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
@@ -96,6 +105,28 @@ class Evidence:
                 f"{path} is missing or damaged. Copy it again, or delete the run's training.json and use "
                 "`fieldtune run`, which makes the model again from its checkpoints."
             ) from error
+
+
+def logits_as_needed(
+    rows: pd.DataFrame, logits_of: Callable[[pd.DataFrame], Scores], classes: Sequence[str], pools_bursts: bool
+) -> Scores:
+    """Return the logits of the samples that `predict` would classify, and NaN for the others."""
+    if not pools_bursts:
+        return logits_of(rows)
+    order, blank = _order_of(rows), blank_among(classes)
+    known = Evidence.of(rows, np.full((len(rows), len(classes)), np.nan, np.float32), classes)
+    while True:
+        is_due = is_unseen(known.logits)
+        for positions, views in known.each_burst():
+            is_due[positions] &= is_due[positions].any() and chosen(views, blank)
+        if not is_due.any():
+            return known.logits[np.argsort(order)]
+        due = np.sort(order[is_due])  # in the order of the shards, which reads quickest
+        known.logits[np.argsort(order)[due]] = np.nan_to_num(logits_of(rows.iloc[due]))
+
+
+def _order_of(rows: pd.DataFrame) -> NDArray[np.intp]:
+    return np.asarray(rows.reset_index(drop=True).sort_values(["source", "file", "box_number"]).index)
 
 
 def calibration_samples(recipe: Recipe, shards: Shards) -> pd.DataFrame:

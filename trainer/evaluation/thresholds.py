@@ -18,8 +18,8 @@ from data_prep.schema.taxonomy import Taxon
 from data_prep.shards.reading import Index
 from trainer.config.recipe import Recipe
 from trainer.evaluation.evidence import Evidence
+from trainer.inference.choosing import chosen, is_unseen, pool_chosen
 from trainer.inference.decisions import LABEL, ROLLED_UP, Option, Rules, Scores, SecondLook, blank_among, log_softmax
-from trainer.inference.pooling import pool
 from trainer.inference.species import absent_classes
 
 LEAST_ANSWERS = 5
@@ -76,7 +76,10 @@ def fit_rules(
     of_animals = evidence.is_boxed[is_left & (evidence.labels != blank)]
     if 2 * of_animals.sum() > len(of_animals):  # a model that knows crops leaves whole frames to review anyway
         is_left &= evidence.is_boxed
-    temperature = fit_temperature(evidence.logits[is_left], evidence.labels[is_left], bursts[is_left])
+    is_seen = is_left & ~is_unseen(evidence.logits)
+    for positions, views in evidence.each_burst() if own and own.pools_bursts else ():
+        is_seen[positions] &= chosen(views, blank)
+    temperature = fit_temperature(evidence.logits[is_seen], evidence.labels[is_seen], bursts[is_seen])
     rules = replace(own or Rules(), precision=precision, temperature=temperature)
     logits, lacks_evidence = _pooled(evidence, rules, blank)
     probabilities, look = rules.probabilities(logits), rules.second_look
@@ -145,7 +148,7 @@ def _pooled(evidence: Evidence, rules: Rules, blank: int | None) -> tuple[Scores
         logits[evidence.is_empty] = rules.second_look.logits(logits[evidence.is_empty], blank)
     for rows, views in replace(evidence, logits=logits).each_burst():
         if len(rows) > 1:
-            pooled = pool(views, rules.temperature, blank)
+            pooled, _ = pool_chosen(views, rules, blank)
             logits[rows], lacks_evidence[rows] = pooled.logits, pooled.lacks_evidence
     return logits, lacks_evidence
 

@@ -41,17 +41,17 @@ def write_detector(recipe: Recipe, asked: str | None, folder: Path) -> BundledDe
 def _write(name: str, target: Path, is_asked_for: bool) -> tuple[float, str]:
     """Return the detector's usual threshold, and its licence."""
     detector = open_detector(name)
-    if isinstance(detector, MegaDetector):
-        with quietly():
-            detector.write_onnx(target)
-        return detector.usual_threshold, "MIT, if it is a published MegaDetector"
-    if not isinstance(detector, OnnxDetector):
+    if not isinstance(detector, MegaDetector | OnnxDetector):
         raise UserError(f"{name} cannot be written as ONNX. Give --detector megadetector or onnx:FILE.")
     if "GPL" in detector.licence.upper() and not is_asked_for:
         raise UserError(
-            f"Its licence, {detector.licence}, binds whoever passes it on. To accept that, give --detector {name}."
+            f"Its licence ({detector.licence}) may bind whoever passes it on. To accept that, give --detector {name}."
         )
     if not detector.licence:
         log.warning("The detector's file states no licence. Check that you may pass it on.")
-    shutil.copyfile(name.removeprefix("onnx:"), target)
+    if isinstance(detector, MegaDetector):
+        with quietly():
+            detector.write_onnx(target)
+    else:
+        shutil.copyfile(name.removeprefix("onnx:"), target)
     return detector.usual_threshold, detector.licence or "not stated"

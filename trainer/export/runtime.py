@@ -18,7 +18,7 @@ PIXELS = {
 }
 """The modules that turn a file into a model's input, by package."""
 RUNNER = {
-    "data_prep.common": ["caveats", "cores", "errors", "progress", "throughput"],
+    "data_prep.common": ["caveats", "cores", "errors", "progress", "quoting", "throughput", "workers"],
     "data_prep.schema": ["bursts", "copies", "details", "labels", "names", "paths", "records", "taxonomy", "times"],
     "data_prep.io": [
         "array_cache",
@@ -30,8 +30,17 @@ RUNNER = {
         "text",
         "user_files",
     ],
-    "data_prep.imaging": ["crops", "exif", "identity", "images", "jpeg", "media_files", "video"],
-    "data_prep.detection": ["detecting", "detections", "detector_files", "letterbox", "onnx_detector", "weights"],
+    "data_prep.imaging": ["crops", "exif", "identity", "images", "jpeg", "media_files", "small_frames", "video"],
+    "data_prep.detection": [
+        "detecting",
+        "detections",
+        "detector_files",
+        "in_between",
+        "letterbox",
+        "onnx_detector",
+        "weights",
+        "windows",
+    ],
     "trainer.schema": ["model", "results", "training"],
     "trainer.runtime": ["exit_status", "stopping"],
     "trainer.inference": [module.name for module in iter_modules(inference.__path__)],

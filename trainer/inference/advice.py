@@ -9,6 +9,7 @@ from data_prep.common.progress import log
 from data_prep.common.throughput import Throughput
 from data_prep.detection.detections import Detected
 from data_prep.schema.labels import BLANK
+from trainer.inference.choosing import is_unseen
 from trainer.inference.observation import Observation
 from trainer.inference.predictor import Predictor
 
@@ -31,9 +32,10 @@ class Tally:
         self.reviewed += observation.is_reviewed
         self.unread += bool(observation.error)
         self.by_file_time += observation.time_source == "file"
-        views = 0 if observation.copy_of else len(observation.logits)
-        self.views += views
-        self.reused += views if observation.was_classified_before else 0
+        if not observation.copy_of:
+            views = int((~is_unseen(observation.logits)).sum())
+            self.views += views
+            self.reused += max(views - observation.newly_classified, 0)
         is_accepted = not (observation.is_reviewed or observation.needs_review)
         self.unchecked_blanks += is_accepted and observation.detected.answer == BLANK and not observation.ruling
         self.reasons.update([observation.review_reason] if observation.needs_review else [])

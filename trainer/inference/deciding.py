@@ -9,6 +9,8 @@ import numpy as np
 
 from data_prep.detection.detections import Doubt
 from data_prep.schema.labels import BLANK, PERSON, is_group
+from data_prep.schema.records import Box
+from trainer.inference.choosing import chosen, is_unseen, pool_chosen
 from trainer.inference.decisions import (
     DETECTOR,
     LABEL,
@@ -22,7 +24,7 @@ from trainer.inference.decisions import (
     softmax,
 )
 from trainer.inference.observation import Observation, Verdict
-from trainer.inference.pooling import NO_GROUP, Pooled, Views, pool, weights_of
+from trainer.inference.pooling import NO_GROUP, Pooled, Views, weights_of
 
 _LEAST_FOR_A_BLANK = 0.5
 
@@ -65,8 +67,32 @@ class Decider(NamedTuple):
     trained_on_crops: bool = False
 
 
+class Due(NamedTuple):
+    """The views of one file that the classifier has yet to see."""
+
+    observation: Observation
+    places: list[int]
+
+    @property
+    def boxes(self) -> list[Box | None]:
+        shown = self.observation.shown
+        return [shown[place] for place in self.places]
+
+
+def views_due(burst: Sequence[Observation], model: Decider | None) -> list[Due]:
+    """Return the views whose logits are NaN, and are needed next to decide a burst. Without a model, all are."""
+    files = [observation for observation in burst if len(observation.logits)]
+    is_due = is_unseen(np.concatenate([file.logits for file in files])) if files else np.zeros(0, bool)
+    if not is_due.any():
+        return []
+    if model and model.rules.pools_bursts:
+        is_due &= chosen(_views(files, model), blank_among(model.classes))
+    of_files = np.split(is_due, np.cumsum([len(file.logits) for file in files]))
+    return [Due(file, np.flatnonzero(own).tolist()) for file, own in zip(files, of_files, strict=False) if own.any()]
+
+
 def decide(burst: Sequence[Observation], model: Decider | None) -> None:
-    """Give each file of one burst its decisions: from all its boxes' logits, then any ruling, then people's answers.
+    """Give each file of one burst its decisions: from its chosen boxes' logits, then any ruling, then people's answers.
 
     Without a model, each file keeps the verdict that it has, which is how review weighs a new answer.
     """
@@ -100,12 +126,17 @@ def _judge(burst: Sequence[Observation], model: Decider) -> None:
     if not seen:
         return
     views = _views(seen, model)
-    pooled = pool(views, model.rules.temperature, blank_among(model.classes))
+    blank = blank_among(model.classes)
+    pooled, is_chosen = pool_chosen(views, model.rules, blank)
     probabilities = model.rules.probabilities(pooled.logits)
     decisions = model.rules.decide(probabilities)
+    has_an_animal = (pooled.species[views.is_boxed] != NO_GROUP).any()
     stop = 0
     for observation in seen:
         rows = slice(stop, stop := stop + len(observation.logits))
+        if observation.gets_second_look and blank is not None and not is_chosen[rows].any() and has_an_animal:
+            observation.verdict = _without_the_classifier(observation)
+            continue
         own = Pooled._make(column[rows] for column in pooled)
         observation.probabilities = probabilities[rows]
         species = {model.classes[number] for number in own.species.tolist() if number != NO_GROUP}

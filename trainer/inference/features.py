@@ -1,4 +1,4 @@
-"""The features of a run's crops, which `predict` and `review` share, so that a backbone sees each crop once."""
+"""The features of a run's crops, which `run`, `predict` and `review` share, so that a backbone sees each crop once."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,7 +11,10 @@ from data_prep.io.array_cache import ArrayCache
 from data_prep.io.storage import fingerprint
 from data_prep.schema.records import Box
 from trainer.inference.decisions import Scores
+from trainer.inference.views import View
 
+BY_DIGEST = "features"
+"""The folder of an encoder's features by the digests of their crops."""
 _CROPS_IN_A_FILE = 500
 
 
@@ -26,7 +29,7 @@ def crop_key(content: str, box: Box | None) -> str:
 
 
 class FeatureStore:
-    """One encoder's features, by `crop_key`. Without a folder, they last only as long as it does."""
+    """One encoder's features by key. Without a folder, they last only as long as it does."""
 
     def __init__(self, folder: Path | None) -> None:
         self._saved = ArrayCache(folder) if folder else None
@@ -59,3 +62,17 @@ class Halves:
     encode: Callable[[Pixels], Scores]
     head: Callable[[Scores], Scores]
     store: FeatureStore
+    """By `crop_key`, which needs no file to be decoded."""
+    by_digest: FeatureStore
+    """Training keeps its features here too."""
+
+    def features_of(self, views: Sequence[View]) -> Scores:
+        """Return the features of these views, of which only the new ones go through the encoder."""
+        new = {view.digest: view.pixels for view in views if view.digest not in self.by_digest}
+        if new:
+            self.by_digest.put(list(new), self.encode(np.stack(list(new.values()))))
+        return self.by_digest.get([view.digest for view in views])
+
+    def save(self) -> None:
+        self.by_digest.save()
+        self.store.save()

@@ -5,15 +5,17 @@ from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from tempfile import TemporaryFile
 
 from data_prep.common.errors import UserError
 from data_prep.common.progress import log
+from data_prep.common.quoting import quoted
 from data_prep.common.throughput import Throughput
-from data_prep.detection.detecting import Detector, detect
+from data_prep.detection.detecting import Detecting, Progress, Shot
 from data_prep.detection.detections import Detected, Doubt, detections_by_file
+from data_prep.detection.windows import Detector
 from data_prep.imaging.identity import Identity
 from data_prep.imaging.media_files import IMAGE_SUFFIXES, VIDEO_SUFFIXES, find_images
 from data_prep.imaging.video import can_read_videos, is_video
@@ -24,7 +26,7 @@ from data_prep.schema.names import is_card_folder
 from data_prep.schema.paths import camera_pattern, site_of
 from data_prep.schema.records import Record
 from trainer.inference import advice, camtrap_dp
-from trainer.inference.deciding import decide
+from trainer.inference.deciding import decide, views_due
 from trainer.inference.megadetector_json import megadetector_writer
 from trainer.inference.observation import Observation
 from trainer.inference.outputs import PROGRESS_SUFFIX, Outputs
@@ -34,10 +36,10 @@ from trainer.inference.repeats import mark_repeats
 from trainer.inference.rows import Write, csv_writer
 from trainer.inference.season import bursts_of, identify_files, make_season, put_away, taken_out
 from trainer.inference.species import absent_classes, read_species
-from trainer.inference.stream import classified, versions_of
+from trainer.inference.stream import Classifying, versions_of
 
 ReadDetections = Callable[[Path, float | None], Mapping[str, Detected]]
-Progress = Callable[[str, Sequence[str]], Iterable[str]]
+CLASSIFYING = "Classifying"
 _Part = list[Observation]
 
 
@@ -55,6 +57,8 @@ class Job:
     camtrap_dp: Path | None = None
     utc_offset: float | None = None
     site_pattern: str | None = None
+    scheduler: str | None = None
+    """The address of a Dask cluster for the detector."""
 
     def __post_init__(self) -> None:
         for out in self.outs:
@@ -123,7 +127,7 @@ def run_job(
         advice.warn_of_whole_frames(whole_frames, model)
         writers = [*_open_writers(job, model, files, project, stack), *filter(None, [also]), tally.add]
         rows = stack.enter_context(closing(_decided(taken_out(waiting), job.images, model, cache, throughput, project)))
-        for _, row in zip(progress("Classifying", files), rows, strict=True):
+        for _, row in zip(progress(CLASSIFYING, files), rows, strict=True):
             for write in writers:
                 write(row)
         stack.close()
@@ -171,10 +175,12 @@ def _season(
     if detector:
         # An image that cannot be decoded is reported when it is classified.
         readable = [observation for observation in season if not observation.error]
-        images = ((job.images / observation.file, versions_of(observation, job.images)) for observation in readable)
-        results = detect(detector, images, job.detection_threshold, cache, known=project.detector_entries())
-        steps = progress("Detecting", [observation.file for observation in readable])
-        for _, observation, detected in zip(steps, readable, results, strict=True):
+        bursts = bursts_of(readable, job.burst_seconds, as_stated=False)
+        bursts = [sorted(burst, key=lambda observation: observation.time) for burst in bursts]
+        shots = ((Shot(job.images / own.file, versions_of(own, job.images)) for own in burst) for burst in bursts)
+        detecting = Detecting(detector, cache, progress, job.scheduler, project.detector_entries())
+        results = detecting.detect(shots, job.detection_threshold)
+        for observation, detected in zip(chain.from_iterable(bursts), results, strict=True):
             observation.detected = detected
     elif job.detections:
         _join(season, from_file)
@@ -187,13 +193,14 @@ def _decided(
     parts: Iterable[_Part], folder: Path, model: Predictor, cache: DiskCache, throughput: Throughput, project: Project
 ) -> Generator[Observation, None, None]:
     """Yield each file with its decisions, and then its copies."""
+    classifying = Classifying(folder, model, cache, throughput)
     for part in parts:
         for observation in part:
             is_in_doubt = observation.detected.answer == BLANK and observation.ruling is None
             observation.gets_second_look = is_in_doubt and bool(model.rules.second_look)
-        with closing(classified(part, folder, model, cache, throughput)) as stream:
-            for _, files in groupby(stream, lambda observation: observation.burst):
-                burst = list(files)
+        bursts = (list(files) for _, files in groupby(part, lambda observation: observation.burst))
+        with closing(classifying.stream(bursts, partial(views_due, model=model.decider))) as stream:
+            for burst in stream:
                 decide(burst, model.decider)
                 for observation in burst:
                     yield observation
@@ -229,7 +236,8 @@ def _site_pattern(job: Job, files: Sequence[str], project: Project) -> str | Non
         )
     elif pattern_found := camera_pattern(files):
         log.warning(
-            "Each top folder is taken for a site. If the cameras lie deeper, add --site-pattern '%s'.", pattern_found
+            "Each top folder is taken for a site. If the cameras lie deeper, add --site-pattern %s.",
+            quoted(pattern_found),
         )
     return None
 

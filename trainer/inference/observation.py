@@ -98,8 +98,8 @@ class Observation:
     """The name of a box of its own that recurs at one place at this camera."""
     repeated: tuple[Box, ...] = ()
     logits: Scores = field(default_factory=lambda: _NO_SCORES)
-    """One row for each view that is `shown`."""
-    was_classified_before: bool = False
+    """One row for each view that is `shown`. It is NaN until the classifier sees that view, which it may never do."""
+    newly_classified: int = 0
     answer: Reviewed | None = None
     ruling: Ruling | None = None
     person_in_burst: bool = False
@@ -128,7 +128,7 @@ class Observation:
 
     @property
     def shown(self) -> list[Box | None]:
-        """What the classifier sees: each box, or None for the whole frame."""
+        """What the classifier may see: each box, or None for the whole frame."""
         if self.detected.answer and not self.gets_second_look:
             return []
         return [*self.boxes] or [None]

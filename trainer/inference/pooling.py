@@ -24,6 +24,9 @@ class Views(NamedTuple):
     is_empty: NDArray[np.bool_]
     """Whether the detector found nothing in the frame."""
 
+    def only(self, rows: NDArray[np.bool_]) -> "Views":
+        return Views._make(column[rows] for column in self)
+
 
 class Pooled(NamedTuple):
     """For each view, what its burst makes of it."""

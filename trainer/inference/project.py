@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from data_prep.detection.detecting import Entries
+from data_prep.detection.detections import Entries
 from trainer.inference.observation import Observation
 from trainer.inference.season import Stated
 

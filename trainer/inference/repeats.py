@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import product
 
 from data_prep.schema.labels import BLANK
-from data_prep.schema.records import Box, Rect
+from data_prep.schema.records import Box, overlap
 from trainer.inference.observation import Observation
 
 _LEAST_OVERLAP, _LEAST_FILES, _LEAST_DAYS = 0.85, 6, 3
@@ -48,17 +48,9 @@ def _at_one_place(boxes: Iterable[tuple[Observation, Box]]) -> Iterator[_Members
         column, row = (int(edge * _CELLS) for edge in box.rect[:2])
         cells = product(range(column - 1, column + 2), range(row - 1, row + 2))
         near = (members for cell in cells for members in groups.get(cell, ()))
-        same = next((members for members in near if _overlap(members[0][1].rect, box.rect) >= _LEAST_OVERLAP), None)
+        same = next((members for members in near if overlap(members[0][1].rect, box.rect) >= _LEAST_OVERLAP), None)
         if same:
             same.append((file, box))
         else:
             groups[column, row].append([(file, box)])
     return (members for own in groups.values() for members in own)
-
-
-def _overlap(one: Rect, other: Rect) -> float:
-    width, height = (
-        max(min(one[axis] + one[axis + 2], other[axis] + other[axis + 2]) - max(one[axis], other[axis]), 0)
-        for axis in (0, 1)
-    )
-    return width * height / (one[2] * one[3] + other[2] * other[3] - width * height)

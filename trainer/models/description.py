@@ -5,10 +5,11 @@ from pathlib import Path
 from data_prep.common.errors import UserError
 from data_prep.io.storage import read_versioned_json
 from trainer.runs import migration
+from trainer.runs.weights import DESCRIPTION
 from trainer.schema.model import ModelDescription
 
 FORMAT_VERSION = 1
-WEIGHTS, DESCRIPTION, EVIDENCE = "model.safetensors", "model.json", "validation.npz"
+EVIDENCE = "validation.npz"
 
 
 def model_folder(where: Path) -> Path:

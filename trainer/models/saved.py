@@ -6,18 +6,22 @@ from pathlib import Path
 from typing import Literal
 
 from safetensors import SafetensorError
-from safetensors.torch import load_file
 
 from data_prep.common.errors import UserError
 from data_prep.imaging.images import Preprocessing
 from data_prep.io.storage import atomic, file_digest, write_json
 from data_prep.schema.labels import label_key
 from data_prep.schema.taxonomy import Taxon
+from trainer.config.recipe import MachineSection
 from trainer.inference.decisions import Rules
 from trainer.models.backbone import write_weights
 from trainer.models.classifier import Classifier, Encoder, Head
-from trainer.models.description import DESCRIPTION, FORMAT_VERSION, WEIGHTS, model_folder, read_description
+from trainer.models.description import FORMAT_VERSION, model_folder, read_description
 from trainer.models.loading import backbone_class
+from trainer.models.shared_backbones import read_weights
+from trainer.runs.weights import DESCRIPTION, WEIGHTS
+from trainer.runtime.gpu_check import check_gpu
+from trainer.runtime.machine import Machine
 from trainer.schema.model import ModelDescription, Splits
 
 
@@ -67,9 +71,7 @@ def load_model(where: Path) -> SavedModel:
     folder = model_folder(where)
     description = read_description(folder)
     try:
-        if description["weights_digest"] not in (None, file_digest(folder / WEIGHTS)):
-            raise ValueError(f"{WEIGHTS} is not the file that was saved")
-        tensors = load_file(folder / WEIGHTS)
+        tensors = read_weights(folder)
         name = description["backbone"]["name"]
         head = Head(description["classes"], tensors.pop("head.weight"), tensors.pop("head.bias"))
         weights = {key.removeprefix("backbone."): tensor for key, tensor in tensors.items()}
@@ -77,9 +79,7 @@ def load_model(where: Path) -> SavedModel:
     except PermissionError:
         raise
     except (OSError, SafetensorError, KeyError, RuntimeError, ValueError) as error:
-        raise UserError(
-            f"The model in {folder} is damaged ({str(error)[:200]}). Copy both of its files again."
-        ) from error
+        raise UserError(f"The model in {folder} is damaged ({str(error)[:200]}). Copy its files again.") from error
     preprocessing = Preprocessing.from_json(description["preprocessing"])
     return SavedModel(
         Classifier(Encoder(backbone, preprocessing), head).eval().requires_grad_(False),
@@ -91,3 +91,10 @@ def load_model(where: Path) -> SavedModel:
         description["learned_from"],
         description["precision"],
     )
+
+
+def machine_for(model: SavedModel, wanted: MachineSection) -> Machine:
+    """Return the machine on which a saved model answers. Unless one is asked for, the precision is the model's own."""
+    check_gpu(wanted)
+    own = {"precision": model.precision} if wanted.precision == "auto" else {}
+    return Machine.detect(wanted.model_copy(update=own), only_infers=True)

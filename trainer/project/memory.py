@@ -15,10 +15,11 @@ from data_prep.io.storage import fingerprint
 from data_prep.schema.details import NO_DETAILS, Details
 from data_prep.schema.labels import UNKNOWN
 from data_prep.schema.records import frame_labels
-from trainer.config.recipe import Recipe
+from trainer.config.recipe import MachineSection, Recipe
 from trainer.inference.observation import Reviewed, Ruling
-from trainer.models.description import DESCRIPTION, read_description
+from trainer.models.description import read_description
 from trainer.runs.run_folder import RunFolder
+from trainer.runs.weights import DESCRIPTION
 
 
 @dataclass
@@ -43,10 +44,9 @@ class Memory:
         """The recipe's own words for a person."""
         return tuple(self.recipe.data.labels.people)
 
-    @property
-    def feature_cache(self) -> Path | None:
-        """The folder that keeps the features of crops, unless the run cannot be written to."""
-        return None if self.catalogue.is_a_copy else self.recipe.machine.cache or self.run.kept_features
+    def feature_cache_on(self, machine: MachineSection) -> Path | None:
+        """Return the folder that keeps the features of crops, unless the run cannot be written to."""
+        return None if self.catalogue.is_a_copy else machine.cache or self.run.kept_features
 
     def asked_of(self, table: Path | None) -> Asked:
         """Return what `predict` was asked for when it wrote a table, or else what the recipe asks."""

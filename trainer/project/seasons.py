@@ -11,8 +11,8 @@ from data_prep.catalogue.rulings import Asked
 from data_prep.catalogue.sites import meet_sites, site_spellings
 from data_prep.common.errors import UserError, name_some
 from data_prep.common.progress import log
-from data_prep.detection.detecting import CACHE_FILE, Entries
-from data_prep.detection.detections import Detected, Doubt, detections_version
+from data_prep.detection.detecting import CACHE_FILE
+from data_prep.detection.detections import Detected, Doubt, Entries, detections_version
 from data_prep.io.disk_cache import open_cache
 from data_prep.schema.bursts import BURST_GAP_SECONDS
 from data_prep.schema.paths import as_text

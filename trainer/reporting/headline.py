@@ -1,10 +1,10 @@
 """What a user first asks of a run, answered in plain sentences for the report and the terminal."""
 
-import shlex
 import textwrap
 from dataclasses import dataclass
 
 from data_prep.common.errors import name_some
+from data_prep.common.quoting import quoted
 from trainer.reporting.text import (
     likely,
     percent,
@@ -155,13 +155,13 @@ def what_more_would_buy(curves: LearningCurves) -> str:
 
 def next_step(results: Results, run: str, is_synthetic: bool = False) -> NextStep:
     """Return the most useful thing to do with a run."""
-    run = shlex.quote(run)
+    run = quoted(run)
     predict = f"fieldtune predict {run} SEASON --out answers.csv"
     if is_synthetic:
         return NextStep("Try it on your own labels or camera cards.", "fieldtune init FOLDER --out mine.yaml")
     if results["split_by"] == "random":
         advice = "Give each frame its site and run it again, since these figures do not hold for a new camera."
-        return NextStep(advice, "fieldtune init LABELS --set site_pattern='*/{site}/*' --out by-site.yaml")
+        return NextStep(advice, 'fieldtune init LABELS --set "site_pattern=*/{site}/*" --out by-site.yaml')
     if not ((decisions := results["decisions"]) and decisions["precision"]):
         advice = "Run it on a season of cards, and check its answers. With more labels, it could decide some alone."
         return NextStep(advice, predict)

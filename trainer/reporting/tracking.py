@@ -2,7 +2,6 @@
 
 import json
 import os
-import shlex
 import shutil
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,10 +12,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from data_prep.common.progress import log
+from data_prep.common.quoting import quoted
 from data_prep.shards.reading import Shards
 from trainer.config.recipe import Recipe
 from trainer.evaluation.tables import read_predictions
-from trainer.models.description import WEIGHTS, read_description
+from trainer.models.description import read_description
 from trainer.reporting.wandb_records import (
     class_rows,
     config_of,
@@ -27,6 +27,7 @@ from trainer.reporting.wandb_records import (
 )
 from trainer.runs.names import run_names
 from trainer.runs.run_folder import RunFolder
+from trainer.runs.weights import WEIGHTS
 from trainer.runtime.exit_status import STOPPED
 from trainer.schema.results import Results
 from trainer.schema.training import Point
@@ -50,7 +51,7 @@ def saying_how_to_sync() -> Iterator[list[str]]:
     finally:
         _unsynced.reset(token)
         if kept := list(filter(os.path.exists, folders)):
-            log.info("W&B ran offline. To upload: wandb login && wandb sync %s", shlex.join(kept))
+            log.info("W&B ran offline. To upload: wandb login && wandb sync %s", quoted(*kept))
 
 
 class Tracker:

@@ -1,7 +1,6 @@
 """The results and the report of a run whose test sites have too few labels for a score."""
 
-import shlex
-
+from data_prep.common.quoting import quoted
 from data_prep.io.storage import write_json
 from data_prep.shards.reading import Shards
 from trainer.data.samples import burst_names
@@ -41,5 +40,5 @@ def publish_unscored(run: RunFolder, shards: Shards) -> None:
         frames=len(frames),
         boxed=int(frames["boxed"].sum()),
         sites=frames.groupby("split")["site"].nunique().to_dict(),
-        folder=shlex.quote(run.root.name),
+        folder=quoted(run.root.name),
     )

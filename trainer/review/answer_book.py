@@ -201,4 +201,5 @@ def _worth_keeping(frames: Sequence[Frame], label: str) -> list[Frame]:
     labels = set(label.split(SEPARATOR)) - {"", UNKNOWN, NO_PERSON}
     if not labels or PERSON in labels or any(frame.is_marked_in_the_table for frame in frames):
         return []
-    return ([frame for frame in frames if frame.boxes] or list(frames))[:_COPIES_OF_A_BURST]
+    boxed = sorted((frame for frame in frames if frame.boxes), key=lambda frame: -(frame.boxes[0].confidence or 1.0))
+    return (boxed or list(frames))[:_COPIES_OF_A_BURST]

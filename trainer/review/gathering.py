@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
+from itertools import compress, pairwise
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from data_prep.catalogue.files import Entry, files_of, own_files
 from data_prep.schema.labels import SEPARATOR
 from trainer.data.samples import draw_of
 from trainer.finishing.cards import Cards, Rows, Values
+from trainer.inference.choosing import best_few
 from trainer.inference.deciding import is_standing
 from trainer.inference.features import FeatureStore
 from trainer.models.classifier import FEATURE_NORM
@@ -34,7 +36,18 @@ def sights_of(burst: Burst) -> list[Sight]:
         moved = sorted((frame for frame in burst.frames if frame.moved), key=lambda frame: -frame.motion)
         return [Sight(frame, frame.moved) for frame in moved[:_MOVEMENTS]] or [Sight(burst.frame, None)]
     boxed = [Sight(frame, box) for frame in burst.frames for box in frame.boxes]
-    return boxed or [Sight(frame, None) for frame in burst.frames if not frame.detector_answer]
+    return _best_of(boxed) or [Sight(frame, None) for frame in burst.frames if not frame.detector_answer]
+
+
+def _best_of(boxed: Sequence[Sight]) -> list[Sight]:
+    """Return the crops that `predict` classifies first. Of a card that was wiped, only the run's copies can serve."""
+    boxed = [sight for sight in boxed if sight.frame.name] or boxed
+    if not boxed:
+        return []
+    stills = [(sight.frame.picture, sight.box and sight.box.frame) for sight in boxed]
+    frames = np.cumsum([0, *(still != earlier for earlier, still in pairwise(stills))])
+    confidences = np.array([(sight.box and sight.box.confidence) or 1.0 for sight in boxed])
+    return list(compress(boxed, best_few(frames, confidences)))
 
 
 def without_too_many_listed(bursts: Sequence[Burst]) -> list[int]:

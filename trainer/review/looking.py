@@ -12,20 +12,21 @@ import pandas as pd
 
 from data_prep.common.cores import usable_cores
 from data_prep.common.progress import progress
-from data_prep.imaging.images import Pixels
 from data_prep.imaging.media_files import UnreadableImageError
-from data_prep.imaging.motion import movements, small_grey
+from data_prep.imaging.motion import movements
+from data_prep.imaging.small_frames import small_grey
 from data_prep.imaging.video import is_video, sampled_frames, stills
 from data_prep.io.storage import fingerprint
 from data_prep.schema.records import Box
 from trainer.data.forward import ForwardPass
 from trainer.inference.decisions import blank_among
 from trainer.inference.features import FeatureStore, crop_key, place_of
-from trainer.inference.views import is_whole_clip, telling_frames, views_of
+from trainer.inference.views import View, is_whole_clip, telling_frames, views_of
 from trainer.models.classifier import Classifier
 from trainer.models.halves import halves_of
 from trainer.review.bursts import Burst, Frame
 from trainer.runtime.machine import Machine
+from trainer.stages.estimates import LOOKING
 
 _FILES_AT_ONCE, _SAMPLES_AT_ONCE = 32, 10_000
 _FRAMES_COMPARED = 10
@@ -53,7 +54,7 @@ class Looker:
         self._movements = FeatureStore(cache and cache / "movements")
 
     def take_from_shards(self, sights: Iterable[Sight], index: pd.DataFrame, forward: ForwardPass) -> None:
-        """Get the features of those crops that the shards hold, some of which training has computed."""
+        """Get the features of these crops from the shards, as far as those hold them."""
         wanted = {(own.frame.picture, place_of(own.box)): own.key for own in sights if own.key not in self.store}
         samples = index[index["picture"].isin({picture for picture, _ in wanted}) & ~index["background"]]
         samples = samples[samples["boxed"] | ~samples["file"].map(is_video).astype(bool)]  # or it is one frame of many
@@ -66,7 +67,7 @@ class Looker:
         samples = samples.assign(key=keys).dropna(subset="key")
         for start in range(0, len(samples), _SAMPLES_AT_ONCE):
             part = samples.iloc[start : start + _SAMPLES_AT_ONCE]
-            self.store.put(list(part["key"]), forward.features(self._encoder, part, "Reading features").numpy())
+            self.store.put(list(part["key"]), forward.features(self._encoder, part, LOOKING).numpy())
         self.store.save()
 
     def look_at(self, sights: Iterable[Sight]) -> None:
@@ -76,19 +77,18 @@ class Looker:
         for sight in (sight for sight in sights if sight.frame.name and sight.key not in self.store):
             is_a_clip = is_whole_clip(sight.frame.file, [sight.box])
             (clips if is_a_clip else of_frame.setdefault(sight.frame, [])).append(sight)
-        waiting, size = iter(progress("Looking at crops", list(of_frame.values()))), self._machine.micro_batch
+        waiting = iter(progress(LOOKING, list(of_frame.values())))
         try:
             with ThreadPoolExecutor(usable_cores()) as decoders:
-                while files := list(islice(waiting, _FILES_AT_ONCE)):
+                while files := list(islice(waiting, max(_FILES_AT_ONCE, self._machine.images_at_once))):
                     of_files = zip(files, decoders.map(self._views, files), strict=True)
-                    views = [(sight.key, view) for own, cut in of_files for sight, view in zip(own, cut, strict=False)]
-                    for start in range(0, len(views), size):
-                        keys, pixels = zip(*views[start : start + size], strict=True)
-                        self.store.put(keys, self.halves.encode(np.stack(pixels)))
+                    views = {sight.key: view for own, cut in of_files for sight, view in zip(own, cut, strict=False)}
+                    if views:
+                        self.store.put(list(views), self.halves.features_of(list(views.values())))
             for clip in progress("Looking at clips", clips, unit="clip"):
                 self._look_through(clip)
         finally:
-            self.store.save()
+            self.halves.save()
 
     def find_movements(self, bursts: Sequence[Burst]) -> None:
         """Give each frame of these bursts its strongest movement, and show the frame that has the strongest of all."""
@@ -120,15 +120,15 @@ class Looker:
 
     def _look_through(self, clip: Sight) -> None:
         if views := self._views([clip]):
-            features = self.halves.encode(np.stack(views))
+            features = self.halves.features_of(views)
             telling = telling_frames(self.halves.head(features), self._blank)
             self.store.put([clip.key], features[telling].mean(axis=0, keepdims=True))
 
-    def _views(self, sights: Sequence[Sight]) -> list[Pixels]:
+    def _views(self, sights: Sequence[Sight]) -> list[View]:
         frame = sights[0].frame
         with suppress(UnreadableImageError):
             if frame.is_on_disk():
-                return views_of(frame.path, [sight.box for sight in sights], self._encoder.preprocessing)
+                return views_of(frame.path, [sight.box for sight in sights], self._encoder.preprocessing, frame.boxes)
         return []
 
 

@@ -8,6 +8,7 @@ from data_prep.catalogue.rulings import Asked
 from data_prep.common.errors import UserError
 from data_prep.common.progress import log
 from data_prep.io.tables import read_table
+from trainer.config.recipe import MachineSection
 from trainer.models.logistic import Linear
 from trainer.project.adoption import adopted
 from trainer.project.memory import Memory
@@ -24,11 +25,11 @@ _IF_MOVED = "If the images have moved, use `fieldtune run RUN --set data.field.0
 _CHECKED_FOR_PRESENCE = 20
 
 
-def open_own(memory: Memory, reviewer: str) -> Session:
+def open_own(memory: Memory, reviewer: str, machine: MachineSection) -> Session:
     """Open a review of the frames that a run was made from."""
     if not has_own_files(memory.catalogue):
         _catalogue_the_sources(memory)
-    model = RunModel(memory)
+    model = RunModel(memory, machine)
     if model.index is None:
         raise UserError(f"The shards of {memory.run.location} are gone. `fieldtune run` writes them again.")
     frames = own_frames(model.index, memory)
@@ -39,7 +40,7 @@ def open_own(memory: Memory, reviewer: str) -> Session:
     return Session(bursts, memory, adviser, reviewer, is_season=False)
 
 
-def open_season(memory: Memory, images: Path, answers: Path, reviewer: str) -> Session:
+def open_season(memory: Memory, images: Path, answers: Path, reviewer: str, machine: MachineSection) -> Session:
     """Open a review of a season that `predict` has answered."""
     table = read_table(answers, _SEASON_COLUMNS)
     if "box_coordinates" not in table:
@@ -55,7 +56,7 @@ def open_season(memory: Memory, images: Path, answers: Path, reviewer: str) -> S
     # From here on the table names its run, so its readers find the answers however this review ends.
     if not current.equals(table):
         save_table(current, answers)
-    model = RunModel(memory)
+    model = RunModel(memory, machine)
     adviser = _adviser(bursts, model, memory, memory.asked_of(answers), starts_from_the_model=not model.has_few_labels)
     return Session(bursts, memory, adviser, reviewer, is_season=True)
 

@@ -5,13 +5,15 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from data_prep.io.storage import fingerprint
 from data_prep.shards.reading import Shards
+from trainer.config.recipe import MachineSection
 from trainer.data.forward import ForwardPass
 from trainer.data.samples import labelled_samples, teaching_samples
-from trainer.inference.deciding import Decider, decide
+from trainer.inference.deciding import Decider, Due, decide, views_due
 from trainer.inference.decisions import LABEL
 from trainer.inference.features import crop_key
 from trainer.inference.observation import Observation
@@ -20,25 +22,24 @@ from trainer.models.classifier import Head
 from trainer.models.description import read_description
 from trainer.models.head_cache import HeadCache
 from trainer.models.logistic import Linear
-from trainer.models.saved import load_model
+from trainer.models.saved import load_model, machine_for
 from trainer.project.memory import Memory
 from trainer.review.bursts import Frame
 from trainer.review.looking import Looker, Sight
 from trainer.runs.migration import with_pictures
-from trainer.runtime.machine import Machine
 from trainer.stages.learners import pool_of
 
 
 class RunModel:
     """The model that a run ships. Its shards may be gone."""
 
-    def __init__(self, memory: Memory) -> None:
+    def __init__(self, memory: Memory, wanted: MachineSection) -> None:
         run, record = memory.run, memory.run.record()
         self._memory, self._saved, self._training = memory, load_model(run.model), run.read_training()
         self.has_few_labels = self._training["learns_from_names"]
-        machine = Machine.detect(memory.recipe.machine.model_copy(update={"precision": self._saved.precision}))
+        machine = machine_for(self._saved, wanted)
         self._scratch = tempfile.TemporaryDirectory(prefix="fieldtune-")
-        self._cache = memory.feature_cache or Path(self._scratch.name)
+        self._cache = memory.feature_cache_on(wanted) or Path(self._scratch.name)
         self.looker = Looker(self._saved.classifier, machine, self._cache)
         self._forward: ForwardPass | None = None
         self.index: pd.DataFrame | None = None
@@ -56,19 +57,28 @@ class RunModel:
     def judged(self, frames: Sequence[Frame]) -> list[Frame]:
         """Return the frames with what `predict` would make of those that have no label."""
         seen = {frame: _observation(frame, self._memory) for frame in frames if not frame.listed}
-        self.look_at([Sight(frame, box) for frame, own in seen.items() for box in own.shown])
         mark_repeats(seen.values())
-        bursts, halves, saved = defaultdict(list), self.looker.halves, self._saved
+        bursts, frame_of, saved = defaultdict(list), {}, self._saved
+        model = Decider(saved.classifier.head.classes, saved.rules, saved.trained_on_crops)
         for frame, observation in seen.items():
-            keys = [crop_key(frame.content, box) for box in observation.shown]
-            if not all(key in halves.store for key in keys):
-                observation.error = "its crops cannot be had"
-            elif keys:
-                observation.logits = halves.head(halves.store.get(keys))
+            observation.logits = np.full((len(observation.shown), len(model.classes)), np.nan)
             bursts[frame.burst].append(observation)
+            frame_of[id(observation)] = frame
+        while waiting := [due for burst in bursts.values() for due in views_due(burst, model)]:
+            self._classify([(frame_of[id(due.observation)], due) for due in waiting])
         for burst in bursts.values():
-            decide(burst, Decider(saved.classifier.head.classes, saved.rules, saved.trained_on_crops))
+            decide(burst, model)
         return [_with_verdict(frame, seen[frame]) if frame in seen else frame for frame in frames]
+
+    def _classify(self, waiting: Sequence[tuple[Frame, Due]]) -> None:
+        self.look_at([Sight(frame, box) for frame, due in waiting for box in due.boxes])
+        halves = self.looker.halves
+        for frame, due in waiting:
+            keys, observation = [crop_key(frame.content, box) for box in due.boxes], due.observation
+            if all(key in halves.store for key in keys):
+                observation.logits[due.places] = halves.head(halves.store.get(keys))
+            else:
+                observation.error, observation.logits = "its crops cannot be had", observation.logits[:0]
 
     def calibrated(self) -> Linear:
         """Return the model's head, with its temperature."""

@@ -1,6 +1,7 @@
 """Serves the review page on this machine alone, to whoever has its address."""
 
 import logging
+import mimetypes
 import secrets
 import webbrowser
 from typing import Any
@@ -19,6 +20,7 @@ from trainer.review.queues import NEXT
 from trainer.review.session import Question, Session
 
 _HOST = "127.0.0.1"
+_MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml", ".html": "text/html"}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -46,6 +48,8 @@ class _Part(BaseModel):
 
 def make_app(session: Session, name: str, token: str) -> Flask:
     """Return the page and its API, all under /TOKEN/."""
+    for suffix, media_type in _MEDIA_TYPES.items():  # Windows' registry may say otherwise, and browsers would refuse
+        mimetypes.add_type(media_type, suffix)
     app, home = Flask(__name__, static_url_path=f"/{token}/static"), f"/{token}"
     app.config["MAX_CONTENT_LENGTH"] = 2**20
 

@@ -8,6 +8,7 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from data_prep.catalogue.answer import AUDIT, CHECK, DOUBTFUL, SAMPLE, SCORE, TEACH, Answer
+from data_prep.catalogue.files import frames_waiting
 from data_prep.common.errors import UserError
 from data_prep.schema.labels import SEPARATOR, UNKNOWN, is_animal, is_group
 from trainer.inference.deciding import Reason
@@ -43,6 +44,7 @@ class Session:
         self.bursts, self.book, self.is_season = bursts, AnswerBook(bursts, memory, reviewer), is_season
         self.on_answers: Callable[[], object] = lambda: None
         """Called when answers have been saved."""
+        self.frames_waiting = 0 if is_season else frames_waiting(memory.catalogue)
         self._adviser, self._seconds_to_learn = adviser, 0.0
         self._turn, self._learning = threading.RLock(), threading.Lock()
         self._shown_at_random: set[int] = set()
@@ -113,7 +115,9 @@ class Session:
         """Return how far these cards are from being finished, in words."""
         with self._turn:
             progress, with_people = self.queues.progress(NEXT), len(self.queues.undecided_with_people())
-            return how_it_stands(progress, self.queues.advice, with_people, self._has_more_to_learn)
+            return how_it_stands(
+                progress, self.queues.advice, with_people, self._has_more_to_learn, self.frames_waiting
+            )
 
     def answer(self, queue: str, names: Mapping[int, Sequence[str]], seen: Mapping[int, str]) -> list[Answer]:
         """Save the names for each burst, and return other people's answers that this replaces.

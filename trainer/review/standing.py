@@ -5,8 +5,15 @@ from trainer.review.advice import Advice
 from trainer.review.queues import Progress
 
 
-def how_it_stands(progress: Progress, advice: Advice | None, with_people: int, is_learning: bool) -> str:
-    """Return a few sentences. `with_people` is the number of undecided bursts that are hidden for showing people."""
+def how_it_stands(progress: Progress, advice: Advice | None, with_people: int, is_learning: bool, waiting: int) -> str:
+    """Return a few sentences.
+
+    `with_people` is the number of undecided bursts that are hidden for showing people, and `waiting` that of the
+    frames which this review lacks.
+    """
+    if waiting:
+        sample = f"About {progress.needed} more answer(s) will finish" if progress.left else "You have finished"
+        return f"{sample} this sample. The other {waiting:,} frames come once `fieldtune run` has processed them."
     if progress.left:
         return f"About {progress.needed} more answer(s) will finish these cards."
     if is_learning:

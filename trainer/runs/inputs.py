@@ -9,6 +9,7 @@ from trainer.config.own_code import OWN_CODE_KEYS, digest_of, without_folder
 from trainer.config.recipe import Recipe
 from trainer.config.section import Keys
 from trainer.config.settings import Settings
+from trainer.runs.weights import WEIGHTS, digest_of_weights, shares_its_backbone
 
 _LOCAL = "local-dir:"
 _BACKBONES = ("model.backbone", "model.alternative", "model.namer", "distill.student")
@@ -53,13 +54,16 @@ def input_digests(settings: Settings, own_model: Path | None = None) -> dict[str
     for key, path in local_inputs(settings).items():
         if path == own_model:
             raise UserError(f"{key} is this run itself. Give the new run its own name or --out.")
-        files = [path] if key == _WEIGHTS else [path / "model.safetensors"]
         if key in _BACKBONES:
-            files = [file for file in sorted(path.glob("*")) if file.suffix in _BACKBONE_FILES]
-        elif not files[0].is_file():
+            own = [file_digest(file) for file in sorted(path.glob("*")) if file.suffix in _BACKBONE_FILES]
+        elif key == _WEIGHTS and path.is_file():
+            own = [file_digest(path)]
+        elif key in _MODELS and ((path / WEIGHTS).is_file() or shares_its_backbone(path)):
+            own = [digest_of_weights(path)]
+        else:
             raise UserError(f"{key}: {path} {_IF_ABSENT[key]}.")
-        if files and key in settings.used_keys():
-            digests[key] = fingerprint([file_digest(file) for file in files])
+        if own and key in settings.used_keys():
+            digests[key] = fingerprint(own)
     return digests
 
 

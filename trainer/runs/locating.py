@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from data_prep.common.errors import UserError
 from data_prep.io.buckets import fetched
 from data_prep.io.folders import Location
-from trainer.config.recipe import Recipe
+from trainer.config.recipe import MachineSection, Recipe
 from trainer.config.recipe_files import RECIPE_FILE, locate, overridden, read_recipe
 from trainer.runs.record import RunRecord
 from trainer.runs.run_folder import RunFolder
@@ -37,3 +38,17 @@ def locate_run(where: Location, overrides: Overrides, out: Location | None) -> t
     """Load a recipe with its overrides, and find the folder of its run."""
     recipe, home = load_recipe(where, overrides)
     return recipe, RunFolder(locate(out or home or Path("checkpoints", recipe.name)))
+
+
+def machine_for_answering(recipe: Recipe | None, overrides: Overrides) -> MachineSection:
+    """Return the machine on which a run's model is used. The run may have been trained on quite another."""
+    keys = dict(overrides or {})
+    others = [key for key in keys if not key.startswith("machine.")]
+    if others:
+        raise UserError(f"Only the keys of `machine` can be set here, and not {others[0]}. Remove it.")
+    trained = recipe.machine if recipe else MachineSection()
+    kept = trained.model_dump(include={"workers", "micro_batch", "cache", "checkpoint_minutes"})
+    kept |= {"accelerator": "cpu"} if trained.accelerator == "cpu" else {}
+    return MachineSection.checked(
+        kept | {key.removeprefix("machine."): value for key, value in keys.items()}, "in --set"
+    )

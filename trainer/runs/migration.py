@@ -108,7 +108,7 @@ def results(stored: Json) -> Any:
 
 
 def evidence(stored: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Return the arrays of a validation.npz. Version 1 has one row for each frame, and -1 for no burst."""
+    """Return the arrays of a validation.npz. Version 1 has a row for each frame, and 2 only lacks NaN."""
     if "frames" in stored:
         return stored
     frames, bursts = np.arange(len(stored["labels"])), stored.get("trials", stored["bursts"])

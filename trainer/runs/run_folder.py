@@ -33,6 +33,7 @@ from trainer.config.settings import Settings
 from trainer.runs import migration
 from trainer.runs.record import RunRecord
 from trainer.runs.remote_sync import RemoteSync
+from trainer.runs.weights import DESCRIPTION
 from trainer.schema import results
 from trainer.schema.results import Results
 from trainer.schema.training import Speed, TrainingOutcome
@@ -195,7 +196,7 @@ class RunFolder:
     @property
     def ships_final(self) -> bool:
         """Whether `model/` is the one that has learned from every site, as it is by default with folds."""
-        about = self.model / "model.json"
+        about = self.model / DESCRIPTION
         return about.exists() and read_json(about).get("learned_from") == "train+val+test"
 
     @property
@@ -276,6 +277,9 @@ class RunFolder:
         self.push()
         log.info("%s. The earlier model and its results are kept in %s.", why, self.location_of(target))
         return RunFolder(target, self)
+
+    def folds(self) -> list["RunFolder"]:
+        return [self.child(f"folds/{folder.name}") for folder in sorted(self.root.glob("folds/[0-9]*"))]
 
     def earlier(self) -> list["RunFolder"]:
         """Return the folders of the models that were set aside, newest first."""

@@ -30,7 +30,9 @@ def _accuracy(backbone: str, record: RunRecord, forward: ForwardPass, run: RunFo
     settings = record.settings.with_keys(keys)
     candidates = Candidates(replace(record, settings=settings), load_backbone(settings.model), forward, run, SPLITS[:2])
     rows = labelled_samples(forward.shards, SPLITS[:2], settings.train)
-    evidence = held_out_evidence(candidates.learners["probe"], rows, sorted(set(rows["label"])))
+    evidence = held_out_evidence(
+        candidates.learners["probe"], rows, sorted(set(rows["label"])), settings.model.pool_bursts
+    )
     if evidence is None:
         raise UserError("Two backbones cannot be compared on so few sites. Remove model.alternative.")
     best_boxes = np.unique(evidence.frames, return_index=True)[1]

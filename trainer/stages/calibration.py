@@ -1,6 +1,5 @@
 """Give a run's models their thresholds, from answers outside the test sites."""
 
-import filecmp
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -9,9 +8,10 @@ from data_prep.schema.labels import label_key
 from trainer.evaluation.evidence import Evidence
 from trainer.evaluation.thresholds import rules_for
 from trainer.inference.decisions import Rules
-from trainer.models.description import DESCRIPTION, EVIDENCE, WEIGHTS, read_description
+from trainer.models.description import EVIDENCE, read_description
 from trainer.runs.record import RunRecord
 from trainer.runs.run_folder import RunFolder
+from trainer.runs.weights import DESCRIPTION, digest_of_weights
 
 
 def calibrate(run: RunFolder, record: RunRecord) -> None:
@@ -24,7 +24,7 @@ def calibrate(run: RunFolder, record: RunRecord) -> None:
             fitted = rules_for(record.settings, Evidence.load(model / EVIDENCE), classes, record.taxonomy, rules)
             _describe(model, {"decisions": fitted.to_json()} if fitted != rules else {})
     # The temperature bears on pooling, so without it a model would differ from itself.
-    if filecmp.cmp(run.baseline / WEIGHTS, run.model / WEIGHTS, shallow=False):
+    if digest_of_weights(run.baseline) == digest_of_weights(run.model):
         _describe(run.baseline, {"decisions": read_description(run.model)["decisions"]})
 
 

@@ -1,6 +1,7 @@
 """Answers samples with heads that did not learn their sites."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -27,7 +28,7 @@ def cross_validate(
             yield held_out, fit(others)
 
 
-def held_out_evidence(learner: Learner, rows: pd.DataFrame, classes: list[str]) -> Evidence | None:
+def held_out_evidence(learner: Learner, rows: pd.DataFrame, classes: list[str], pools_bursts: bool) -> Evidence | None:
     """Answer the frames outside the test sites, each without its own site's `rows`. Return None if none can be."""
     shards = learner.data.forward.shards
     by_site = shards.manifest["split_by"] == "site"
@@ -39,7 +40,9 @@ def held_out_evidence(learner: Learner, rows: pd.DataFrame, classes: list[str]) 
     fold_of = {unit: fold for fold, (_, held_out) in enumerate(folds) for unit in units.iloc[held_out]}
     rows = rows.assign(fold=_units(rows, by_site).map(fold_of).where(rows["domain"] == "field"))
     parts = [
-        Evidence.of(held_out, learner.logits(head, held_out), head.classes).widened(head.classes, classes)
+        Evidence.gathered(held_out, partial(learner.logits, head), head.classes, pools_bursts).widened(
+            head.classes, classes
+        )
         for held_out, head in cross_validate(learner.fit, rows, frames.assign(fold=units.map(fold_of)))
     ]
     return Evidence.joined(parts) if parts else None

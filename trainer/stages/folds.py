@@ -20,6 +20,7 @@ from trainer.runs.migration import migrating
 from trainer.runs.record import RunRecord
 from trainer.runs.resolving import defaults_in
 from trainer.runs.run_folder import RunFolder
+from trainer.runs.weights import shares_its_backbone
 from trainer.schema.training import Choice
 from trainer.stages.pipeline import Pipeline
 
@@ -78,13 +79,14 @@ def _has_a_final_model(recipe: Recipe, run: RunFolder) -> bool:
 
 def _of_fold(recipe: Recipe, run: RunFolder, number: int, fits_final: bool = False) -> Recipe:
     """Return a fold's recipe. All the folds share their downloads and their features."""
+    is_a_probe = with_defaults(recipe).model.tune == "probe"
     return recipe.with_keys(
         {
             "name": f"{recipe.name} fold {number}",
             "data.split.fold": number,
             "train.final": fits_final,
             "wandb.group": recipe.wandb.group or recipe.name,
-            "machine.cache": run.feature_cache(recipe.machine.cache),
+            "machine.cache": run.feature_cache(recipe.machine.cache or (run.kept_features if is_a_probe else None)),
             "machine.downloads": recipe.machine.downloads or run.cache / "downloads",
         }
     )
@@ -125,6 +127,10 @@ def _copy_model(original: Path, copy: Path) -> None:
     if not copy.exists():
         with atomic(copy) as partial:
             shutil.copytree(original, partial)
+            if shares_its_backbone(partial):
+                from trainer.models.shared_backbones import make_whole
+
+                make_whole(partial)
     for file in original.iterdir():
         if file.suffix != ".safetensors":
             with atomic(copy / file.name) as partial:

@@ -26,9 +26,11 @@ from trainer.runs.migration import migrating
 from trainer.runs.record import RunRecord
 from trainer.runs.resolving import defaults_in, resolve
 from trainer.runs.run_folder import STUDENT, RunFolder
+from trainer.runs.weights import shares_its_backbone
 from trainer.schema.training import BLENDS
 from trainer.stages.calibration import calibrate
 from trainer.stages.external import check_external_files, write_external_tables
+from trainer.stages.intake import Intake
 from trainer.stages.preparation import RunData, check_trainable, describe_shards, find_data
 from trainer.stages.testing import write_test_probabilities, write_test_tables
 
@@ -42,7 +44,12 @@ class Pipeline:
     """The stages of one run, whose folder the caller has claimed."""
 
     def __init__(
-        self, recipe: Recipe, run: RunFolder, first_fold: "Pipeline | None" = None, data: RunData | None = None
+        self,
+        recipe: Recipe,
+        run: RunFolder,
+        first_fold: "Pipeline | None" = None,
+        data: RunData | None = None,
+        intake: Intake | None = None,
     ) -> None:
         self.run, self.did_work = run, False
         self._recipe, self._open = recipe, ExitStack()
@@ -50,7 +57,7 @@ class Pipeline:
         self._begun = first_fold.run if first_fold and not run.has_begun_training else run
         shared = first_fold.data if first_fold else None
         with migrating(run):
-            self.data: RunData = data or find_data(resolve(recipe, self._begun.stored()), run, shared)
+            self.data: RunData = data or find_data(resolve(recipe, self._begun.stored()), run, shared, intake)
         self._compare()
 
     def carry_out(self, trains: bool, evaluates: bool) -> bool:
@@ -137,7 +144,7 @@ class Pipeline:
             if earlier.has_finished_training and not earlier.changes_in(self._record):
                 if run.model.exists():
                     run.set_aside(str(self.changed))
-                run.bring_back(earlier)
+                self._bring_back(earlier)
                 self._compare()
                 break
         if self._is_trained:
@@ -160,8 +167,14 @@ class Pipeline:
             self._fit(pretrained)
         except UserError:
             if kept and not (run.model.exists() or run.checkpoints[0].exists()):
-                run.bring_back(kept)
+                self._bring_back(kept)
             raise
+
+    def _bring_back(self, earlier: RunFolder) -> None:
+        from trainer.models.shared_backbones import share_backbones
+
+        self.run.bring_back(earlier)
+        share_backbones(self.run)
 
     def _fit(self, pretrained: "Pretrained") -> None:
         from trainer.training.speed import report_speed
@@ -282,6 +295,10 @@ class Pipeline:
         self._record = replace(self._record, wandb_id=wandb_id)
         self._store()
         self.run.push()  # so that the next machine carries on with the same W&B run
+        if self._settings.wandb.upload_weights and shares_its_backbone(self.run.model):
+            from trainer.models.shared_backbones import make_whole
+
+            make_whole(self.run.model)
         test_set = id_of_samples(tested_samples(self.data.shards(self._settings), self.run))
         tracker = self._open.enter_context(Tracker(self._settings, wandb_id, self.run, "train", test_set))
         for point in self.run.read_training()["history"] if self.run.training.exists() else []:
@@ -296,10 +313,13 @@ class Pipeline:
         from trainer.runtime.ranks import process_group
 
         wanted, run = self._settings.machine, self.run
-        machine, group = Machine.detect(wanted), self._open.enter_context(process_group(wanted))
+        group, is_a_probe = self._open.enter_context(process_group(wanted)), self._settings.model.tune == "probe"
+        machine = Machine.detect(wanted, only_infers=is_a_probe and group.size == 1)
         devices = f"{group.size} x {machine.device_name}" if group.size > 1 else machine.device_name
         log.info("Computing on %s, in %s.", devices, machine.precision)
-        cache = run.feature_cache(wanted.cache or (None if self.data.species is None else run.kept_features))
+        # A frozen backbone's features serve review, `predict` and the next run too.
+        is_kept = is_a_probe or self.data.species is not None
+        cache = run.feature_cache(wanted.cache or (run.kept_features if is_kept else None))
         return ForwardPass(self.data.shards(self._settings), machine, cache, group, run.push_soon)
 
     def _store(self) -> None:

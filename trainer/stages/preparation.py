@@ -25,7 +25,7 @@ from data_prep.corpus.synthetic import draw_corpus
 from data_prep.io.buckets import local_cache
 from data_prep.io.folders import Location, open_folder
 from data_prep.io.user_files import is_file, is_folder
-from data_prep.schema.records import Record
+from data_prep.schema.records import Record, SkipReason
 from data_prep.schema.taxonomy import Taxon
 from data_prep.shards.layout import reusable_rows
 from data_prep.shards.reading import SKIPPED, Index, Shards
@@ -43,6 +43,7 @@ from trainer.reporting.caveats import repeated_crops
 from trainer.runs.migration import with_pictures
 from trainer.runs.resolving import resolve
 from trainer.runs.run_folder import RunFolder
+from trainer.stages.intake import Intake
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,9 @@ class RunData:
         return Shards(self.location, recipe.machine.shard_cache())
 
 
-def find_data(recipe: Recipe, run: RunFolder, first_fold: RunData | None = None) -> RunData:
+def find_data(
+    recipe: Recipe, run: RunFolder, first_fold: RunData | None = None, intake: Intake | None = None
+) -> RunData:
     """Find the data that a run needs. A later fold takes the corpus of the first.
 
     The sources are checked for changes wherever they are present. Elsewhere, the run's shards stand in for them.
@@ -100,7 +103,7 @@ def find_data(recipe: Recipe, run: RunFolder, first_fold: RunData | None = None)
     if stored and _lacks_a_source(recipe, run) and not _may_have_more_to_learn(stored, run):
         return _trusted(stored)
     try:
-        plan = plan_data(recipe, run, has_shards=stored is not None)
+        plan = plan_data(recipe, run, has_shards=stored is not None, intake=intake)
     except SourceAbsentError as error:
         if stored:
             log.info("%s", error)
@@ -138,9 +141,10 @@ def describe_shards(shards: Shards) -> None:
     for note in repeated_crops(shards.index):
         log.warning("%s", note)
     warn_of_uncovered(manifest["uncovered"])
-    if manifest["skipped"]:
-        reasons = ", ".join(f"{reason}: {count}" for reason, count in manifest["skipped_by_reason"].items())
-        share = f"{manifest['skipped']} of {manifest['listed']}"
+    skipped = {reason: count for reason, count in manifest["skipped_by_reason"].items() if reason != SkipReason.WAITING}
+    if skipped:
+        reasons = ", ".join(f"{reason}: {count}" for reason, count in skipped.items())
+        share = f"{sum(skipped.values())} of {manifest['listed']}"
         log.warning("%s images were skipped (%s); %s/%s lists them.", share, reasons, shards.folder, SKIPPED)
 
 
@@ -162,14 +166,26 @@ def data_beside(recipe: Recipe, run: RunFolder, spare: Path) -> RunData:
     return data
 
 
-def plan_data(recipe: Recipe, run: RunFolder, scratch: RunFolder | None = None, has_shards: bool = False) -> DataPlan:
+def plan_data(
+    recipe: Recipe,
+    run: RunFolder,
+    scratch: RunFolder | None = None,
+    has_shards: bool = False,
+    intake: Intake | None = None,
+) -> DataPlan:
     """Read, check and split the sources. With `scratch`, what this writes goes there, and no image is downloaded."""
     with collecting_caveats() as caveats:
-        corpus = read_corpus(recipe, run, scratch, has_shards)
+        corpus = read_corpus(recipe, run, scratch, has_shards, intake)
     return _split(corpus, recipe, run, caveats)
 
 
-def read_corpus(recipe: Recipe, run: RunFolder, scratch: RunFolder | None = None, has_shards: bool = False) -> Corpus:
+def read_corpus(
+    recipe: Recipe,
+    run: RunFolder,
+    scratch: RunFolder | None = None,
+    has_shards: bool = False,
+    intake: Intake | None = None,
+) -> Corpus:
     """Read and check the sources, and tell the run's catalogue of their files."""
     home, machine = scratch or run, recipe.machine
     workspace = Workspace(
@@ -182,6 +198,7 @@ def read_corpus(recipe: Recipe, run: RunFolder, scratch: RunFolder | None = None
         may_start_downloading=not has_shards,
         open_detector=partial(open_detector, machine=machine),
         digests=_shared_digests(),
+        scheduler=machine.scheduler,
     )
     people = recipe.data.labels.people
     with run.open_answers(people, is_a_copy=scratch is not None) as answers:
@@ -190,7 +207,8 @@ def read_corpus(recipe: Recipe, run: RunFolder, scratch: RunFolder | None = None
             answers=answers,
             stored=_stored_frames(recipe, run, answers),
         )
-        corpus = load_corpus(plan, workspace)
+        admitted = partial(intake.admitted, recipe, answers) if intake else None
+        corpus = load_corpus(plan, replace(workspace, admitted=admitted))
     stored = run.stored()
     if corpus.lacks_a_source and stored:  # it may have been the cards, or have stated taxa
         species = stored.species if corpus.species is None else corpus.species

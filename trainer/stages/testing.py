@@ -1,6 +1,7 @@
 """Run the baseline and the shipped model, as they were saved, over the test split, and decide its frames."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,6 +14,7 @@ from data_prep.schema.taxonomy import Taxon
 from data_prep.shards.reading import Shards
 from trainer.data.tested import HELD_OUT_KEYS, tested_samples, tested_scene
 from trainer.evaluation.automation import is_right
+from trainer.evaluation.evidence import logits_as_needed
 from trainer.evaluation.judging import DECISION_COLUMNS
 from trainer.evaluation.tables import predictions_table
 from trainer.inference.deciding import Decider
@@ -22,6 +24,7 @@ from trainer.runs.run_folder import RunFolder
 
 if TYPE_CHECKING:
     from trainer.data.forward import ForwardPass
+    from trainer.models.classifier import Classifier
 
 FORMAT_VERSION = 1
 _OF_DECISIONS = ["source", "file", "domain", "site", "sequence", "time", "label", *DECISION_COLUMNS, "right"]
@@ -36,12 +39,12 @@ def write_held_out(run: RunFolder, samples: pd.DataFrame, logits: Mapping[str, p
         parts.append(samples[HELD_OUT_KEYS].assign(model=name).join(probabilities))
     table = pd.concat(parts).drop_duplicates([*HELD_OUT_KEYS, "model"])
     table.attrs["format_version"] = FORMAT_VERSION
-    with atomic(run.held_out) as partial:
-        table.to_parquet(partial, index=False)
+    with atomic(run.held_out) as unfinished:
+        table.to_parquet(unfinished, index=False)
 
 
 def write_test_probabilities(run: RunFolder, forward: "ForwardPass") -> None:
-    """Write each model's probabilities for every box of the test split."""
+    """Write each model's probabilities for the boxes of the test split. Of cards, only those that decide."""
     from trainer.models.saved import load_model
 
     shards = forward.shards
@@ -49,21 +52,28 @@ def write_test_probabilities(run: RunFolder, forward: "ForwardPass") -> None:
     if samples.empty:
         raise UserError(f"No test image could be read. See {shards.folder}/skipped.csv, or change data.split.")
     for name, model in (("baseline", run.baseline), ("tuned", run.model)):
-        classifier = load_model(model).classifier
+        saved = load_model(model)
         tested, own_cards = samples[samples["split"] == "test"], samples[samples["split"] != "test"]
-        columns, parts = [f"p:{label}" for label in classifier.head.classes], []
+        classes, parts = saved.classifier.head.classes, []
+        columns = [f"p:{label}" for label in classes]
         if len(tested):
             # A probe has the baseline's encoder, so the second model often costs nothing.
-            features = forward.features(classifier.encoder, tested, f"Testing the {model.name}")
-            parts.append(pd.DataFrame(classifier.head.probabilities(features).numpy(), tested.index, columns))
+            logits_of = partial(_logits, saved.classifier, forward, f"Testing the {model.name}")
+            logits = logits_as_needed(tested, logits_of, classes, run.has_few_labels and saved.rules.pools_bursts)
+            parts.append(pd.DataFrame(softmax(logits).astype("float32"), tested.index, columns))
         if len(own_cards):
             stored = pd.read_parquet(run.held_out).query("model == @name").set_index(HELD_OUT_KEYS)
             parts.append(own_cards[HELD_OUT_KEYS].join(stored.reindex(columns=columns), on=HELD_OUT_KEYS)[columns])
-        by_class = pd.concat(parts).fillna(0)
+        by_class = pd.concat(parts)
+        by_class = by_class.fillna(0).mask(by_class.isna().all(axis=1), axis=0)
         boxes = samples[["source", "file", "box_number", "box_in_frame", "box_confidence"]].join(by_class)
         boxes.attrs["format_version"] = FORMAT_VERSION
-        with atomic(run.table(name).with_suffix(".parquet")) as partial:
-            boxes.to_parquet(partial, index=False)
+        with atomic(run.table(name).with_suffix(".parquet")) as unfinished:
+            boxes.to_parquet(unfinished, index=False)
+
+
+def _logits(classifier: "Classifier", forward: "ForwardPass", description: str, rows: pd.DataFrame) -> Scores:
+    return np.asarray(classifier.head(forward.features(classifier.encoder, rows, description)).numpy())
 
 
 def write_test_tables(run: RunFolder, shards: Shards, taxa: Mapping[str, Taxon]) -> None:

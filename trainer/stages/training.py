@@ -16,7 +16,7 @@ from trainer.data.examples import a_fair_sample, examples_of
 from trainer.data.forward import ForwardPass
 from trainer.data.samples import labelled_samples, selection_samples, with_unlabelled_frames
 from trainer.data.tested import has_test_frames, random_sample, tested_scene
-from trainer.evaluation.evidence import Evidence, calibration_samples, evidence_rows
+from trainer.evaluation.evidence import Evidence, calibration_samples, evidence_rows, logits_as_needed
 from trainer.evaluation.selection import Selection, keep_unless_beaten, keep_unless_costly
 from trainer.evaluation.tables import predictions_table
 from trainer.evaluation.thresholds import unfitted_rules
@@ -48,7 +48,7 @@ class Training:
         """Those that the saved model learns from."""
         self._labelled = labelled_samples(forward.shards, self._splits, record.settings.train)
         self.candidates = Candidates(record, pretrained, forward, run, SPLITS if is_final else SPLITS[:2])
-        self._learners = self.candidates.learners
+        self._learners, self._pools = self.candidates.learners, record.settings.model.pool_bursts
         earlier = filter(None, (self.candidates.earlier, self.candidates.teacher))
         self._inherited_sites = {site for model in earlier for site in model.seen_sites}
 
@@ -137,7 +137,9 @@ class Training:
         # An earlier model's backbone may have learned the training sites, whatever the probe has seen.
         can_hold_out = name == "probe" and isinstance(learner, Probe) and train.labels == "all" and not train.init_from
         if can_hold_out and refitted is not head:
-            evidence = held_out_evidence(learner, self._samples(self._splits), refitted.classes) or evidence
+            evidence = (
+                held_out_evidence(learner, self._samples(self._splits), refitted.classes, self._pools) or evidence
+            )
         self._save(name, refitted, evidence, folder)
         return refitted
 
@@ -182,7 +184,8 @@ class Training:
     def _validation_evidence(self, name: str, head: Head) -> Evidence | None:
         """Return a candidate's answers at the validation sites, which a refitted model can no longer give."""
         rows = calibration_samples(self._settings, self._shards)
-        return Evidence.of(rows, self._learners[name].logits(head, rows), head.classes) if len(rows) else None
+        logits_of = partial(self._learners[name].logits, head)
+        return Evidence.gathered(rows, logits_of, head.classes, self._pools) if len(rows) else None
 
     def _cross_validate(self, first: str, baseline: Head, name: str, head: Head) -> Evidence | None:
         """Answer the labelled cards out of site. Store a random sample for any score, and return the rest."""
@@ -196,13 +199,14 @@ class Training:
             with self._run.open_answers(self._settings.data.labels.people) as answers:
                 sample = random_sample(shards, {answer.picture for answer in answers}, self._settings.data.split.seed)
         if len(sample):
-            logits = {
-                "baseline": pd.DataFrame(folds[first].logits(sample, baseline.classes), sample.index, baseline.classes),
-                "tuned": pd.DataFrame(folds[name].logits(sample, head.classes), sample.index, head.classes),
-            }
+            logits = {}
+            for model, own, classes in (("baseline", first, baseline.classes), ("tuned", name, head.classes)):
+                needed = logits_as_needed(sample, partial(folds[own].logits, classes=classes), classes, self._pools)
+                logits[model] = pd.DataFrame(needed, sample.index, classes)
             write_held_out(self._run, sample, logits)
         rows = evidence_rows(shards.samples("train").drop(sample.index))
-        return Evidence.of(rows, folds[name].logits(rows, head.classes), head.classes) if len(rows) else None
+        logits_of = partial(folds[name].logits, classes=head.classes)
+        return Evidence.gathered(rows, logits_of, head.classes, self._pools) if len(rows) else None
 
     def _validation_sites_learned_before(self) -> int:
         earlier = self.candidates.earlier

@@ -45,6 +45,6 @@ def _is_reset(times: pd.Series) -> pd.Series:
     ordered = times.dropna().sort_values()
     firsts = ordered.groupby((ordered.diff() > _YEAR).cumsum()).transform("first")
     is_ahead = firsts > pd.Timestamp.now() + _YEAR
-    is_after_new_year = (firsts + pd.Timedelta(days=1)).dt.dayofyear <= _DAYS_AFTER_A_RESET
+    is_after_new_year = (firsts + pd.Timedelta(days=1)).dt.day_of_year <= _DAYS_AFTER_A_RESET
     is_reset = is_ahead | (is_after_new_year & (firsts < firsts[~is_ahead].max()))
     return (is_reset & ~is_reset.all()).reindex(times.index, fill_value=False)

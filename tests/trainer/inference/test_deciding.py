@@ -16,7 +16,8 @@ OPTIONS = (
     *(Option(name, "label", (n,), 0.9) for n, name in enumerate(CLASSES)),
     Option("Canidae", "family", (0, 1), 0.9),
 )
-MODEL = Decider(CLASSES, Rules(0.95, 1.0, OPTIONS, second_look=SecondLook(), pools_boxes=True, pools_bursts=True), True)
+MODEL = Decider(CLASSES, Rules(0.95, 1.0, OPTIONS, second_look=SecondLook(), pools_boxes=True), True)
+"""It sees every crop. test_choosing.py has the choice among them."""
 FOX, DOG, DEER, ROCK = 0.98 * np.eye(4) + 0.005
 BLUR, CANID = np.array([0.4, 0.1, 0.45, 0.05]), np.array([0.5, 0.48, 0.01, 0.01])
 

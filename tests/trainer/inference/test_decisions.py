@@ -116,7 +116,7 @@ def test_an_absent_species_is_never_named_and_is_no_proof_of_another():
 def test_a_list_of_species_may_use_any_of_their_names(tmp_path):
     text = 'name;notes\r\nRed_Fox;\r\n"Canis latrans Say, 1823"\r\nOdocoileus hemionus\r\nLynx rufus\r\n'
     assert absent_classes(read_species(put(tmp_path / "here.csv", text.encode("utf-16"))), CLASSES, TAXA) == (1, 3)
-    text = "genus,species,here\nVulpes,vulpes,yes\nLynx,rufus,yes\nCanis,latrans,no\n,,Domestic dog (Canis familiaris)"
+    text = "genus,species,here\nVulpes,vulpes,yes\nLynx,rufus,yes\nCanis,latrans,no\n,Domestic dog (Canis familiaris)"
     assert absent_classes(read_species(put(tmp_path / "here.csv", text)), CLASSES, TAXA) == (0, 3, 4)
     with pytest.raises(fieldtune.UserError, match="None of the species"):
         absent_classes(["zebra", ""], CLASSES, {})

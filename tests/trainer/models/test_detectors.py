@@ -55,7 +55,7 @@ def test_prepare_runs_the_detector_once_on_frames_without_boxes(megadetector, tm
     def failing(path):
         raise ReadFailedError("unreadable: Input/output error")
 
-    monkeypatch.setattr("data_prep.detection.detecting.open_image", failing)
+    monkeypatch.setattr("data_prep.detection.windows.open_image", failing)
     with pytest.raises(fieldtune.UserError, match="Input/output error now"):  # not a frame without an animal
         fieldtune.prepare(recipe, out=tmp_path / "other")
 

@@ -4,8 +4,10 @@ import hashlib
 import math
 import os
 import sys
+import threading
 import types
 import zipfile
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import onnx
@@ -15,9 +17,12 @@ import torch
 from PIL import Image
 from torch import nn
 
+from data_prep.io import web
 from fieldtune import UserError
 from tests.builders import put
-from trainer.models.detectors import megadetector, open_detector
+from trainer.config.recipe import Recipe
+from trainer.export.detector import write_detector
+from trainer.models.detectors import open_detector, published
 from trainer.models.detectors.yolov5 import load_yolov5
 
 
@@ -78,18 +83,55 @@ def test_a_checkpoint_runs_without_yolov5_and_none_of_its_code_does(save_checkpo
     assert not (tmp_path / "harm").exists() and not {"models", "yolov5", "megadetector"} & sys.modules.keys()
 
 
-def test_the_default_is_downloaded_once_and_checked(save_checkpoint, tmp_path, monkeypatch):
-    (tmp_path / "v5.0").mkdir()
-    file, frame = save_checkpoint(tmp_path / "v5.0/md_v5a.0.1.pt"), frame_with_a_square((256, 256), (64, 96), 32)
+@pytest.fixture
+def releases(save_checkpoint, tmp_path, monkeypatch):
+    """A server whose connection breaks after each third of the file. It notes where each request starts."""
+    content, starts = save_checkpoint(tmp_path / "md.pt").read_bytes(), []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            starts.append(int(self.headers["Range"].removeprefix("bytes=").removesuffix("-")))
+            self.send_response(206)
+            self.send_header("Content-Length", len(server.content) - starts[-1])
+            self.end_headers()
+            self.wfile.write(server.content[starts[-1] :][: server.most_bytes])
+
+        def log_message(self, *_):
+            pass
+
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setattr(megadetector, "RELEASES", tmp_path.as_uri())
+    monkeypatch.setattr(web, "FIRST_BACKOFF_SECONDS", 0.001)
+    default = published.PUBLISHED[0]._replace(md5=hashlib.md5(content).hexdigest())
+    monkeypatch.setattr(published, "PUBLISHED", [default])
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.content, server.starts, server.most_bytes = content, starts, len(content) // 3 + 1
+        monkeypatch.setattr(published, "RELEASES", f"http://127.0.0.1:{server.server_port}")
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_the_default_is_downloaded_once_through_broken_connections_and_checked(releases):
+    frame, content, third = frame_with_a_square((256, 256), (64, 96), 32), releases.content, releases.most_bytes
+    releases.content = content[::-1]
     with pytest.raises(UserError, match=r"not the published file.*megadetector:FILE\.pt"):
         open_detector("megadetector").detect([frame])
-    names, (name, _) = next(iter(megadetector.PUBLISHED.items()))
-    monkeypatch.setitem(megadetector.PUBLISHED, names, (name, hashlib.md5(file.read_bytes()).hexdigest()))
-    assert len(open_detector("megadetector").detect([frame])[0]) == 1
-    file.unlink()
-    assert len(open_detector("megadetector:v5a.0.0").detect([frame])[0]) == 1
+    releases.content, releases.most_bytes = content, 0
+    with pytest.raises(UserError, match="will carry on next time"):
+        open_detector("megadetector").detect([frame])
+    releases.starts.clear()
+    releases.most_bytes = third
+    for name in ("megadetector", "megadetector:v5a.0.0"):
+        assert len(open_detector(name).detect([frame])[0]) == 1
+    assert releases.starts == [0, third, 2 * third]
+
+
+def test_megadetectors_licence_is_its_makers_and_a_bundle_takes_it_only_if_asked(save_checkpoint, tmp_path, caplog):
+    name = f"megadetector:{save_checkpoint(tmp_path / 'md_v5a.0.1.pt')}"
+    recipe = Recipe(name="r", data={"field": [{"path": "cards", "detector": name}]}, model={"backbone": "timm:any"})
+    assert write_detector(recipe, None, tmp_path) is None and f"give --detector {name}" in caplog.text
+    assert write_detector(recipe, name, tmp_path)["licence"].startswith("GPL for its inference code")
+    assert open_detector("megadetector:MDv1000-sorrel").licence.startswith("AGPL")
 
 
 def test_version_1000_has_a_higher_threshold():

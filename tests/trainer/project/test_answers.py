@@ -181,7 +181,7 @@ def test_an_imported_count_sex_and_age_reach_every_table_and_outlast_a_later_ans
     project.predict()
     header = "file,label,Count,Sex,Life stage"
     assert imported(header, (FIRST, "otter", 2, "F", "adult"), (FIRST, "otter", 1, "m", "")) == [
-        *("otter", 3, "female, male", "adult")
+        *("otter", "3", "female, male", "adult")
     ]
     assert imported("file,label,age", (FIRST, "otter|mink", "juvenile|")) == [
         "mink",

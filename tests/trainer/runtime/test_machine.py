@@ -79,3 +79,25 @@ def test_a_gpu_that_torch_cannot_use_stops_a_run_before_any_default_is_stored(re
 def test_a_cpu_uses_bf16_only_where_that_is_faster(monkeypatch, capabilities, precision):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
     assert Machine.detect(MachineSection(accelerator="cpu")).precision == precision
+
+
+def test_windows_gets_few_workers_and_no_more_of_a_gpu_than_is_free(eight_gpus, monkeypatch):
+    shares = []
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (5, 8))
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda _: 1)
+    monkeypatch.setattr(torch.cuda, "set_per_process_memory_fraction", lambda share, _: shares.append(share))
+    with monkeypatch.context() as patch:
+        patch.setattr("sys.platform", "win32")
+        workers = Machine.detect().loader_workers
+    assert (workers, shares) == (2, [0.75])
+
+
+def test_apples_gpu_answers_but_trains_only_if_it_is_asked_to(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    machines = (
+        Machine.detect(only_infers=True),
+        Machine.detect(),
+        Machine.detect(MachineSection(accelerator="cpu"), True),
+    )
+    assert [machine.device.type for machine in machines] == ["mps", "cpu", "cpu"]

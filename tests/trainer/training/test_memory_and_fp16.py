@@ -74,3 +74,9 @@ def test_running_out_of_memory_gives_advice_that_works(recipe, tmp_path, command
     status, _, errors = command("train", recipe, "--out", tmp_path)
     assert status == 2 and "machine.micro_batch=8" in errors and "gradient_checkpointing" in errors
     assert command("train", recipe, "--out", tmp_path, "--set=machine.micro_batch=8")[0] == 0
+
+
+def test_a_dry_run_chooses_its_micro_batch_as_the_run_does(memory, quick, tmp_path, command):
+    memory.samples = 5
+    status, summary, _ = command("run", *quick, "--set=machine.micro_batch=", "--dry-run", "--out", tmp_path / "run")
+    assert status == 0 and "in passes of 4" in summary

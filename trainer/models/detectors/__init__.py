@@ -1,8 +1,8 @@
 """The detectors that `prepare` and `predict` can run. None imports torch until it is shown an image."""
 
 from data_prep.common.errors import UserError
-from data_prep.detection.detecting import Detector
 from data_prep.detection.onnx_detector import OnnxDetector
+from data_prep.detection.windows import Detector
 from trainer.config.data_section import check_detector
 from trainer.config.recipe import MachineSection
 from trainer.models.detectors.megadetector import MegaDetector

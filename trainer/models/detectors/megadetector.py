@@ -1,6 +1,5 @@
 """MegaDetector (Beery, Morris and Yang 2019, arXiv 1907.06772), with its own package's scaling and suppression."""
 
-import hashlib
 import json
 import os
 import re
@@ -17,26 +16,17 @@ import numpy as np
 from PIL import Image
 
 from data_prep.common.errors import UserError
-from data_prep.common.progress import log
-from data_prep.detection.detecting import LEAST_CONFIDENCE, Entries
+from data_prep.detection.detections import LEAST_CONFIDENCE, Entries
 from data_prep.detection.letterbox import MEGADETECTOR_CATEGORIES, Letterbox
 from data_prep.detection.weights import known_by, loading
-from data_prep.io.buckets import local_cache
-from data_prep.io.storage import atomic, fingerprint
+from data_prep.io.storage import fingerprint
 from trainer.config.recipe import MachineSection
+from trainer.models.detectors.published import downloaded, published_as
 
 if TYPE_CHECKING:
     from trainer.models.detectors.yolov5 import Yolov5
     from trainer.runtime.machine import Machine
 
-RELEASES = "https://github.com/agentmorris/MegaDetector/releases/download"
-PUBLISHED = {
-    r"(md)?v?5(a(\.0\.[01])?)?|default|megadetector": ("v5.0/md_v5a.0.1.pt", "60f8e7ec1308554df258ed1f4040bc4f"),
-    r"(md)?v5b(\.0\.[01])?": ("v5.0/md_v5b.0.1.pt", "f17ed6fedfac2e403606a08c89984905"),
-    r"(.*-)?redwood|mdv?1000": ("v1000.0/md_v1000.0.0-redwood.pt", "74474b3aec9cf1a990da38b37ddf9197"),
-    r"(.*-)?spruce": ("v1000.0/md_v1000.0.0-spruce.pt", "1c9d1d2b3ba54931881471fdd508e6f2"),
-}
-"""The models that are YOLOv5: the names of each, its file among the releases, and that file's MD5."""
 _V1000 = re.compile("1000|redwood|spruce|cedar|larch|sorrel")
 _USUAL_SIDE = 1280
 _REMEDY = (
@@ -55,6 +45,12 @@ class MegaDetector:
         self._model, self._wanted = model, machine
         self.identity = fingerprint("megadetector", known_by(model))
         self.usual_threshold = 0.3 if _V1000.search(Path(model).name.lower()) else 0.2
+
+    @property
+    def licence(self) -> str:
+        """What its makers say. A file of another name is a YOLOv5 all the same."""
+        published = published_as(self._model)
+        return f"{published.licence if published else 'GPL'} for its inference code; none is stated for the weights"
 
     def detect(self, frames: Sequence[Image.Image]) -> list[Entries]:
         return self._loaded(frames)
@@ -78,11 +74,13 @@ class MegaDetector:
     @cached_property
     def _loaded(self) -> _Detect:
         from trainer.models.detectors.yolov5 import NotYolov5Error, load_yolov5
+        from trainer.runtime.gpu_check import check_gpu
         from trainer.runtime.machine import Machine
 
+        check_gpu(self._wanted)
         with loading(f"megadetector:{self._model}", "detect", _REMEDY):
             try:
-                file, machine = _file_of(self._model), Machine.detect(self._wanted)
+                file, machine = _file_of(self._model), Machine.detect(self._wanted, only_infers=True)
                 if file is None:
                     raise NotYolov5Error
                 net = load_yolov5(file).to(machine.device)
@@ -114,18 +112,8 @@ def _file_of(model: str) -> Path | None:
     """Return a model's checkpoint, and download it if need be. Return None for one that is not YOLOv5."""
     if model.endswith(".pt"):
         return Path(model)
-    release = next((found for names, found in PUBLISHED.items() if re.fullmatch(names, model.lower())), None)
-    if release is None:
-        return None
-    if not (file := local_cache() / "detectors" / Path(release[0]).name).exists():
-        import torch
-
-        log.info("Downloading MegaDetector to %s.", file)
-        with atomic(file) as unfinished:
-            torch.hub.download_url_to_file(f"{RELEASES}/{release[0]}", str(unfinished))
-            if hashlib.md5(unfinished.read_bytes(), usedforsecurity=False).hexdigest() != release[1]:
-                raise ValueError(f"the download from {RELEASES}/{release[0]} is not the published file")
-    return file
+    published = published_as(model)
+    return downloaded(published) if published and published.file else None
 
 
 def _input_side(file: Path) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 from PIL import Image
 
 from data_prep.common.errors import UserError
-from data_prep.detection.detecting import LEAST_CONFIDENCE, Entries
+from data_prep.detection.detections import LEAST_CONFIDENCE, Entries
 from data_prep.detection.letterbox import category_of, entry
 from data_prep.detection.weights import known_by, loading
 from data_prep.io.storage import fingerprint
@@ -30,7 +30,7 @@ class TransformersDetector:
     def _parts(self) -> tuple[Any, Any]:
         from trainer.runtime.machine import Machine
 
-        device = Machine.detect(self._machine).device
+        device = Machine.detect(self._machine, only_infers=True).device
         with loading(f"transformers:{self._model}", "transformers", _REMEDY):
             import transformers
 

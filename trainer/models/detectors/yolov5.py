@@ -125,7 +125,15 @@ def load_yolov5(path: Path) -> Yolov5:
     for layer in net.modules():
         if isinstance(layer, nn.Upsample):  # older torch did not store it
             layer.recompute_scale_factor = None
-    return net.float().eval().requires_grad_(False)
+    return fused(net)
+
+
+def fused(net: Yolov5) -> Yolov5:
+    """Return a network in fp32, with each batch norm folded into its convolution, which spares a pass over memory."""
+    for layer in net.float().eval().modules():
+        if isinstance(layer, _Conv):
+            layer.conv, layer.bn = nn.utils.fuse_conv_bn_eval(layer.conv, layer.bn), nn.Identity()
+    return net.requires_grad_(False)
 
 
 def _is_known(layer: object) -> bool:
