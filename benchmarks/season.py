@@ -100,14 +100,16 @@ def _timed_requests(address: str) -> dict[str, list[float]]:
 
     for _ in range(_PAGES):
         for card in call("a page of Next", "api/page")["cards"]:
-            said = {"burst": card["number"], "names": [_SPECIES[card["number"] % 3]], "seen": ""}
+            said = {"burst": card["id"], "names": [_SPECIES[int(card["id"], 16) % 3]], "seen": ""}
             call("an answer in Next", "api/answers", {"queue": "next", "answers": [said]})
             time.sleep(_SECONDS_TO_ANSWER)
+        call("a page of Browse", "api/page?queue=browse&species=fox&most=99")
+        call("similar bursts", f"api/page?queue=browse&like={card['id']}")
     for name in ("fox", "person"):
         for _ in range(_ANSWERS):
             call("a page of Doubtful", "api/page?queue=doubtful")
             card = call("a page of Audit", "api/page?queue=audit")["cards"][0]
-            said = {"burst": card["number"], "names": [name], "seen": ""}
+            said = {"burst": card["id"], "names": [name], "seen": ""}
             call(f"the answer {name}", "api/answers", {"queue": "audit", "answers": [said]})
     return seconds
 

@@ -7,7 +7,7 @@ from fieldtune import _name_clash  # noqa: F401
 
 # isort: split
 from data_prep.common.errors import UserError
-from trainer.api.seasons import predict, review, sort, summarise
+from trainer.api.seasons import app, predict, review, sort, summarise
 from trainer.api.taking_away import embed, export, load_model, shards
 from trainer.api.training import (
     ablate,
@@ -30,6 +30,7 @@ __all__ = [
     "Stopped",
     "UserError",
     "ablate",
+    "app",
     "compare",
     "embed",
     "evaluate",

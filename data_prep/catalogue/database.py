@@ -52,7 +52,10 @@ class Catalogue:
         self._turn = threading.RLock()
         with self._in_plain_words():
             self._database = sqlite3.connect(
-                "" if self.is_a_copy else self.path, _LONGEST_WAIT, isolation_level=None, check_same_thread=False
+                "" if self.is_a_copy else self.path,
+                timeout=_LONGEST_WAIT,
+                isolation_level=None,
+                check_same_thread=False,
             )
             if self.is_a_copy and self.path.exists():
                 with closing(sqlite3.connect(f"{self.path.absolute().as_uri()}?mode=ro", uri=True)) as stored:

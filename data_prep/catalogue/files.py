@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from data_prep.catalogue.database import AMONG, Catalogue, listed
 from data_prep.detection.detections import Detected, Doubt
+from data_prep.schema.labels import SEPARATOR
 from data_prep.schema.records import boxes_in_text
 
 _OWN_FILES, _WAITING = "the run's own files", "frames that wait to be processed"
@@ -105,6 +106,17 @@ def own_files(catalogue: Catalogue) -> list[Entry]:
 def pictures_of_sources(catalogue: Catalogue) -> set[str]:
     """Return every picture that the run's sources have ever had."""
     return {picture for (picture,) in catalogue.rows("SELECT picture FROM files WHERE source != ''")}
+
+
+def listed_labels(catalogue: Catalogue) -> set[str]:
+    """Return every label that the run's sources have given."""
+    return {label for (cell,) in catalogue.rows("SELECT DISTINCT listed FROM files") for label in cell.split(SEPARATOR)}
+
+
+def spans_of_sites(catalogue: Catalogue) -> list[tuple[str, str, str]]:
+    """Return each site of each of the run's sources, with the times of its first and last frames."""
+    times = "coalesce(min(nullif(time, '')), ''), max(time)"
+    return catalogue.rows(f"SELECT site, {times} FROM files WHERE source != '' GROUP BY source, site ORDER BY site, 2")
 
 
 def files_of(catalogue: Catalogue, pictures: Iterable[str]) -> list[Entry]:

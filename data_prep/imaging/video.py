@@ -21,7 +21,7 @@ from data_prep.imaging.media_files import VIDEO_SUFFIXES, UnreadableImageError, 
 from data_prep.io.user_files import size_of
 
 NEEDS_EXTRA = "a video, which needs PyAV: run `pip install av`"
-_MOST_SAMPLES, _USUAL_RATE = 12, 25
+_MOST_SAMPLES, USUAL_RATE = 12, 25
 _MOST_BAD_FRAMES = 5
 """In a row. A neighbour stands in for each of them."""
 _FIRST_YEAR = 1980
@@ -62,7 +62,7 @@ def stills(path: Path, numbers: Collection[int]) -> dict[int, bytes]:
 def frames_of(path: Path, numbers: Collection[int]) -> Iterator[tuple[int, Image.Image]]:
     """Yield the frames with these numbers, in order."""
     wanted, recent = deque(sorted(set(numbers))), deque[_Group](maxlen=_MOST_BAD_FRAMES + 1)
-    with _opened(path) as (container, stream):
+    with opened(path) as (container, stream):
         for group in _groups(container, stream):
             recent.append(group)
             if wanted and wanted[0] < group.first + len(group.packets):
@@ -87,8 +87,8 @@ def frames_of(path: Path, numbers: Collection[int]) -> Iterator[tuple[int, Image
 
 def sampled_frames(path: Path) -> list[int]:
     """Return the numbers of the frames to look at: one a second, or a dozen spread over a longer clip."""
-    with _opened(path) as (container, stream):
-        rate, stated = float(stream.average_rate or stream.guessed_rate or _USUAL_RATE), stream.frames
+    with opened(path) as (container, stream):
+        rate, stated = float(stream.average_rate or stream.guessed_rate or USUAL_RATE), stream.frames
         count = sum(len(group.packets) for group in _groups(container, stream))
     # A file that was cut short often just ends, and the animal may be in the part that is lost.
     if not count or (count < 0.9 * stated and not _is_a_whole_avi(path)):
@@ -100,19 +100,19 @@ def sampled_frames(path: Path) -> list[int]:
 
 def coded_frames(path: Path) -> Iterator[bytes]:
     """Yield a clip's frames as they are stored, without decoding them."""
-    with _opened(path) as (container, stream):
+    with opened(path) as (container, stream):
         yield from map(bytes, container.demux(stream))
 
 
 def clip_seconds(path: Path) -> float:
     """Return a clip's length, or one second if it states none."""
-    with _opened(path) as (container, _):
+    with opened(path) as (container, _):
         return float(container.duration or 1e6) / 1e6
 
 
 def clip_time(path: Path) -> tuple[str, str]:
     """Return when a clip was taken, by the camera's clock, and whether its `metadata` or its `file` says so."""
-    with _opened(path) as (container, stream):
+    with opened(path) as (container, stream):
         stated = _stated_time(container.metadata) or _stated_time(stream.metadata)
     if stated:
         return stated.replace(tzinfo=None).isoformat(" ", "seconds"), "metadata"
@@ -187,7 +187,8 @@ def _is_a_whole_avi(path: Path) -> bool:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
+def opened(path: Path) -> Iterator[tuple[Any, Any]]:
+    """Yield a clip's container and its stream of pictures. Any fault comes as an UnreadableImageError."""
     try:
         import av
     except ModuleNotFoundError as error:

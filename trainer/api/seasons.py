@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
+from data_prep.common.errors import UserError
 from data_prep.schema.bursts import BURST_GAP_SECONDS
 from trainer.api.arguments import Location, Overrides, path_of
 from trainer.schema.survey import SurveySummary
@@ -15,6 +17,31 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 else:  # the command line evaluates the annotations
     DataFrame = Any
+
+
+def app(
+    folder: Location | None = None,
+    *,
+    projects: Location | None = None,
+    port: int = 0,
+    browser: Annotated[bool, Parameter(negative="--no-browser")] = True,
+    overrides: Overrides = None,
+) -> None:
+    """Go from a folder of cards to events, counts and detection histories, all in your browser.
+
+    Args:
+        folder: The cards, or a project. By default, you choose on the page.
+        projects: Where projects are kept. By default, in the folder `fieldtune projects` of your home.
+        port: The page's port. With 0, it is any free one.
+        browser: Whether to open the page, or only to give its address.
+        overrides: Keys for a new project's recipe, as in machine.accelerator=cpu.
+    """
+    if not find_spec("flask"):
+        raise UserError("The app needs Flask. Run `pip install '.[app]'` in fieldtune's checkout.")
+    from trainer.app import serving
+
+    home = path_of(projects) or Path.home() / "fieldtune projects"
+    serving.app(path_of(folder), home, overrides or {}, port, browser)
 
 
 def predict(

@@ -14,6 +14,7 @@ from trainer.api import seasons, taking_away, training
 from trainer.runtime.exit_status import STOPPED, exit_status
 
 COMMANDS: Sequence[Callable[..., object]] = (
+    seasons.app,
     *(training.init, training.inspect, training.recipes, training.run, training.prepare, training.train),
     *(training.evaluate, seasons.predict, seasons.review, seasons.summarise, seasons.sort),
     *(taking_away.export, taking_away.embed),
@@ -44,7 +45,7 @@ def _call(arguments: Sequence[str]) -> None:
     app = App(
         "fieldtune",
         "Fine-tune a species classifier for camera traps, and measure the gap it closed at unseen sites.",
-        help_epilogue=f"Start with `fieldtune run demo`. {', '.join(_WITH_JSON)} also take {_JSON}.",
+        help_epilogue=f"Start with `fieldtune app` or `fieldtune run demo`. {', '.join(_WITH_JSON)} also take {_JSON}.",
         help_format="plaintext",
         version=_version,
         default_parameter=Parameter(negative=(), allow_repeating=True),

@@ -45,9 +45,9 @@ _BASE_IMAGES_PER_CORE = 4_000
 """About an hour of DINOv2-base's forward pass on a slow core."""
 _FEWEST_IMAGES_TO_TUNE = 500
 _BIOCLIP = "open_clip:hf-hub:imageomics/bioclip-2"
-_SMALL, _BASE = "transformers:facebook/dinov2-small", "transformers:facebook/dinov2-base"
+SMALL, BASE = "transformers:facebook/dinov2-small", "transformers:facebook/dinov2-base"
 _LARGE = "transformers:facebook/dinov2-large"
-_SIGLIP = "transformers:google/siglip-base-patch16-224"
+SIGLIP = "transformers:google/siglip-base-patch16-224"
 
 
 def inspect(labels: Location, overrides: Overrides) -> CorpusSummary:
@@ -86,11 +86,11 @@ def suggested_model(images: int, has_gpu: bool, cores: int, asks_to_tune: bool) 
         reason = "Chosen for a GPU. The run probes both. Add data.taxonomy, since BioCLIP knows species by lineage."
         return {"model.backbone": _BIOCLIP, "model.alternative": _LARGE} | method, reason
     if asks_to_tune:
-        return {"model.backbone": _SMALL, "model.tune": "lora"}, "Chosen for tuning on a CPU."
+        return {"model.backbone": SMALL, "model.tune": "lora"}, "Chosen for tuning on a CPU."
     if images <= _BASE_IMAGES_PER_CORE * cores:
-        keys = {"model.backbone": _BASE, "model.tune": "probe"}
+        keys = {"model.backbone": BASE, "model.tune": "probe"}
         return keys, f"Chosen for {cores} CPU core(s): a larger frozen backbone often gains more than tuning."
-    keys = {"model.backbone": _SMALL, "model.tune": "probe"}
+    keys = {"model.backbone": SMALL, "model.tune": "probe"}
     return keys, f"Chosen for many images on {cores} CPU core(s). dinov2-base is more accurate, and 4 times as slow."
 
 
@@ -229,8 +229,8 @@ def _with_suggested_model(recipe: Recipe, images: int) -> tuple[Recipe, str]:
     keys, reason = suggested_model(images, has_gpu, usable_cores(), asks_to_tune)
     if (recipe.data.species or recipe.data.field[0].format == "cards") and not asks_to_tune:
         keys, reason = _model_for_few_labels(has_gpu and recipe.data.taxonomy is not None, bool(recipe.data.species))
-    elif recipe.data.species and keys["model.backbone"] == _SMALL:  # it has no text tower to make a first model with
-        keys |= {"model.namer": _SIGLIP}
+    elif recipe.data.species and keys["model.backbone"] == SMALL:  # it has no text tower to make a first model with
+        keys |= {"model.namer": SIGLIP}
     given.remove("model.backbone")
     # These bring a method, and its rate.
     if "model.tune" in given or train.teacher or (train.labels == "clean" and not asks_to_tune):
@@ -250,7 +250,7 @@ def _with_a_namer(recipe: Recipe) -> Recipe:
     if model.namer or reads_text or not is_wanted or "local-dir:" in model.backbone:
         return recipe
     log.info("%s knows no names, so SigLIP names the species for it. To do without, delete `namer`.", model.backbone)
-    return recipe.with_keys({"model.namer": _SIGLIP})
+    return recipe.with_keys({"model.namer": SIGLIP})
 
 
 def _model_for_few_labels(suits_bioclip: bool, has_names: bool) -> tuple[Keys, str]:
@@ -258,11 +258,11 @@ def _model_for_few_labels(suits_bioclip: bool, has_names: bool) -> tuple[Keys, s
         keys = {"model.backbone": _BIOCLIP, "model.tune": "probe"}
         return keys, "Chosen for a GPU. BioCLIP also knows the species' names."
     keys, reason = (
-        {"model.backbone": _BASE, "model.tune": "probe"},
+        {"model.backbone": BASE, "model.tune": "probe"},
         "Chosen for few labels: the backbone learns quickly",
     )
     if has_names:
-        return keys | {"model.namer": _SIGLIP}, f"{reason}, and the namer knows the species' names."
+        return keys | {"model.namer": SIGLIP}, f"{reason}, and the namer knows the species' names."
     return keys, f"{reason}."
 
 

@@ -1,7 +1,8 @@
 """`review`: answer the bursts that need a person, in the browser or through a spreadsheet."""
 
 import getpass
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
@@ -75,7 +76,7 @@ def review(where: Location, request: Request) -> str:
     with open_memory(run) as memory:
         if memory.catalogue.is_a_copy and (request.table or request.is_for_the_page):
             raise UserError(f"{location} cannot be written to, so no answer could be saved. Check its permissions.")
-        session = _opened(memory, request)
+        session = opened(memory, request)
         lines = _work(session, request)
         purge(memory.answers)
         if request.answers:
@@ -89,7 +90,8 @@ def review(where: Location, request: Request) -> str:
     return summary
 
 
-def _opened(memory: Memory, request: Request) -> "Session":
+def opened(memory: Memory, request: Request) -> "Session":
+    """Open the review of a run's own cards, or of a season."""
     from trainer.review.opening import open_own, open_season
 
     reviewer = tidy(request.reviewer or "") or _user()
@@ -97,6 +99,16 @@ def _opened(memory: Memory, request: Request) -> "Session":
     if request.images and request.answers:
         return open_season(memory, request.images, request.answers, reviewer, machine)
     return open_own(memory, reviewer, machine)
+
+
+@contextmanager
+def at_work(session: "Session") -> Iterator[None]:
+    """Learn from each answer, and erase any people, in the background."""
+    memory = session.book.memory
+    purging = on_demand(partial(purge_afresh, memory.run, memory.people))
+    with purging as session.book.on_marks, on_demand(session.learn) as session.on_answers:
+        yield
+    session.learn()
 
 
 def _user() -> str:
@@ -118,13 +130,11 @@ def _work(session: "Session", request: Request) -> list[str]:
         advice = "Fill in its `label` column, and give it to --import." if listed else "That queue is empty."
         lines.append(f"Wrote {listed} bursts to {request.out}. {advice}")
     if request.is_for_the_page:
-        from trainer.review.server import serve
+        from trainer.page.review_routes import review_routes, run_routes
+        from trainer.page.server import serve
 
-        purging = on_demand(partial(purge_afresh, memory.run, memory.people))
-        learning = on_demand(session.learn)
-        with purging as session.book.on_marks, learning as session.on_answers, suppress(KeyboardInterrupt):
-            serve(session, memory.recipe.name, request.port, request.opens_browser)
-        session.learn()
+        with at_work(session), suppress(KeyboardInterrupt):
+            serve([run_routes(memory.recipe.name), review_routes(lambda: session)], request.port, request.opens_browser)
     return lines
 
 

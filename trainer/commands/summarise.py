@@ -105,7 +105,9 @@ def summarise(
     }
     folder.finish(summary)
     days = f"{summary['camera_days']:,.1f}".removesuffix(".0")
-    say(f"{len(survey.events):,} events at {summary['sites']} sites, in {days} camera days.")
+    of_animals = int(survey.events["label"].isin(survey.species).sum())
+    others = f" {of_animals:,} of the events are of animals." if of_animals < len(survey.events) else ""
+    say(f"{len(survey.events):,} events at {summary['sites']} sites, in {days} camera days.{others}")
     say(f"Tables: {out}\nPage:   {out / _PAGE}")
     return summary
 

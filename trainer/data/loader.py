@@ -25,7 +25,7 @@ class _Loader(DataLoader):
         """Workers are born with the stop signals held back, since one could arrive before they have a handler."""
         if not self.num_workers or sys.platform == "win32":
             return super().__iter__()
-        if self.multiprocessing_context:
+        if self.multiprocessing_context.get_start_method() != "fork":
             resource_tracker.ensure_running()  # starting it would let them through again
         earlier = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         try:
@@ -43,20 +43,20 @@ def loader(
         sampler=items,
         batch_size=batch_size,
         num_workers=machine.loader_workers,
-        multiprocessing_context=_clean_start() if is_remote and machine.loader_workers else None,
+        multiprocessing_context=_start(is_remote) if machine.loader_workers else None,
         worker_init_fn=_start_worker,
         pin_memory=machine.device.type == "cuda",
         generator=torch.Generator(),  # or starting it would draw from the generator that dropout uses
     )
 
 
-def _clean_start() -> BaseContext:
-    """Start workers without forking, which would hand them the locks of the threads that talk to the bucket."""
-    if sys.platform == "win32":
+def _start(is_remote: bool) -> BaseContext:
+    """Return the quickest safe way to start workers. A fork would hand them the locks of a bucket's threads."""
+    if sys.platform != "linux":
         return multiprocessing.get_context("spawn")
-    multiprocessing.set_forkserver_preload(
-        ["trainer.data.datasets", "trainer.training.module"]
-    )  # imported once, not by each worker
+    if not is_remote:
+        return multiprocessing.get_context("fork")  # Python 3.14's default would import torch again in each worker
+    multiprocessing.set_forkserver_preload(["trainer.data.datasets", "trainer.training.module"])
     return multiprocessing.get_context("forkserver")
 
 

@@ -10,7 +10,7 @@ from trainer.data.samples import burst_names, draw_of
 from trainer.runs.run_folder import RunFolder
 
 HELD_OUT_KEYS = ["picture", "box_number"]
-_FEWEST_SCORED = 10
+FEWEST_SCORED = 10
 _MOST_SAMPLED = 2 / 3
 """Of the labelled bursts. The others set the thresholds, since what is scored must choose nothing."""
 
@@ -42,7 +42,7 @@ def tested_scene(shards: Index) -> pd.DataFrame:
 def can_be_scored(samples: pd.DataFrame) -> bool:
     """Return whether enough of the tested bursts have one label for a score to mean anything."""
     rows = samples[(samples["domain"] == "field") & has_one_label(samples["image_label"])]
-    return bool(burst_names(rows).nunique() >= _FEWEST_SCORED)
+    return bool(burst_names(rows).nunique() >= FEWEST_SCORED)
 
 
 def random_sample(shards: Index, answered: Collection[str], seed: int) -> pd.DataFrame:

@@ -25,7 +25,7 @@ class Samples(webdataset.WebDataset):
     def __len__(self) -> int:
         if self.nsamples > 0:  # `with_epoch` has set it
             return int(self.nsamples)
-        if self.repetitions != 1 or isinstance(self.pipeline[0], webdataset.ResampledShardList):
+        if self.repetitions != 1 or isinstance(self.pipeline[0], webdataset.ResampledShards):
             raise TypeError("a dataset that repeats has no length")
         return self.count
 

@@ -12,6 +12,10 @@ from typing import Any
 
 import torch
 
+# torch 2.16 no longer offers these by public names, and AddaxAI can load no other format.
+from torch.jit._serialization import save
+from torch.jit._trace import trace
+
 from data_prep.io.formulas import escaped
 from data_prep.io.storage import write_json
 from data_prep.schema.labels import label_key
@@ -32,7 +36,7 @@ def write_addaxai(saved: SavedModel, name: str, temperature: float, home: Path) 
     side = classifier.encoder.preprocessing.size
     # torch.export's files open only in the release that wrote them, and AddaxAI's torch is older.
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-        traced = torch.jit.trace(classifier, torch.zeros(2, side, side, 3, dtype=torch.uint8), check_trace=False)
+        traced = trace(classifier, torch.zeros(2, side, side, 3, dtype=torch.uint8), check_trace=False)
         _save_without_sources(traced, folder / _WEIGHTS)
     about = {
         "classes": classes,
@@ -65,7 +69,7 @@ def write_addaxai(saved: SavedModel, name: str, temperature: float, home: Path) 
 
 def _save_without_sources(traced: Any, target: Path) -> None:
     """Its debugging records hold stack traces, with this machine's paths."""
-    torch.jit.save(traced, whole := io.BytesIO())  # its own file writer aborts the process on a full disk
+    save(traced, whole := io.BytesIO())  # its own file writer aborts the process on a full disk
     with zipfile.ZipFile(whole) as source, zipfile.ZipFile(target, "w") as kept:
         for member in source.infolist():
             if not member.filename.endswith(".debug_pkl"):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image, ImageOps
+from torch.jit._serialization import load  # it has no public name in torch 2.16
 
 
 class ModelInference:
@@ -24,7 +25,7 @@ class ModelInference:
         return self._device == "cuda"
 
     def load_model(self) -> None:
-        self.model = torch.jit.load(self.model_path, map_location=self._device).eval()
+        self.model = load(self.model_path, map_location=self._device).eval()
         side = self._about["preprocessing"]["size"]
         try:
             self.classify_batch(np.zeros((1, side, side, 3), dtype=np.uint8))

@@ -22,7 +22,7 @@ def guide(about: BundleDescription) -> str:
         f"{about['name']}: a species classifier for camera traps",
         f"It names the animals in a folder of images and videos. It knows only {name_some(about['classes'], 40)}. "
         f"{boxes}",
-        "1. Unpack this folder, and install Python 3.11 or newer from python.org if you do not have it.",
+        "1. Unpack this folder, and install Python 3.11 to 3.14 from python.org if you do not have it.",
         "2. Put your cards in one folder, with a folder for each camera inside it.",
         "3. On Windows, drag that folder onto run.bat. On macOS or Linux, open a terminal here and type: "
         "sh run.sh FOLDER",

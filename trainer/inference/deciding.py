@@ -140,13 +140,19 @@ def _judge(burst: Sequence[Observation], model: Decider) -> None:
         own = Pooled._make(column[rows] for column in pooled)
         observation.probabilities = probabilities[rows]
         species = {model.classes[number] for number in own.species.tolist() if number != NO_GROUP}
+        checked, reasons = _checked(observation, decisions[rows], own, model)
+        logits = own.logits if model.rules.pools_bursts else views.logits[rows]
         observation.verdict = Verdict(
-            *_checked(observation, decisions[rows], own, model),
-            *_prediction(
-                own.logits if model.rules.pools_bursts else views.logits[rows], views.confidences[rows], model
-            ),
-            tuple(sorted(name for name in species if not is_group(name))),
+            checked,
+            next(filter(None, reasons), ""),
+            *_prediction(logits, views.confidences[rows], model),
+            species=tuple(sorted(name for name in species if not is_group(name))),
+            doubted=tuple(place for place, reason in enumerate(reasons) if _is_of_one_box(reason, reasons)),
         )
+
+
+def _is_of_one_box(reason: str, reasons: Sequence[str]) -> bool:
+    return reason in (Reason.SECOND_SPECIES, Reason.REPEATED) or (bool(reason) and not all(reasons))
 
 
 def _views(seen: Sequence[Observation], model: Decider) -> Views:
@@ -191,19 +197,19 @@ def _doubt_about_the_detector(observation: Observation) -> str:
 
 def _checked(
     observation: Observation, decisions: Sequence[Decision], pooled: Pooled, model: Decider
-) -> tuple[tuple[Decision, ...], str]:
-    """Return the decisions that stand for a frame's views, and the first reason for a person to look at it."""
+) -> tuple[tuple[Decision, ...], list[str]]:
+    """Return the decisions that stand for a frame's views, and any reason for a person to look at each."""
     detected = observation.detected
     doubt = _doubt_about_the_detector(observation)
     if not (doubt or detected.boxes or detected.answer) and model.trained_on_crops:
         doubt = Reason.WHOLE_FRAME
     if doubt:
-        return (UNDECIDED,) * len(decisions), doubt
+        return (UNDECIDED,) * len(decisions), [doubt]
     if observation.gets_second_look:
-        return _second_look(observation, model)
+        decision, reason = _second_look(observation, model)
+        return (decision,), [reason]
 
     checked, reasons = [], []
-    reason: str
     for place, (decision, box) in enumerate(zip(decisions, observation.shown, strict=True)):
         is_doubtful_second = pooled.is_second[place] and (pooled.lacks_evidence[place] or decision.level != LABEL)
         if box in observation.repeated and decision.name != BLANK:
@@ -217,18 +223,18 @@ def _checked(
             reason = _why_undecided(pooled.logits[place], model.rules) if decision.level == REVIEW else ""
         checked.append(decision)
         reasons.append(reason)
-    return tuple(checked), next(filter(None, reasons), "")
+    return tuple(checked), reasons
 
 
-def _second_look(observation: Observation, model: Decider) -> tuple[tuple[Decision, ...], str]:
+def _second_look(observation: Observation, model: Decider) -> tuple[Decision, str]:
     """Decide blank or review. The species' thresholds were fitted on crops, so none is named."""
     look, blank = model.rules.second_look, blank_among(model.classes)
     assert look
     if look.trusts_detector:
-        return (Decision(BLANK, DETECTOR, observation.detected.confidence),), ""
+        return Decision(BLANK, DETECTOR, observation.detected.confidence), ""
     if blank is not None and look.threshold is not None and observation.probabilities[0, blank] >= look.threshold:
-        return (Decision(BLANK, DETECTOR, float(observation.probabilities[0, blank])),), ""
-    return (UNDECIDED,), Reason.MISSED_ANIMAL
+        return Decision(BLANK, DETECTOR, float(observation.probabilities[0, blank])), ""
+    return UNDECIDED, Reason.MISSED_ANIMAL
 
 
 def _why_undecided(logits: Scores, rules: Rules) -> Reason:

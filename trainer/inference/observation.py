@@ -31,14 +31,16 @@ class Verdict(NamedTuple):
     confidence: float | None = None
     species: tuple[str, ...] = ()
     """The animals that the model holds it to show, whether or not it is sure enough to decide them."""
+    doubted: tuple[int, ...] = ()
+    """The places of the boxes that a doubt is about, unless it is about the whole burst."""
 
     def to_json(self) -> str:
         return json.dumps(self, separators=(",", ":"))
 
     @classmethod
     def from_json(cls, text: str) -> Self:
-        decisions, review_reason, prediction, confidence, species = json.loads(text)
-        return cls(tuple(map(Decision._make, decisions)), review_reason, prediction, confidence, tuple(species))
+        decisions, review_reason, prediction, confidence, *lists = json.loads(text)
+        return cls(tuple(map(Decision._make, decisions)), review_reason, prediction, confidence, *map(tuple, lists))
 
 
 _NO_VERDICT = Verdict()

@@ -68,6 +68,14 @@ class Advice:
         rows = np.flatnonzero((truth >= 0) & (best != truth) & (beliefs.confidence[: len(truth)] > 0.5))
         return [self.numbers[row] for row in rows[np.argsort(beliefs.probabilities[rows, truth[rows]])].tolist()]
 
+    @cached_property
+    def calls(self) -> dict[int, tuple[str, float, str]]:
+        """The label of each burst that it covers, with its probability and any reason for a person to look."""
+        beliefs, chosen = self.plan.beliefs, self.plan.chosen
+        labels, confidences = np.array(beliefs.classes)[chosen], beliefs.probabilities[np.arange(len(chosen)), chosen]
+        calls = zip(labels.tolist(), confidences.tolist(), self.plan.reasons.tolist(), strict=True)
+        return {number: call for number, call in zip(self.numbers, calls, strict=False) if self.covers(number)}
+
     def suggestion(self, number: int) -> str:
         beliefs = self.plan.beliefs
         knows_an_animal = len(beliefs.classes) > 1
@@ -105,6 +113,11 @@ class Adviser:
 
     def look(self, number: int) -> Values | None:
         return self._cards.looks[self.row_of[number]] if number in self.row_of else None
+
+    def likeness_to(self, number: int) -> dict[int, float]:
+        """Return how much each burst looks like one of them, as a cosine."""
+        cosines = self._cards.looks[: len(self._numbers)] @ self._cards.looks[self.row_of[number]]
+        return dict(zip(self._numbers, cosines.tolist(), strict=True))
 
     def advise(
         self, labels: Mapping[int, str], closed: Collection[int], checked: Collection[int], last_answer: int

@@ -41,6 +41,8 @@ class Said(NamedTuple):
     queue: str
     details: Mapping[str, Details] = {}
     """By species. What was said of a species before stays, unless this says otherwise."""
+    replaces_details: bool = False
+    """Whether none of that stays."""
 
 
 class ConflictError(UserError):
@@ -137,7 +139,7 @@ class AnswerBook:
         contents = {entry.picture: entry.content for entry in entries}
         judged = {entry.picture for entry in entries if entry.verdict}
         now, rows = datetime.now(UTC).isoformat(timespec="seconds"), []
-        for frames, label, queue, details in given:
+        for frames, label, queue, details, replaces_details in given:
             kept = _worth_keeping(frames, label)
             for frame in frames:
                 content = contents.get(frame.picture, frame.picture)
@@ -158,12 +160,12 @@ class AnswerBook:
                     picture=frame.picture,
                     inferred_from=frames[0].picture if is_inferred else "",
                 )
-                rows.append(self._with_details(answer, details))
+                rows.append(self._with_details(answer, details, replaces_details))
         return rows
 
-    def _with_details(self, answer: Answer, details: Mapping[str, Details]) -> Answer:
+    def _with_details(self, answer: Answer, details: Mapping[str, Details], replaces: bool) -> Answer:
         earlier = self.answers.standing(answer.picture)
-        kept = earlier.details if earlier else {}
+        kept = earlier.details if earlier and not replaces else {}
         whole = kept | {name: own.with_gaps_from(kept.get(name, NO_DETAILS)) for name, own in details.items()}
         return answer._replace(**as_cells(answer.labels, whole)._asdict())
 

@@ -62,6 +62,17 @@ class Frame(NamedTuple):
     """Whether the model has seen it for this review."""
     moved: Box | None = None
     """In an empty burst, its strongest movement, with that strength as the confidence."""
+    confidence: float = 0.0
+    """The model's, in its suggestion."""
+    doubted: tuple[int, ...] = ()
+    """The places of the boxes that the model doubts more than the others."""
+
+    @property
+    def doubted_boxes(self) -> list[Box]:
+        return [box for place, box in enumerate(self.boxes) if place in self.doubted]
+
+    def with_verdict(self, verdict: Verdict) -> "Frame":
+        return self._replace(species=verdict.species, confidence=verdict.confidence or 0.0, doubted=verdict.doubted)
 
     @property
     def motion(self) -> float:
@@ -200,7 +211,7 @@ def _divided(together: Mapping[str, list[Frame]], people: frozenset[str], memory
 
     def with_species(frame: Frame) -> Frame:
         verdict = verdicts.pop(frame.picture, None)
-        return frame._replace(species=Verdict.from_json(verdict).species) if verdict else frame
+        return frame.with_verdict(Verdict.from_json(verdict)) if verdict else frame
 
     bursts: list[Burst] = []
     for frames in together.values():

@@ -37,7 +37,7 @@ def open_own(memory: Memory, reviewer: str, machine: MachineSection) -> Session:
     bursts = own_bursts(model.judged(frames), model.index, memory)
     _warn_of_absent(bursts)
     adviser = _adviser(bursts, model, memory, memory.asked_of(None), starts_from_the_model=False)
-    return Session(bursts, memory, adviser, reviewer, is_season=False)
+    return Session(bursts, memory, adviser, reviewer, is_season=False, unreadable=model.unreadable_files())
 
 
 def open_season(memory: Memory, images: Path, answers: Path, reviewer: str, machine: MachineSection) -> Session:
@@ -58,7 +58,7 @@ def open_season(memory: Memory, images: Path, answers: Path, reviewer: str, mach
         save_table(current, answers)
     model = RunModel(memory, machine)
     adviser = _adviser(bursts, model, memory, memory.asked_of(answers), starts_from_the_model=not model.has_few_labels)
-    return Session(bursts, memory, adviser, reviewer, is_season=True)
+    return Session(bursts, memory, adviser, reviewer, is_season=True, unreadable=int((table["error"] != "").sum()))
 
 
 def _adviser(

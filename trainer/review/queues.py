@@ -2,28 +2,32 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import chain, takewhile
+from itertools import chain, groupby, takewhile
 from typing import NamedTuple
 
 from data_prep.catalogue.answer import AUDIT, CHECK, DOUBTFUL, SCORE, TEACH
 from data_prep.common.errors import UserError
-from data_prep.schema.labels import BLANK
+from data_prep.schema.labels import BLANK, UNKNOWN
 from trainer.data.samples import draw_of
+from trainer.data.tested import FEWEST_SCORED
 from trainer.review.advice import Advice
 from trainer.review.answer_book import AnswerBook
 from trainer.review.bursts import Burst
+from trainer.survey.audit import FEWEST_VISITS
 
 NEXT, ANSWERED, PEOPLE = "next", "answered", "people"
 RANDOM_QUEUES = (SCORE, AUDIT)
 _WANTED_TO_SCORE = {"test": 100, "val": 60}
 """The random answers that give a usable score, and usable thresholds."""
 _WANTED_TO_AUDIT = 200
+FEWEST_USABLE = {SCORE: FEWEST_SCORED, AUDIT: FEWEST_VISITS}
 
 
 class Progress(NamedTuple):
     """How far a queue has come."""
 
     answered: int
+    """In a random sample, only what can be used: no Cannot tell, and for the audit, whole visits."""
     left: int
     needed: int
     """About how many more answers are advised."""
@@ -55,6 +59,7 @@ class Queues:
             AUDIT: sorted(audited, key=lambda number: (bursts[number].audit_place, number)),
         }
         self._sets = {queue: set(members) for queue, members in self._members.items()}
+        self._units: dict[str, tuple[int, list[list[int]]]] = {}
         self._listed = Counter(burst.split for burst in bursts if burst.frame.listed)
 
     def add(self, number: int, parted_from: int) -> None:
@@ -97,17 +102,34 @@ class Queues:
         return number in self._sets[DOUBTFUL] and not is_settled
 
     def _progress_of_a_sample(self, queue: str) -> Progress:
-        members = self._members[queue]
+        members, answers = self._members[queue], self._book.of_burst
+
+        def is_usable(number: int) -> bool:
+            return answers[number].labels != (UNKNOWN,)
+
         if queue == SCORE and self.holds_sites_back:
-            done = [number for number in self._book.of_burst if number in self._sets[SCORE]]
-            have = Counter(self._bursts[number].split for number in done if self._is_done(SCORE, number))
-            exist = Counter(self._bursts[number].split for number in members)
-            wanted = {split: min(most - self._listed[split], exist[split]) for split, most in _WANTED_TO_SCORE.items()}
-            return Progress(have.total(), len(members) - have.total(), (Counter(wanted) - have).total())
+            done = [number for number in answers if number in self._sets[SCORE] and self._is_done(SCORE, number)]
+            have = Counter(self._bursts[number].split for number in done if is_usable(number))
+            left = Counter(self._bursts[number].split for number in members)
+            left -= Counter(self._bursts[number].split for number in done)
+            wanted = Counter({split: most - self._listed[split] for split, most in _WANTED_TO_SCORE.items()})
+            return Progress(have.total(), left.total(), ((wanted - have) & left).total())
+        units = self._units_of(queue)
         # Answers further down the order are not yet part of the sample.
-        head = sum(1 for _ in takewhile(self._book.of_burst.__contains__, members))
-        sample = members[: _WANTED_TO_AUDIT if queue == AUDIT else _WANTED_TO_SCORE["test"]]
-        return Progress(head, len(members) - head, sum(number not in self._book.of_burst for number in sample))
+        head = list(takewhile(lambda unit: all(number in answers for number in unit), units))
+        usable = sum(all(map(is_usable, unit)) for unit in head)
+        wanted_more = max((_WANTED_TO_AUDIT if queue == AUDIT else _WANTED_TO_SCORE["test"]) - usable, 0)
+        following = units[len(head) : len(head) + wanted_more]
+        needed = sum(any(number not in answers for number in unit) for unit in following)
+        return Progress(usable, len(units) - len(head), needed)
+
+    def _units_of(self, queue: str) -> list[list[int]]:
+        """Return what a sample counts, in order: each visit's bursts for the audit, and else each burst alone."""
+        members = self._members[queue]
+        if self._units.get(queue, (None, []))[0] != len(members):
+            unit_of = (lambda number: self._bursts[number].audit_place) if queue == AUDIT else None
+            self._units[queue] = len(members), [list(unit) for _, unit in groupby(members, unit_of)]
+        return self._units[queue][1]
 
     def _waiting(self, queue: str) -> Iterable[int]:
         answers, advice = self._book.of_burst, self.advice

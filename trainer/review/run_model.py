@@ -1,5 +1,6 @@
 """A run's model and shards, as review uses them."""
 
+import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
@@ -29,6 +30,8 @@ from trainer.review.looking import Looker, Sight
 from trainer.runs.migration import with_pictures
 from trainer.stages.learners import pool_of
 
+_UNREADABLE = re.compile("damaged|unreadable|not an image|empty file|too large|a video")
+
 
 class RunModel:
     """The model that a run ships. Its shards may be gone."""
@@ -47,6 +50,11 @@ class RunModel:
         if Shards.holds(run.shards_of(record), record.data_fingerprint):
             self._forward = ForwardPass(Shards(run.shards_of(record)), machine, self._cache)
             self.index = with_pictures(self._forward.shards.stored_index, memory.answers)
+
+    def unreadable_files(self) -> int:
+        """Return how many of the run's own files were left out for being damaged."""
+        reasons = self._forward.shards.manifest["skipped_by_reason"] if self._forward else {}
+        return sum(count for reason, count in reasons.items() if _UNREADABLE.search(reason))
 
     def look_at(self, sights: Sequence[Sight]) -> None:
         """Put the features of these crops in the looker's store, as far as they can be had."""
@@ -122,11 +130,10 @@ def _observation(frame: Frame, memory: Memory) -> Observation:
 
 
 def _with_verdict(frame: Frame, seen: Observation) -> Frame:
-    return frame._replace(
+    return frame.with_verdict(seen.verdict)._replace(
         boxes=tuple(seen.boxes),
         suggestion=seen.verdict.prediction,
         review_reason=seen.review_reason,
-        species=seen.verdict.species,
         repeated_box=seen.repeated_box,
         is_judged=not seen.error,
     )

@@ -4,13 +4,14 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import islice
 from typing import NamedTuple
 
 from data_prep.catalogue.answer import AUDIT, CHECK, DOUBTFUL, SAMPLE, SCORE, TEACH, Answer
 from data_prep.catalogue.files import frames_waiting
 from data_prep.common.errors import UserError
-from data_prep.schema.labels import SEPARATOR, UNKNOWN, is_animal, is_group
+from data_prep.schema.details import Details
+from data_prep.schema.labels import SEPARATOR, is_group
 from trainer.inference.deciding import Reason
 from trainer.project.memory import Memory
 from trainer.review.advice import Adviser
@@ -18,7 +19,8 @@ from trainer.review.answer_book import AnswerBook, Said, label_of
 from trainer.review.bursts import Burst, Frame, burst_of
 from trainer.review.likeness import by_likeness
 from trainer.review.queues import ANSWERED, NEXT, PEOPLE, RANDOM_QUEUES, Progress, Queues
-from trainer.review.standing import how_it_stands
+from trainer.review.species_keys import animals_among, keys_of, lasting_species
+from trainer.review.standing import LeftOut, how_a_queue_stands, how_it_stands
 
 PAGE = 24
 RANDOM = (SAMPLE, SCORE, AUDIT)
@@ -39,14 +41,21 @@ class Session:
     """One review of a run's own bursts, or of a season's. Any thread may call it."""
 
     def __init__(
-        self, bursts: list[Burst], memory: Memory, adviser: Adviser | None, reviewer: str, is_season: bool
+        self,
+        bursts: list[Burst],
+        memory: Memory,
+        adviser: Adviser | None,
+        reviewer: str,
+        is_season: bool,
+        unreadable: int = 0,
     ) -> None:
         self.bursts, self.book, self.is_season = bursts, AnswerBook(bursts, memory, reviewer), is_season
         self.on_answers: Callable[[], object] = lambda: None
         """Called when answers have been saved."""
         self.frames_waiting = 0 if is_season else frames_waiting(memory.catalogue)
+        self._unreadable, self._lasting_species = unreadable, lasting_species(memory)
         self._adviser, self._seconds_to_learn = adviser, 0.0
-        self._turn, self._learning = threading.RLock(), threading.Lock()
+        self.turn, self._learning = threading.RLock(), threading.Lock()
         self._shown_at_random: set[int] = set()
         self._listed = {number: burst.frame.listed for number, burst in enumerate(bursts) if burst.frame.listed}
         trusts_detector = memory.recipe.decide.blanks == "detector"
@@ -62,7 +71,7 @@ class Session:
         """Fit to any new answers, plan the questions anew, and store what is now decided."""
         with self._learning:
             started = time.monotonic()
-            with self._turn:
+            with self.turn:
                 self.book.refresh()
                 if self._adviser is None or (self.queues.advice and not self._has_more_to_learn):
                     return
@@ -82,10 +91,19 @@ class Session:
 
     def species(self) -> list[str]:
         """Return the animals that can be chosen: those listed, and then those that people have added."""
-        with self._turn:
+        with self.turn:
             added = (label for answer in self.book.answers for label in answer.labels)
-            names = dict.fromkeys(chain(self.book.memory.classes, added))
-            return [name for name in names if is_animal(name) and name != UNKNOWN and not is_group(name)]
+            return animals_among([*self._lasting_species, *added])
+
+    def keys(self) -> list[str]:
+        """Return the species of the keys 1 to 9."""
+        return keys_of(self.species(), self.book.memory.catalogue)
+
+    def likeness_to(self, number: int | None) -> dict[int, float]:
+        """Return how much each burst looks like this one."""
+        if self._adviser is None or number is None or self._adviser.look(number) is None:
+            raise UserError("The model has not looked at that burst by itself, so it cannot find others like it.")
+        return self._adviser.likeness_to(number)
 
     def waiting(self, queue: str, with_people: bool = False) -> Iterator[Question]:
         """Return the bursts of a queue in their order. Those with people come only if they are asked for."""
@@ -98,7 +116,7 @@ class Session:
         if is_quick or not self.progress(NEXT).left:
             self.learn()
         skip = 0 if queue in RANDOM_QUEUES else skip
-        with self._turn:
+        with self.turn:
             # Near the end, the first half of a page often settles the second.
             length = PAGE // 2 if queue == NEXT and self.progress(NEXT).needed < 4 * PAGE else PAGE
             asked = list(islice(self.waiting(queue, with_people), skip, skip + length))
@@ -108,40 +126,49 @@ class Session:
         return [asked[place] for place in by_likeness([question.suggestion for question in asked], looks)]
 
     def progress(self, queue: str) -> Progress:
-        with self._turn:
+        with self.turn:
             return self.queues.progress(queue)
 
-    def standing(self) -> str:
-        """Return how far these cards are from being finished, in words."""
-        with self._turn:
-            progress, with_people = self.queues.progress(NEXT), len(self.queues.undecided_with_people())
-            return how_it_stands(
-                progress, self.queues.advice, with_people, self._has_more_to_learn, self.frames_waiting
-            )
+    def standing(self, queue: str = NEXT) -> str:
+        """Return how far these cards are from being finished, or how far another queue has come, in words."""
+        with self.turn:
+            if queue != NEXT:
+                return how_a_queue_stands(queue, self.queues.progress(queue))
+            left_out = LeftOut(len(self.queues.undecided_with_people()), self._unreadable, self.frames_waiting)
+            return how_it_stands(self.queues.progress(NEXT), self.queues.advice, left_out, self._has_more_to_learn)
 
-    def answer(self, queue: str, names: Mapping[int, Sequence[str]], seen: Mapping[int, str]) -> list[Answer]:
+    def answer(
+        self,
+        queue: str,
+        names: Mapping[int, Sequence[str]],
+        seen: Mapping[int, str],
+        details: Mapping[int, Mapping[str, Details]] | None = None,
+    ) -> list[Answer]:
         """Save the names for each burst, and return other people's answers that this replaces.
 
-        `seen` has the label that each burst had when it was shown.
+        `seen` has the label that each burst had when it was shown. A burst keeps its `details` unless it is given some.
         """
+        details = details or {}
         for number in names:
             if not (frame := self.bursts[number].frame).is_on_disk():
                 raise UserError(f"{frame.path} is missing or replaced, so the answer was not saved. Put the card back.")
-        with self._turn:
+        with self.turn:
             known, given = self.species(), []
             sampled = set(islice(self.queues.waiting(queue, True), 2 * PAGE)) if queue in RANDOM_QUEUES else set()
             for number, own in names.items():
                 burst, label = self.bursts[number], label_of(own, known, self.book.memory.people)
                 counts_for = queue if queue == CHECK or number in sampled else self.queue_of(number)
                 others = [frame for frame in burst.frames if frame != burst.frame]
-                given.append(Said([burst.frame, *others], label, counts_for))
+                given.append(
+                    Said([burst.frame, *others], label, counts_for, details.get(number, {}), number in details)
+                )
             replaced = self.book.save(given, seen)
         self.on_answers()
         return replaced
 
     def part(self, number: int, frame: Frame) -> int:
         """Make a question of its own of one file of a burst, or of the others if it is the one that is shown."""
-        with self._turn:
+        with self.turn:
             burst = self.bursts[number]
             others = [own for own in burst.frames if own != frame]
             if not others:

@@ -1,19 +1,28 @@
-"""Says how far some cards are from being finished, and how well the model's decisions were checked."""
+"""Says how far some cards and each queue have come, and how well the model's decisions were checked."""
 
+from typing import NamedTuple
+
+from data_prep.catalogue.answer import AUDIT, CHECK, SCORE
 from trainer.finishing.checking import Check
 from trainer.review.advice import Advice
-from trainer.review.queues import Progress
+from trainer.review.queues import FEWEST_USABLE, PEOPLE, Progress
 
 
-def how_it_stands(progress: Progress, advice: Advice | None, with_people: int, is_learning: bool, waiting: int) -> str:
-    """Return a few sentences.
+class LeftOut(NamedTuple):
+    """What a review does not ask about."""
 
-    `with_people` is the number of undecided bursts that are hidden for showing people, and `waiting` that of the
-    frames which this review lacks.
-    """
-    if waiting:
+    with_people: int
+    """The undecided bursts that are hidden for showing people."""
+    unreadable: int
+    waiting: int
+    """The frames that have yet to be processed."""
+
+
+def how_it_stands(progress: Progress, advice: Advice | None, left_out: LeftOut, is_learning: bool) -> str:
+    """Return a few sentences about the cards as a whole."""
+    if left_out.waiting:
         sample = f"About {progress.needed} more answer(s) will finish" if progress.left else "You have finished"
-        return f"{sample} this sample. The other {waiting:,} frames come once `fieldtune run` has processed them."
+        return f"{sample} this sample. The other {left_out.waiting:,} frames come once they have been processed."
     if progress.left:
         return f"About {progress.needed} more answer(s) will finish these cards."
     if is_learning:
@@ -23,9 +32,33 @@ def how_it_stands(progress: Progress, advice: Advice | None, with_people: int, i
     if advice:
         sentences += _checked(advice.plan.named, "named {:,} burst(s)")
         sentences += _checked(advice.plan.blank, "called {:,} burst(s) blank")
-    if with_people:
-        sentences.append(f"{with_people} burst(s) with people are still undecided, in the People queue.")
+    if left_out.with_people:
+        sentences.append(f"{left_out.with_people} burst(s) with people are still undecided, in the People queue.")
+    if left_out.unreadable:
+        sentences.append(
+            f"{left_out.unreadable} file(s) cannot be read, so they cannot be answered and stay undecided. "
+            "Copy them from their cards again."
+        )
     return " ".join(sentences)
+
+
+def how_a_queue_stands(queue: str, progress: Progress) -> str:
+    """Return what one of the other queues still needs, or what has come of it."""
+    if queue in (SCORE, AUDIT):
+        purpose, unit = ("score", "answer(s)") if queue == SCORE else ("audit", "visit(s)")
+        if progress.needed:
+            return f"The {purpose} needs {progress.needed} more {unit}."
+        if progress.answered < FEWEST_USABLE[queue]:
+            return (
+                f"Nothing is left to ask, and the {purpose} has only {progress.answered} usable {unit} of the "
+                f"{FEWEST_USABLE[queue]} that it needs. Cannot tell does not count. More cards would give more."
+            )
+        if not progress.left:
+            return f"The {purpose} has all that these cards can give: {progress.answered} usable {unit}."
+        return f"The {purpose} has enough: {progress.answered} usable {unit}."
+    if progress.left:
+        return f"{progress.left:,} burst(s) {'have no answer' if queue == PEOPLE else 'are left'}."
+    return "The model doubts no label." if queue == CHECK else "Nothing is waiting here."
 
 
 def _checked(check: Check, deed: str) -> list[str]:

@@ -85,7 +85,8 @@ class RunFolder:
         self.home: Path = parent.home if parent else root
         """The folder of the catalogue, which a run shares with its folds and its student."""
         self.corrections = self.home / CORRECTIONS
-        self.kept_features = self.cache / "features"
+        # Of a run's caches, only the activations reach its bucket, where the next machine needs them.
+        self.kept_features = self.activations if self._sync else self.cache / "features"
         """Those that review and the next run need again."""
         self.speed = root / "speed.json"
         self.results = root / "results.json"

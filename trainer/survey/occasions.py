@@ -51,7 +51,7 @@ class Occasions:
             {
                 "occasion": self.effort.columns,
                 "first_day": days[:-1].astype(str),
-                "last_day": (days[1:] - 1).astype(str),
+                "last_day": (days[1:] - np.timedelta64(1, "D")).astype(str),
             }
         )
 

@@ -48,9 +48,9 @@ def test_prepare_runs_the_detector_once_on_frames_without_boxes(megadetector, tm
     assert index.loc["1.jpg", "detector_answer"] == "blank"
     assert index["box_origin"].value_counts().to_dict() == {"detector": 9, "labels": 1, "": 1}
     lower = fieldtune.prepare(recipe, overrides={"data.field.0.detection_threshold": 0.02}, out=tmp_path / "run")
-    assert pd.read_parquet(lower / "index.parquet")["boxed"].all() and megadetector == [8, 3]
+    assert pd.read_parquet(lower / "index.parquet")["boxed"].all() and sorted(megadetector) == [3, 8]
     fieldtune.prepare(recipe, overrides={"data.split.folds": 3}, out=tmp_path / "run")
-    assert megadetector == [8, 3]
+    assert sorted(megadetector) == [3, 8]
 
     def failing(path):
         raise ReadFailedError("unreadable: Input/output error")

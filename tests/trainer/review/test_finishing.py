@@ -110,7 +110,7 @@ def test_an_animal_that_the_detector_missed_is_cropped_where_it_moved_and_named(
         finished, tmp_path / "season", detections=put(tmp_path / "md.json", megadetector(found)), out=tmp_path / "a.csv"
     )
     with open_memory(RunFolder(finished)) as memory:
-        session = open_season(memory, tmp_path / "season", tmp_path / "a.csv", "first")
+        session = open_season(memory, tmp_path / "season", tmp_path / "a.csv", "first", memory.recipe.machine)
     (burst,) = session.bursts
     x, y, width, height = burst.frame.outlines[0].rect
     assert burst.frame.file == "new/1.JPG" and x < 0.7 < x + width and y < 0.6 < y + height and width < 0.3
@@ -133,7 +133,8 @@ def test_a_wrong_label_at_any_site_is_offered_for_checking(run, split):
 def test_a_catalogue_from_before_rulings_opens(run):
     answer(run, 3)
     with closing(sqlite3.connect(run / "catalogue.sqlite")) as database:
-        database.executescript("DROP TABLE rulings; PRAGMA user_version = 1")
+        later = "".join(f"ALTER TABLE answers DROP COLUMN {name}; " for name in ("count", "sex", "age"))
+        database.executescript(f"{later}DROP TABLE rulings; PRAGMA user_version = 1")
     answer(run, 24)
     with closing(sqlite3.connect(run / "catalogue.sqlite")) as database:
         assert database.execute("SELECT count(*) FROM rulings").fetchone()[0] > 200
@@ -154,7 +155,7 @@ def test_a_wrong_label_in_any_fold_of_a_labelled_corpus_is_offered_for_checking(
 def test_an_answer_on_the_page_is_saved_without_waiting_for_the_learning(run):
     may_learn = threading.Event()
     with open_memory(RunFolder(run)) as memory:
-        session = open_own(memory, "first")
+        session = open_own(memory, "first", memory.recipe.machine)
         before, number = session.queues.advice, session.page("next", 0, False)[0].number
         with on_demand(lambda: may_learn.wait(60) and session.learn()) as session.on_answers:
             session.answer("next", {number: ["fox"]}, {})

@@ -1,4 +1,5 @@
 import pandas as pd
+import torch
 
 import fieldtune
 
@@ -16,6 +17,7 @@ def test_folds_test_every_image_once_on_a_model_that_never_saw_its_site(recipe, 
     assert len(fieldtune.predict(tmp_path, corpus / "photos")) == 48
     assert "Nothing to do" in command("run", tmp_path)[1]
 
-    model = (tmp_path / "model/model.safetensors").read_bytes()
+    model = fieldtune.load_model(tmp_path / "model").state_dict()
     assert command("run", tmp_path, "--set", "data.split.folds=")[0] == 0
-    assert (tmp_path / "previous/1/model/model.safetensors").read_bytes() == model
+    kept = fieldtune.load_model(tmp_path / "previous/1/model").state_dict()
+    torch.testing.assert_close(kept, model, rtol=0, atol=0)

@@ -48,7 +48,8 @@ def test_five_folds_read_cut_store_and_encode_each_image_once(own_recipe, tmp_pa
     index = Shards(tmp_path / "run/folds/5/data").index.query("not background")
     assert (work["hashed"], work["cut"], work["forward"]) == (IMAGES, IMAGES, index["digest"].nunique())
     assert {path.parent for path in tmp_path.rglob("*.tar")} == {tmp_path / "run/folds/1/data"}
-    assert not list(tmp_path.rglob("*.npy"))
+    kept = list(tmp_path.rglob("*.npy"))
+    assert all(path.is_relative_to(tmp_path / "run/cache/features") for path in kept) and kept
 
 
 def test_dry_runs_trials_and_other_runs_hash_no_image_again(own_recipe, tmp_path, command, work):

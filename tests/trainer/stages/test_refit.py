@@ -18,6 +18,7 @@ from trainer.data.forward import ForwardPass
 from trainer.evaluation.evidence import Evidence, calibration_samples
 from trainer.evaluation.selection import Selection
 from trainer.models.saved import load_model
+from trainer.models.shared_backbones import read_weights
 from trainer.reporting.tracking import Tracker
 from trainer.runs.run_folder import RunFolder
 from trainer.runtime.machine import Machine
@@ -150,8 +151,7 @@ def test_a_probe_has_the_zero_shot_weights_added_unless_names_are_not_to_be_used
     for uses in (True, False):
         fieldtune.train(recipe, overrides={"model.tune": "probe", "train.use_names": uses}, out=tmp_path / str(uses))
     named, plain, zero_shot = (
-        load_file(tmp_path / folder / "model.safetensors")["head.weight"]
-        for folder in ("True/model", "False/model", "True/baseline")
+        read_weights(tmp_path / folder)["head.weight"] for folder in ("True/model", "False/model", "True/baseline")
     )
     np.testing.assert_allclose(named - plain, zero_shot, atol=1e-5)
 

@@ -6,8 +6,8 @@ set "python=%here%.venv\Scripts\python.exe"
 if exist "%here%.venv\installed" goto ready
 
 set "system=py -3"
-%system% -c "import sys; sys.exit(sys.version_info < (3, 11))" >nul 2>&1 || set "system=python"
-%system% -c "import sys; sys.exit(sys.version_info < (3, 11))" >nul 2>&1 || goto lacking
+%system% -c "import sys; sys.exit(sys.version_info[1] not in range(11, 15))" >nul 2>&1 || set "system=python"
+%system% -c "import sys; sys.exit(sys.version_info[1] not in range(11, 15))" >nul 2>&1 || goto lacking
 echo Setting up. This needs the internet, and is done once.
 %system% -m venv "%here%.venv" || goto finished
 "%python%" -m pip install --quiet --disable-pip-version-check -r "%here%requirements.txt" || goto finished
@@ -27,7 +27,7 @@ for %%F in ("%folder%\.") do set "name=%%~nxF"
 goto finished
 
 :lacking
-echo This needs Python 3.11 or newer, from python.org.
+echo This needs Python 3.11 to 3.14, from python.org.
 
 :finished
 pause

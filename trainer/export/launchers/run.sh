@@ -3,9 +3,9 @@
 set -e
 here=$(cd "$(dirname "$0")" && pwd)
 if [ ! -e "$here/.venv/installed" ]; then
-    for python in python3 python3.13 python3.12 python3.11 ""; do
-        [ -n "$python" ] || { echo "This needs Python 3.11 or newer, from python.org." >&2; exit 2; }
-        "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && break
+    for python in python3 python3.14 python3.13 python3.12 python3.11 ""; do
+        [ -n "$python" ] || { echo "This needs Python 3.11 to 3.14, from python.org." >&2; exit 2; }
+        "$python" -c 'import sys; sys.exit(sys.version_info[1] not in range(11, 15))' 2>/dev/null && break
     done
     echo "Setting up. This needs the internet, and is done once."
     "$python" -m venv "$here/.venv"

@@ -1,0 +1,88 @@
+"""A project of the app: a folder with a recipe, a list of species, a run and its tables."""
+
+import re
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Self
+
+from data_prep.common.errors import UserError
+from trainer.config.data_section import SourceSection
+from trainer.config.recipe import Recipe
+from trainer.config.recipe_files import RECIPE_FILE
+from trainer.runs.locating import load_recipe
+from trainer.runs.run_folder import RunFolder
+
+_JOB = "job.json"
+
+
+@dataclass(frozen=True)
+class Project:
+    """The paths of a project's files. Each source of its recipe is a season."""
+
+    root: Path
+
+    @classmethod
+    def new_in(cls, projects: Path, name: str) -> Self:
+        """Return a project whose folder does not exist yet."""
+        plain = re.sub(r'[/\\:*?"<>|\x00-\x1f]', "-", name).strip(". ")[:80] or "cards"
+        names = (plain if number == 1 else f"{plain} {number}" for number in count(1))
+        return cls(next(projects / own for own in names if not (projects / own).exists()))
+
+    @classmethod
+    def all_in(cls, projects: Path) -> list[Self]:
+        """Return the projects in a folder, with the one that was last worked on first."""
+        jobs = sorted(projects.glob(f"*/{_JOB}"), key=lambda file: -file.stat().st_mtime)
+        return [cls(file.parent) for file in jobs]
+
+    @property
+    def exists(self) -> bool:
+        return self.job.is_file() and self.recipe_file.is_file()
+
+    @property
+    def recipe_file(self) -> Path:
+        return self.root / RECIPE_FILE
+
+    @property
+    def species(self) -> Path:
+        return self.root / "species.txt"
+
+    @property
+    def job(self) -> Path:
+        return self.root / _JOB
+
+    @property
+    def run(self) -> RunFolder:
+        return RunFolder(self.root / "run")
+
+    @property
+    def tables(self) -> Path:
+        return self.root / "tables"
+
+    @property
+    def typed_deployments(self) -> Path:
+        return self.root / "deployments.csv"
+
+    @property
+    def uploads(self) -> Path:
+        return self.root / "uploads"
+
+    def answers(self, season: int) -> Path:
+        """Return the table of a season's files. Seasons count from 1."""
+        return self.root / f"season-{season}.csv"
+
+    def every_table_of_answers(self) -> list[Path]:
+        """Return them with the oldest first. `predict` keeps a copy of one whose cards have since been replaced."""
+        return sorted(self.root.glob("season-*.csv"), key=lambda table: (".earlier-" not in table.name, table.name))
+
+    def recipe(self) -> Recipe:
+        return load_recipe(self.recipe_file)[0]
+
+    def seasons(self) -> tuple[SourceSection, ...]:
+        return self.recipe().data.field
+
+    def has_cards_at(self, folder: Path) -> bool:
+        try:
+            return any(season.path.resolve() == folder.resolve() for season in self.seasons())
+        except UserError:  # opening it will say what is wrong with its recipe
+            return False
