@@ -1,6 +1,6 @@
 """Fine-tune species classifiers for camera traps.
 
-These names, `fieldtune.augment` and `fieldtune.training` are the public API; see docs/python.md.
+These names, `fieldtune.augment` and `fieldtune.training` are the public API; see docs/commands.md.
 """
 
 from fieldtune import _name_clash  # noqa: F401

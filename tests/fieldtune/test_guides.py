@@ -15,7 +15,6 @@ from tests.builders import put
 from tests.conftest import ROOT
 from tests.trainer.models.test_yolo_detectors import CELLS, candidates, onnx_giving
 from tests.trainer.review.conftest import truth, write_cards
-from trainer.review import server as review_server
 from trainer.review.spreadsheets import import_labels
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -49,15 +48,17 @@ def follow(tmp_path, monkeypatch, command, tiny_clip, corpus):
     detector = onnx_giving(candidates(3 * CELLS, [32, 32, 60, 60, 0.9, 1, 0, 0]), tmp_path / "detector.onnx")
     tiny = {"detector": detector, "model.backbone": tiny_clip, "machine.accelerator": "cpu"}
 
-    def answer(session, *_):
+    def answer(routes, *_):
         """Stand in for the person at the page, who labels the cards truly."""
+        session = routes[-1]()
         while files := [session.bursts[asked.number].frame.file for asked in session.page("next", 0, False)]:
             if "DCIM" not in files[0]:
                 break
             pd.DataFrame({"file": files, "label": map(truth, files)}).to_csv("said.csv", index=False)
             import_labels(session, tmp_path / "said.csv")
 
-    monkeypatch.setattr(review_server, "serve", answer)
+    monkeypatch.setattr("trainer.page.review_routes.review_routes", lambda open_session: open_session)
+    monkeypatch.setattr("trainer.page.server.serve", answer)
 
     def run(text):
         for line in text.replace("my-bucket", BUCKET).splitlines():
@@ -66,8 +67,8 @@ def follow(tmp_path, monkeypatch, command, tiny_clip, corpus):
                 continue
             if arguments[0] == "init":
                 keys = tiny | ({"model.tune": "probe"} if "cards" in arguments else {"train.max_steps": 4})
-                if "labels.json" in arguments and "data.split" not in line:  # `init` would choose five
-                    keys["data.split.folds"] = 3
+                if "labels.json" in arguments and "data.split" not in line:  # `init` would choose five folds
+                    keys |= {"data.split.folds": 3} if "export" in text else {"data.split.test": 0.25}
                 arguments += [f"--set={key}={value}" for key, value in keys.items()]
             status, output, errors = command(*arguments)
             assert (program, status) == ("fieldtune", 0), f"{line}\n{errors}"
@@ -80,9 +81,8 @@ def commands_of(page):
     return "".join(re.findall(r"```sh\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
 
 
-def test_the_readme(follow, tmp_path):
-    follow(commands_of("README.md"))
-    assert (tmp_path / "tables/events.csv").exists()
+def test_the_readme(follow):
+    assert re.search("lora .* probe on field frames", follow(commands_of("README.md")))
 
 
 def test_from_cards_to_an_occupancy_table(follow, tmp_path, monkeypatch):

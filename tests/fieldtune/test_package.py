@@ -39,7 +39,7 @@ def test_onnxruntimes_telemetry_is_off_before_export_imports_it():
 
 
 def test_the_public_api_is_documented():
-    manual = (ROOT / "docs/python.md").read_text()
+    manual = (ROOT / "docs/commands.md").read_text()
     assert [name for name in fieldtune.__all__ if f"`{name}" not in manual] == []
 
 

@@ -41,7 +41,7 @@ def _may_cover(row: Mapping[str, str], first: str, last: str) -> bool:
 
 def save_typed(project: Project, rows: Sequence[Mapping[str, str]]) -> Path:
     """Write the rows, even if they have a slip, so that nothing has to be typed twice. Then check them."""
-    table = pd.DataFrame(rows, columns=COLUMNS).fillna("")
+    table = pd.DataFrame(rows, columns=COLUMNS, dtype=str).fillna("")
     write_table(project.typed_deployments, table[(table != "").any(axis=1)])
     read_field_sheet(project.typed_deployments, None, None)
     return project.typed_deployments

@@ -311,7 +311,7 @@ class MachineSection(Section):
     """Whatever may change when a run resumes. These are settled on each machine, and make no stage run again."""
 
     accelerator: Literal["auto", "cpu", "cuda", "mps"] = "auto"
-    """The device: `cpu`, `cuda` (NVIDIA's GPU) or `mps` (Apple's). `auto` takes CUDA if it is there."""
+    """The device: `cpu`, `cuda` (NVIDIA's GPU) or `mps` (Apple's). `auto` takes CUDA, or else `mps` for inference."""
     devices: PositiveInt | None = None
     """The number of [processes](cloud.md#several-devices) on each machine, if not 1 or what the launcher started."""
     nodes: PositiveInt | None = None
@@ -329,7 +329,7 @@ class MachineSection(Section):
     checkpoint_minutes: PositiveFloat = 5
     """The minutes between checkpoints, which save unfinished training."""
     scheduler: str | None = None
-    """The address of a Dask cluster that writes the shards."""
+    """The address of [a Dask cluster](cloud.md#a-dask-cluster) for shards, detection and features."""
     cache: Path | None = None
     """A folder that keeps [views, features and copies of shards](runs.md#caches) for other runs."""
     cache_gb: Level = 20

@@ -2,7 +2,7 @@ import pytest
 
 import fieldtune
 from data_prep.common.errors import UserError
-from docs.keys import reference
+from docs.reference import pages
 from tests.builders import put
 from tests.conftest import ROOT
 from trainer.config.data_section import SourceSection
@@ -81,9 +81,9 @@ def test_built_in_recipes_are_listed_printed_and_valid(command):
     assert "Did you mean 'demo'" in command("run", "dmeo")[2]
 
 
-def test_the_table_of_keys_is_what_the_schema_says():
+def test_the_reference_is_what_the_code_says():
     page = (ROOT / "docs/keys.md").read_text()
-    assert page == reference(), "run `python -m docs.keys`"
+    assert all(path.read_text() == text for path, text in pages().items()), "run `python -m docs.reference`"
     keys = [*load_recipe("demo")[0].by_key(), *SourceSection.model_fields, *ExternalSection.model_fields]
     assert [key for key in keys if f"| `{key}` |" not in page] == []
 

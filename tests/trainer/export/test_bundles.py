@@ -96,7 +96,7 @@ def test_the_runner_needs_no_torch_and_answers_as_fieldtune_does(exported, bundl
     put(images / "striped.jpg", Image.fromarray(stripes))
     found = {file.name: [("1", 0.9, [0.2, 0.1, 0.6, 0.8])] for file in images.iterdir()}
     boxes = put(tmp_path / "md.json", builders.megadetector(found))
-    python, variables = only(["numpy", "pillow", "onnxruntime", "chardet"], tmp_path / "site")
+    python, variables = only(["numpy", "pillow", "onnxruntime", "chardet", "python-dateutil", "six"], tmp_path / "site")
     assert subprocess.run([*python, "-c", "import torch"], env=variables, capture_output=True).returncode
     flags = ["--detections", boxes, "--weights", weights, "--out", "a.csv", "--out", "a.json", "--camtrap-dp", "dp"]
     new_process(

@@ -8,6 +8,7 @@ const [viewer, stage, picture, zoom, brightness] = ["viewer", "stage", "picture"
 let card = null;
 let place = 0;
 let stopPlaying = null;
+let wanted = null;
 let title = "";
 
 export const isOpen = () => !viewer.hidden;
@@ -20,7 +21,7 @@ export function open() {
 
 export function close() {
   pause();
-  [viewer.hidden, card] = [true, null];
+  [viewer.hidden, card, wanted] = [true, null, null];
   picture.replaceChildren();
 }
 
@@ -56,11 +57,12 @@ function pause() {
 
 function display(next, isPlaying = false) {
   place = next;
-  const [burst, shown] = [card, file()];
+  const shown = file();
   const isVideo = shown.isClip && isPlaying;
   const media = isVideo ? videoOf(shown, { controls: true }) : element("img", { src: wholeOf(shown), alt: "The whole frame", draggable: false });
+  wanted = media;
   media[isVideo ? "onloadedmetadata" : "onload"] = () => {
-    if (burst !== card || shown !== file()) return;
+    if (media !== wanted) return; // it came too late
     picture.replaceChildren(media, ...(isVideo ? [] : shown.boxes.map(outline)));
     if (isVideo) media.play().catch(() => {});
     resize();

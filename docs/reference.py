@@ -1,12 +1,15 @@
-"""Writes keys.md from the recipe's schema: `python -m docs.keys`."""
+"""Writes keys.md from the recipe's schema, and the table of commands.md from the API: `python -m docs.reference`."""
 
 import ast
 import inspect
+from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
 
 import yaml
 
+import fieldtune
+from trainer.cli.main import COMMANDS
 from trainer.config.data_section import SourceSection
 from trainer.config.recipe import ExternalSection, Recipe
 from trainer.config.section import Section
@@ -14,13 +17,28 @@ from trainer.config.settings import VARYING
 
 _OPENING = """# Recipe keys
 
-This page lists every key of a [recipe](recipes.md). `python -m docs.keys` writes it from the recipe's schema.
-Where a default has several cases, the first that holds decides.
+This page lists every key of a [recipe](recipes.md). Where a default has several cases, the first that holds decides.
 """
+_FUNCTIONS = "| function | what it does |\n|---|---|\n"
+_DOCS = Path(__file__).parent
 
 
-def reference() -> str:
-    """Return the page."""
+def pages() -> dict[Path, str]:
+    """Return the text that each page should have."""
+    commands = _DOCS / "commands.md"
+    opening = commands.read_text(encoding="utf-8").partition(_FUNCTIONS)[0]
+    return {_DOCS / "keys.md": _keys(), commands: opening + _FUNCTIONS + "".join(_functions())}
+
+
+def _functions() -> Iterator[str]:
+    others = [own for name in fieldtune.__all__ if inspect.isfunction(own := getattr(fieldtune, name))]
+    for function in dict.fromkeys([*COMMANDS, *others]):
+        parameters = inspect.signature(function).parameters.values()
+        bare = inspect.Signature([own.replace(annotation=own.empty, default=own.empty) for own in parameters])
+        yield f"| `{function.__name__}{bare}` | {(function.__doc__ or '').splitlines()[0]} |\n"
+
+
+def _keys() -> str:
     parts = [_OPENING, _table(_rows(Recipe, "", nested=False))]
     for name, field in Recipe.model_fields.items():
         section = field.annotation
@@ -61,4 +79,5 @@ def _shown(value: object) -> str:
 
 
 if __name__ == "__main__":
-    Path(__file__).with_suffix(".md").write_text(reference(), encoding="utf-8")
+    for page, text in pages().items():
+        page.write_text(text, encoding="utf-8")
