@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -31,8 +32,8 @@ def pages() -> dict[Path, str]:
 
 
 def _functions() -> Iterator[str]:
-    others = [own for name in fieldtune.__all__ if inspect.isfunction(own := getattr(fieldtune, name))]
-    for function in dict.fromkeys([*COMMANDS, *others]):
+    public: list[Any] = [*COMMANDS, *(getattr(fieldtune, name) for name in fieldtune.__all__)]
+    for function in dict.fromkeys(filter(inspect.isfunction, public)):
         parameters = inspect.signature(function).parameters.values()
         bare = inspect.Signature([own.replace(annotation=own.empty, default=own.empty) for own in parameters])
         yield f"| `{function.__name__}{bare}` | {(function.__doc__ or '').splitlines()[0]} |\n"

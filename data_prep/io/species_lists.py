@@ -11,15 +11,20 @@ from data_prep.schema.labels import label_key, tidy
 
 BINOMIAL = re.compile(r"[A-Z][a-z]+ [a-z]{3,}( [a-z]+)?")
 _MOST_BYTES, _MOST_TITLE_ROWS = 10**8, 20
+_NOT_A_SPECIES = re.compile(r"(?i)#|```|sep=.$|total\b[\W\d]*$")
+_BULLET = re.compile(r"^\s*(\d{1,3}[.)]|[-*\N{BULLET}])\s+")
 _NOTHING = frozenset({"", "na", "n/a", "#n/a", "null", "nan", "-"})
 _DENIALS = frozenset({"no", "false", "absent"})
 _NO, _YES = _DENIALS | {"0", "n", "f"}, frozenset({"yes", "true", "present", "1", "y", "t", "x"})
-_SCIENTIFIC = re.compile(r"(scientific|sci|latin|canonical|accepted|taxon)(name)?s?|binomial|taxa|sp|genusspecies")
+_SCIENTIFIC = re.compile(
+    r"(scientific|sci|latin|canonical|accepted|taxon)(name)?s?|binomial|taxa|sp|genusspecies"
+    r"|nom(bre|e)?(s?cient[ií]fi(que|co)|latin)|wissenschaftlichername"
+)
 _NAMES = (
     re.compile(r"labels?|class(es)?names?"),
-    re.compile(r"(common|english|vernacular)(name)?s?|speciescommonname|commonname\w+"),
+    re.compile(r"(common|english|vernacular)(name)?s?|speciescommonname|commonname\w+|nom(bre|e)?com(mun|[uú][nm])"),
     re.compile(r"names?|animals?|speciesnames?"),
-    re.compile(r"species(list)?"),
+    re.compile(r"species(list)?\d*|art(en|name)?|esp[eéè]c[ei]e?s?"),
     _SCIENTIFIC,
     re.compile(r"(?!family|order|class|genus|site|file|author)\w+names?|class(es)?|genus"),
 )
@@ -33,6 +38,8 @@ _PRESENCE = re.compile(
 def species_rows(path: Path) -> list[list[str]]:
     """Return the cells of each species, with its label first. Those that are absent, and comments, are left out."""
     rows = _rows(path)
+    if rows[:1] == [["", "x"]]:  # R's write.csv of a vector
+        rows = [row[1:] for row in rows[1:]]
     headings = [sum(any(name.fullmatch(_key(cell)) for name in _NAMES) for cell in row) for row in rows]
     header = max(range(min(len(rows), _MOST_TITLE_ROWS)), key=lambda place: (headings[place], place), default=None)
     if header is not None and headings[header]:
@@ -47,8 +54,8 @@ def _rows(path: Path) -> list[list[str]]:
     if path.suffix.lower() in (".xlsx", ".xls", ".zip"):
         raise UserError(f"{path} is not text. Save the species as CSV, or with one name on each line.")
     text = read_text(path, _MOST_BYTES).replace("\0", "")
-    lines = [line for line in text.splitlines() if not line.startswith("#") and not re.match("sep=.$", line)]
-    lines = list(filter(None, lines))
+    lines = [line for line in text.splitlines() if not _NOT_A_SPECIES.match(line)]
+    lines = [_BULLET.sub("", line) for line in lines if line]
     usual = (
         mark for mark in "\t;|" if mark in "".join(lines[:1]) or 2 * sum(mark in own for own in lines) >= len(lines)
     )

@@ -9,11 +9,16 @@ from data_prep.schema.labels import SEPARATOR, is_animal, label_key
 SEXES, AGES = ("female", "male"), ("adult", "subadult", "juvenile")
 """Those that Camtrap DP has. Any other word is kept as it is."""
 HEADINGS = {
-    "count": ("count", "number", "individuals", "number_of_individuals", "number_of_animals", "individual_count"),
-    "sex": ("sex", "gender"),
-    "age": ("age", "life_stage", "age_class"),
+    "count": re.compile(
+        r"count|number|quantity|abundance|howmany|(group|herd)size"
+        r"|(n|no|num|number|total)?(of)?(individuals?|indiv|animals)(count|number)?"
+    ),
+    "sex": re.compile(r"sex|gender"),
+    "age": re.compile(r"age|lifestage|age(class|group)"),
 }
-"""The columns that may hold each detail, best first."""
+"""The headings of each detail's columns, in lower case and without spaces."""
+OF_A_DETAIL = re.compile(r"(?i)(?<![a-z])(sex|age|gender|(fe)?males|adults|juveniles|individuals|count)(?![a-z])")
+"""Finds a heading that tells of a detail, even if it is none of those."""
 _SPELLINGS = {"f": "female", "m": "male", "\N{FEMALE SIGN}": "female", "\N{MALE SIGN}": "male"}
 _SPELLINGS |= {"ad": "adult", "juv": "juvenile", "sub-adult": "subadult", "sub adult": "subadult"}
 _NOT_GIVEN = frozenset({"", "na", "n/a", "nan", "null", "none", "-", "?", "u", "unk", "unknown", "undetermined"})

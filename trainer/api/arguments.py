@@ -21,7 +21,7 @@ Overrides = Annotated[
     Mapping[str, Any] | None,
     Parameter(
         "--set",
-        help="Keys of the recipe to override, as in train.epochs=3. Give the flag once for each.",
+        help="Keys of the recipe to set, as in machine.accelerator=cpu. Give the flag once for each.",
         metavar="KEY=VALUE",
         converter=_assignments,
         accepts_keys=False,

@@ -16,7 +16,6 @@ from data_prep.io.file_names import safe_names
 from data_prep.io.tables import Table, column_key, read_table, write_table
 from data_prep.io.text import read_json
 from data_prep.io.time_columns import time_columns
-from data_prep.schema.details import HEADINGS
 from data_prep.schema.labels import UNKNOWN
 from data_prep.schema.taxonomy import Taxon
 from data_prep.schema.times import DAY_ZERO
@@ -34,6 +33,7 @@ from trainer.survey.field_sheet import read_field_sheet
 from trainer.survey.frames import COLUMNS
 from trainer.survey.package import DESCRIPTOR, write_package
 from trainer.survey.seasons import joined, season_in
+from trainer.survey.sheet_remarks import refuse_halves_of_the_day
 from trainer.survey.survey import Survey
 
 _NEEDED = ("file", "site", "decision")
@@ -89,7 +89,7 @@ def summarise(
         for memory in memories:
             for package in filter(Path.is_dir, (own / _PACKAGE for own in (out, kept) if own)):
                 record_output(memory.catalogue, PACKAGE, package)
-    write_survey_page(out / _PAGE, survey, title, caveats)
+    write_survey_page(out / _PAGE, survey, f"Survey of {title}", caveats)
     summary: SurveySummary = {
         "format_version": FORMAT_VERSION,
         "files": files,
@@ -115,10 +115,9 @@ def summarise(
 def _read(path: Path) -> pd.DataFrame:
     """Read a table of answers, whose times may be under any heading."""
     header = Table(path, [*_NEEDED, "time"])
+    refuse_halves_of_the_day(path, header.header)
     if header.has("time") and not header.has("date"):
-        return read_table(
-            path, [*_NEEDED, "time"], [*COLUMNS, *(name for names in HEADINGS.values() for name in names)]
-        )
+        return read_table(path, [*_NEEDED, "time"], [*COLUMNS, *filter(individuals.is_about_details, header.header)])
     table = read_table(path, _NEEDED)
     found = time_columns({name: table[name] for name in table}, path, "Head the right column `time`.")
     if not (found or "time" in table):

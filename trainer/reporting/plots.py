@@ -98,7 +98,7 @@ def curves_plot(history: list[Point]) -> bytes | None:
 
 def accumulation_plot(start: pd.Timestamp, firsts: Sequence[pd.Timestamp], end: pd.Timestamp) -> bytes:
     """Draw the number of species that had been seen by each day of a survey."""
-    figure, (axes,) = _panels([""], (9, 2.6), grid="y")
+    figure, (axes,) = _panels([""], (5, 2.4), grid="y")
     days = [(time - start) / pd.Timedelta(days=1) for time in (start, *firsts, end)]
     axes.step(days, [*range(len(firsts) + 1), len(firsts)], where="post", color=_COLOURS["tuned"], linewidth=2)
     axes.set(xlabel=f"Days since {start:%Y-%m-%d}", ylabel="Species seen", ylim=(0, len(firsts) + 1))

@@ -1,11 +1,13 @@
 """Lays out a survey's sites on a plain map, which needs no tiles and so no network."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 WIDTH, _MARGIN = 300, 28
+_FEW_SITES, _LONGEST_NAME = 30, 14
 _KM_OF_A_DEGREE, _LEAST_KM = 111.2, 0.1
 
 
@@ -18,6 +20,20 @@ class SiteMap:
     bar_km: float
     bar_length: float
     width: float = WIDTH
+
+    @property
+    def font_size(self) -> int:
+        return 9 if len(self.places) <= _FEW_SITES else 5
+
+    @cached_property
+    def named(self) -> set[str]:
+        """The sites whose names fit without printing over each other."""
+        boxes: dict[str, tuple[float, float, float]] = {}
+        for site, (x, y) in self.places.items():
+            half = 0.33 * self.font_size * min(len(site), _LONGEST_NAME)
+            if all(abs(x - u) > half + other or abs(y - v) > self.font_size for u, v, other in boxes.values()):
+                boxes[site] = x, y, half
+        return set(boxes)
 
 
 def site_map(spells: pd.DataFrame) -> SiteMap | None:

@@ -14,6 +14,7 @@ from trainer.survey.sun_time import sun_hours
 from trainer.survey.survey import Survey
 
 _MOST_SPECIES, _MOST_SITES, _MOST_TICKS = 20, 200, 4
+_DAYS_FOR_A_RATE = 7
 
 
 def write_survey_page(target: Path, survey: Survey, title: str, caveats: Sequence[str]) -> None:
@@ -21,7 +22,9 @@ def write_survey_page(target: Path, survey: Survey, title: str, caveats: Sequenc
     species, sites, spells = survey.species[:_MOST_SPECIES], survey.sites().set_index("site"), survey.occasions.spells
     events = survey.events[survey.events["label"].isin(survey.species)]
     by_site = events.groupby(["site", "label"]).size().unstack(fill_value=0).reindex(sites.index, fill_value=0)
-    rates = 100 * by_site.div(sites["camera_days"].where(sites["camera_days"] >= LEAST_DAYS), axis=0)
+    # One lucky event in a short deployment would set the scale of every circle and shade.
+    least_days = max(LEAST_DAYS, int(min(_DAYS_FOR_A_RATE, sites["camera_days"].median())))
+    rates = 100 * by_site.div(sites["camera_days"].where(sites["camera_days"] >= least_days), axis=0)
     seen = events.groupby("label").agg(
         events=("start", "size"), sites=("site", "nunique"), first=("start", "min"), last=("end", "max")
     )
@@ -38,6 +41,7 @@ def write_survey_page(target: Path, survey: Survey, title: str, caveats: Sequenc
         sites=sites,
         by_site=by_site.head(_MOST_SITES),
         rates=rates,
+        least_days=least_days,
         events=events,
         seen=seen.assign(most=events.groupby("label")["count"].max().fillna(0)).loc[survey.species],
         start=start,

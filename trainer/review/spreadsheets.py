@@ -57,7 +57,7 @@ def import_labels(session: Session, path: Path) -> int:
 
     names: dict[int, dict[Frame, list[str]]] = defaultdict(lambda: defaultdict(list))
     details: dict[Frame, dict[str, Details]] = defaultdict(dict)
-    cells = detail_cells(table)
+    cells = detail_cells(table, path)
     for line, frame in frames.items():
         try:
             typed = list(filter(str.strip, re.split("[|;+]", unlisted(table["label"][line]))))

@@ -13,11 +13,11 @@ from data_prep.common.errors import UserError, name_some
 from data_prep.schema.labels import label_key
 from trainer.survey.field_sheet import FieldSheet
 from trainer.survey.frames import hours
-from trainer.survey.sheet_headings import CAMERAS, PLACES
 
 OUTSIDE, TWO_DEPLOYMENTS = "outside every deployment", "in two deployments that differ in site or clock"
 _DAY = pd.Timedelta(days=1)
 _LONG_SILENCE, _NEARLY_A_YEAR, _TIMES_THE_USUAL = 30 * _DAY, 300 * _DAY, 10
+_DEGREES_OF_A_SITE = 0.015
 Rows = NDArray[np.intp]
 
 
@@ -35,7 +35,7 @@ class Placing(NamedTuple):
 def in_deployments(frames: pd.DataFrame, sheet: FieldSheet) -> Placing:
     """Place frames, whose `site` may name a place, a camera or a deployment. Some may have no `time`."""
     rows_of, sites = _frames_of_lines(frames, sheet)
-    lines = sheet.lines.assign(site=sites, camera=next((sheet.names[own] for own in CAMERAS if own in sheet.names), ""))
+    lines = sheet.lines.assign(site=sites, camera=next((sheet.names[own] for own in sheet.headings.cameras), ""))
     lines["utc_offset"] = _zones(frames, lines, rows_of, sheet)
     times = {line: _true_times(frames.iloc[rows], lines.loc[line]) for line, rows in rows_of.items()}
     lines = _with_ends(lines, times, sheet)
@@ -66,7 +66,7 @@ def _frames_of_lines(frames: pd.DataFrame, sheet: FieldSheet) -> tuple[dict[int,
             f"{sheet.path} has no row for the site(s) {name_some(unknown)}. "
             f"Its sites are {name_some(dict.fromkeys(sheet.names[columns[0]]))}. Add the rows, or correct the names."
         )
-    of_cameras = keys.drop(columns=list(PLACES), errors="ignore")
+    of_cameras = keys.drop(columns=sheet.headings.places)
     named_by = {line: {name for name in own if name and not name.isdecimal()} for line, *own in of_cameras.itertuples()}
     rows_of = defaultdict(list)
     folders = frames["file"].str.replace(r"[^/\\]*$", "", regex=True)
@@ -78,12 +78,12 @@ def _frames_of_lines(frames: pd.DataFrame, sheet: FieldSheet) -> tuple[dict[int,
         for line in lines:
             rows_of[line].append(rows)
     joined = {line: np.concatenate([np.zeros(0, np.intp), *rows_of[line]]) for line in keys.index}
-    return joined, _sites(sheet.names, columns, given)
+    return joined, _sites(sheet, columns, given)
 
 
-def _sites(names: pd.DataFrame, columns: list[str], given: Mapping[str, str]) -> pd.Series:
+def _sites(sheet: FieldSheet, columns: list[str], given: Mapping[str, str]) -> pd.Series:
     """Return each line's place, in the frames' spelling. If the frames name cameras, that is the finest one."""
-    places = [column for column in PLACES if column in columns]
+    names, places = sheet.names, sheet.headings.places
     finest_first = sorted(places, key=lambda column: -names[column].replace("", None).nunique())
     best_first = dict.fromkeys([*(column for column in columns[:1] if column in places), *finest_first, *columns])
     sites = names[list(best_first)].replace("", None).bfill(axis=1).iloc[:, 0].fillna("")
@@ -109,17 +109,17 @@ def _true_times(frames: pd.DataFrame, line: pd.Series) -> pd.Series:
 
 
 def _with_ends(lines: pd.DataFrame, times: Mapping[int, pd.Series], sheet: FieldSheet) -> pd.DataFrame:
-    """End a lost camera's deployment at its last frame, and drop one that has none."""
-    lines, lost = lines.copy(), lines.index[lines["end"].isna()]
+    """End the deployment of a camera that was lost or failed at its last frame, and drop one that has none."""
+    lines, lost = lines.copy(), lines.index[lines["end"].isna() | lines["has_failed"]]
     for line in lost:
         start, own = lines.loc[line, "start"], times[line]
         later = [other for other in lines.index[lines["start"] > start] if times[other].index.equals(own.index)]
-        taken = own[(own >= start) & ~(own >= lines.loc[later, "start"].min())]
+        taken = own[(own >= start) & ~(own >= lines.loc[later, "start"].min()) & ~(own > lines.loc[line, "end"])]
         lines.loc[line, "end"] = taken.max()
     if len(lost):
         caveat(
-            f"{sheet.path} has no end for {_lines(lines.loc[lost])}. Each of those cameras counts as running until "
-            "its last frame, and adds no effort if it has none."
+            f"{sheet.path} has a failed camera or no end for {_lines(lines.loc[lost])}. Each of those cameras counts "
+            "as running until its last frame, and adds no effort if it has none."
         )
     if lines["end"].isna().all():
         raise UserError(f"No row of {sheet.path} has both a start and an end. Fill them in.")
@@ -148,15 +148,23 @@ def _warn_of_doubts(lines: pd.DataFrame, spells: pd.DataFrame, placed: pd.DataFr
     if lines["has_time_issues"].any():
         flagged = _lines(lines[lines["has_time_issues"]])
         caveat(f"{sheet.path} has timestampIssues for {flagged}. Their times are used, so check those clocks.")
-    times = dict(list(placed.groupby("deployment")["time"]))
-    usual = (lines["end"] - lines["start"]).median()
-    for spell in spells.itertuples():
-        if spell.Index in times:
-            doubt = _silence(times[spell.Index], spell.start, spell.end)
-        else:
-            length = spell.end - spell.start
-            doubt = f"took no frame in {length.days} days" if length > usual + _NEARLY_A_YEAR else ""
-        if doubt:
+    places = lines.groupby("site")[["latitude", "longitude"]]
+    is_spread = (places.transform("max") - places.transform("min") > _DEGREES_OF_A_SITE).any(axis=1)
+    if is_spread.any():
+        caveat(
+            f"{sheet.path} has places about a kilometre or more apart under one site, in {_lines(lines[is_spread])}. "
+            "They count as one, so give each station a name of its own, or correct the coordinates."
+        )
+    if len(empty := lines.drop(spells.loc[placed["deployment"].unique(), "line"].unique())):
+        days = (empty["end"] - empty["start"]).dt.days.astype("str")
+        caveat(
+            f"{sheet.path} has no frame for {_lines(empty.assign(site=empty['site'] + ', ' + days + ' days'))}. "
+            "Those count as effort without any animal. If a camera did not work, or its frames are in another table, "
+            "remove its row."
+        )
+    for deployment, times in placed.groupby("deployment")["time"]:
+        spell = spells.loc[deployment]
+        if doubt := _silence(times, spell.start, spell.end):
             caveat(
                 f"{sheet.path}, line {spell.line}: {spell.site} {doubt}. That counts as effort, so correct the date "
                 "if it is a slip, or if the camera had died."

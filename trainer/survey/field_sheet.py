@@ -9,13 +9,21 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pandas as pd
 
-from data_prep.common.caveats import caveat
-from data_prep.common.errors import UserError, name_some
+from data_prep.common.errors import UserError
 from data_prep.io.tables import WORKBOOK_SUFFIXES, Table, column_key, flags, to_number
 from data_prep.io.user_files import is_folder
 from data_prep.schema.times import DAY_ZERO, iso_times
 from trainer.survey.frames import hours, utc_offsets
-from trainer.survey.sheet_headings import CAMERAS, DEPLOYMENTS, OTHERS, PLACES, USUAL, Moment, time_columns_of
+from trainer.survey.sheet_headings import (
+    MINUTES_OF_CORRECTIONS,
+    OTHERS,
+    USUAL,
+    Moment,
+    Names,
+    names_among,
+    time_columns_of,
+)
+from trainer.survey.sheet_remarks import failed_cameras, refuse_what_is_misread, warn_of_unused, with_spans_apart
 
 _DAY = pd.Timedelta(days=1)
 _NEVER = re.compile(r"(?i)[-?]+|\D*(stolen|lost|missing|destroyed|unknown|none|ongoing|active|not |never)\D*")
@@ -28,10 +36,11 @@ class FieldSheet:
 
     path: Path
     names: pd.DataFrame
-    """The cells that name a place, a camera or a deployment, under this module's headings."""
+    """The cells that name a place, a camera or a deployment."""
+    headings: Names
     lines: pd.DataFrame
-    """`start` and `end` by local time, which may be missing; `utc_offset`, `correction`, `has_time_issues`, and
-    coordinates."""
+    """`start` and `end` by local time, which may be missing; `utc_offset`, `correction`, `has_time_issues`,
+    `has_failed`, and coordinates."""
     outages: pd.DataFrame
     """Each one's `start`, and its `end` if the camera came back."""
 
@@ -41,31 +50,32 @@ def read_field_sheet(path: Path, day_first: bool | None, utc_offset: float | Non
     if is_folder(path) or path.suffix == ".json":
         path = (path if is_folder(path) else path.parent) / "deployments.csv"
     table = Table(path, USUAL)
-    names = [name for name in (*PLACES, *CAMERAS, *DEPLOYMENTS) if table.has(name)]
+    of_names = names_among(table.header)
+    names = of_names.every
     others = {role: name for role, spellings in OTHERS.items() if (name := table.first_of(*spellings))}
     headings = list(dict.fromkeys([*names, *others.values(), *filter(column_key, table.header)]))
     if not (rows := dict(table.rows([], headings, literal=names))):
         raise UserError(f"{path} has a header but no rows. Give one row for each time that a camera was set.")
     cells = pd.DataFrame(rows.values(), index=list(rows))
     taken = set(map(column_key, [*names, *others.values()]))
-    rest = [name for name in table.header if column_key(name) not in {"", *taken}]
-    columns = time_columns_of({name: [cell for cell in cells[name] if not _NEVER.fullmatch(cell)] for name in rest})
+    rest = with_spans_apart(cells[[name for name in headings if column_key(name) not in taken]])
+    columns = time_columns_of({name: [cell for cell in rest[name] if not _NEVER.fullmatch(cell)] for name in rest})
     if not (names and columns.start and columns.end):
         raise UserError(f"{path} needs the columns site, start and end; its header has {table.describe_header()}.")
     sides = [side for outage in columns.outages for side in outage]
     moments = [columns.start, columns.end, *sides]
-    table.require([*names, *others.values(), *(name for moment in moments for name in moment or () if name)])
-    _refuse_other_corrections(path, rest if "correction" not in others else [])
-    if columns.unused:
-        caveat(
-            f"The column(s) {name_some(columns.unused, 12)} of {path} hold dates or times, and are not used. "
-            "A deployment's are start and end, and an outage's are Problem1_from and Problem1_to."
-        )
+    used = [name for moment in moments for name in moment or () if name]
+    table.require([*names, *others.values(), *filter(table.has, used)])
+    unused = rest.drop(columns=used)
+    refuse_what_is_misread(path, unused, columns.unused, "correction" in others)
+    warn_of_unused(path, unused, columns.unused, of_names)
 
-    texts = _times(cells, moments, path, day_first)
+    texts = _times(rest, moments, path, day_first)
     lines = pd.DataFrame(dict.fromkeys(("latitude", "longitude", "correction"), np.nan), cells.index)
     lines = lines.assign(**{role: _numbers(cells[others[role]], path, role) for role in lines if role in others})
-    lines["correction"] = pd.to_timedelta(lines["correction"].fillna(0), unit="min").dt.round("s")
+    minutes = lines["correction"].fillna(0) * MINUTES_OF_CORRECTIONS.get(others.get("correction", ""), 1)
+    lines["correction"] = pd.to_timedelta(minutes, unit="min").dt.round("s")
+    lines["has_failed"] = failed_cameras(unused)
     lines["has_time_issues"] = flags(cells[others["has_time_issues"]]) if "has_time_issues" in others else False
     zones = _zones(cells[others["zone"]], texts[0], path) if "zone" in others else pd.Series(np.nan, cells.index)
     lines["is_zone_given"] = zones.notna() | (utc_offset is not None)
@@ -77,17 +87,10 @@ def read_field_sheet(path: Path, day_first: bool | None, utc_offset: float | Non
     pairs = zip(of_outages[::2], of_outages[1::2], strict=True)
     periods = [pd.DataFrame({"start": began, "end": ended}) for began, ended in pairs]
     outages = pd.concat([lines[["start", "end"]].head(0), *periods]).dropna(how="all")
-    _refuse_slips(path, cells[names], lines, outages)
-    return FieldSheet(path, cells[names], lines, outages)
-
-
-def _refuse_other_corrections(path: Path, headings: list[str]) -> None:
-    for name in headings:
-        if re.search("clock|time(offset|shift|correction|error)|^offset|drift", column_key(name)):
-            raise UserError(
-                f"{path} has the column '{name}'. Give the minutes to add to each camera's clock, "
-                "as clock_correction_minutes."
-            )
+    # Camtrap DP may leave out a location. In a field sheet, an empty cell may mean the same as above.
+    needed = of_names.places if of_names.places and not table.has("deploymentStart") else names
+    _refuse_slips(path, cells[needed if (cells[needed] != "").any(axis=None) else names], lines, outages)
+    return FieldSheet(path, cells[names], of_names, lines, outages)
 
 
 def _times(cells: pd.DataFrame, moments: list[Moment | None], path: Path, day_first: bool | None) -> list[pd.Series]:
@@ -110,7 +113,7 @@ def _text(row: pd.Series, moment: Moment | None, is_a_workbook: bool) -> str:
     if date.isdecimal() and len(date) == 5:  # a spreadsheet's number for a date
         date = f"{pd.Timestamp('1899-12-30') + int(date) * _DAY:%Y-%m-%d}"
     clock = _clock(row[moment.clock]) if moment.clock else ""
-    if clock or is_a_workbook:  # which holds a date as its midnight
+    if clock or is_a_workbook or moment.is_headed_as_a_date:  # workbooks and exports hold a date as its midnight
         date = re.sub(r"[ T]0?0:00(:00)?$", "", date)
     text = date if ":" in date or not clock else f"{date} {clock}"
     return f"{text}Z" if moment.is_in_utc and re.search(r":\d\d$", text) and not re.search(r":.*[+-]", text) else text
@@ -124,6 +127,7 @@ def _clock(cell: str) -> str:
     if re.fullmatch(r"0[.,](\d|\d{3,}|[27]5)", cell):
         minutes = min(round(to_number(cell) * 24 * 60), 24 * 60 - 1)
         return f"{minutes // 60}:{minutes % 60:02d}"
+    cell = re.sub(r"^(\d\d?\.\d)$", r"\g<1>0", cell)  # a spreadsheet drops the last digit of 14.30
     parts = re.fullmatch(r"(?i)(\d{1,2})[h.]?(\d\d)? ?(?:h|([ap]m))?", cell)
     return f"{parts[1]}:{parts[2] or '00'} {parts[3] or ''}".strip() if parts else cell
 
@@ -148,8 +152,10 @@ def _zones(cells: pd.Series, starts: pd.Series, path: Path) -> pd.Series:
                 zones[line] = ZoneInfo(cell).utcoffset(start) / pd.Timedelta(hours=1)
         except (KeyError, OSError, ValueError):
             zones[line] = np.inf
-        if not abs(zones[line]) <= 14:
-            raise UserError(f"{path}, line {line}: '{cell}' is not a time zone. Write hours ahead of UTC, as in -7.")
+        if not abs(zones[line]) <= 14 or zones[line] % 0.25:
+            raise UserError(
+                f"{path}, line {line}: '{cell}' is not a time zone. Write hours ahead of UTC, as in -7 or +5:30."
+            )
     return zones
 
 

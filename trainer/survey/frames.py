@@ -109,7 +109,7 @@ def by_label(frames: pd.DataFrame, column: str = "labels") -> pd.DataFrame:
 
 def names_typed(cell: str) -> list[str]:
     """Return the names in a cell of decisions, in its order and with its repeats."""
-    parts = [part for part in re.split(f"[{SEPARATOR};]", "" if cell in NOTHING else unlisted(cell)) if part.strip()]
+    parts = [part for part in re.split(f"[{SEPARATOR};+]", "" if cell in NOTHING else unlisted(cell)) if part.strip()]
     return [REVIEW if label_key(part) == REVIEW else parse_label(part) or UNKNOWN for part in parts] or [REVIEW]
 
 

@@ -8,10 +8,11 @@ from typing import Any
 
 import pandas as pd
 
-from data_prep.common.errors import UserError
+from data_prep.common.caveats import caveat
+from data_prep.common.errors import name_some
 from data_prep.imaging.media_files import VIDEO_SUFFIXES
 from data_prep.io.tables import column_key
-from data_prep.schema.details import HEADINGS, NO_DETAILS, in_cells, words_of
+from data_prep.schema.details import HEADINGS, NO_DETAILS, OF_A_DETAIL, in_cells, words_of
 from data_prep.schema.labels import is_animal, label_key
 from data_prep.schema.records import boxes_in_text
 from trainer.survey.frames import UNDECIDED, burst_keys, names_typed
@@ -21,14 +22,26 @@ PERSON, BOXES = "person", "boxes"
 COLUMNS = ["count", "count_source", "sex", "age"]
 
 
-def detail_cells(table: pd.DataFrame) -> pd.DataFrame:
+def is_about_details(heading: str) -> bool:
+    """Return whether a column may hold a count, a sex or an age."""
+    return bool(_detail_under(heading) or OF_A_DETAIL.search(heading))
+
+
+def detail_cells(table: pd.DataFrame, path: Path) -> pd.DataFrame:
     """Return a table's `count`, `sex` and `age`, under whichever headings it has them."""
-    of_key = {column_key(name): name for name in table}
-    cells = pd.DataFrame("", table.index, list(HEADINGS), dtype="str")
-    for detail, headings in HEADINGS.items():
-        for name in (of_key[key] for key in map(column_key, headings) if key in of_key):
+    cells, unread = pd.DataFrame("", table.index, list(HEADINGS), dtype="str"), []
+    for name in sorted(filter(is_about_details, table), key=lambda name: name not in HEADINGS):
+        if detail := _detail_under(name):
             cells[detail] = cells[detail].mask(cells[detail] == "", table[name])
+        elif name not in COLUMNS and (table[name] != "").any():
+            unread.append(name)
+    if unread:
+        caveat(f"The column(s) {name_some(unread)} of {path} are not used. Those that are used are count, sex and age.")
     return cells
+
+
+def _detail_under(heading: str) -> str | None:
+    return next((detail for detail, own in HEADINGS.items() if own.fullmatch(column_key(heading))), None)
 
 
 def individuals_in(frames: pd.DataFrame, path: Path) -> pd.DataFrame:
@@ -38,19 +51,21 @@ def individuals_in(frames: pd.DataFrame, path: Path) -> pd.DataFrame:
     """
     is_a_clip = frames["file"].str.lower().str.endswith(tuple(VIDEO_SUFFIXES))
     boxes = frames["box_coordinates"].str.count(r"[^|]+").where(frames["box_coordinates"] != "", frames["boxes"])
-    facts = detail_cells(frames).assign(
+    facts = detail_cells(frames, path).assign(
         said=frames["said"],
         boxes=pd.to_numeric(boxes, errors="coerce").fillna(-1).astype(int),
         is_of_all_boxes=frames["reviewed"] | (frames["said"] != frames["all_decisions"]),
         clip=frames["box_coordinates"].where(is_a_clip, ""),
     )
     facts["kind"] = facts.groupby(list(facts)).ngroup()
-    rows = []
+    rows, unclear = [], []
     for kind in facts.drop_duplicates("kind").itertuples():
         try:
             rows += [(kind.kind, *own) for own in _individuals(kind)]
         except ValueError as error:
-            raise UserError(f"{path}, line {kind.Index}: {error}. Correct it.") from error
+            unclear.append(f"line {kind.Index}: {error}")
+    if unclear:
+        caveat(f"Some counts, sexes and ages of {path} are not used, as in {'; '.join(unclear[:5])}.")
     kinds = pd.DataFrame(rows, columns=["kind", "key", *COLUMNS]).astype({"kind": int, "key": "str", "count": float})
     return facts[["kind"]].join(kinds.set_index("kind"), on="kind", how="inner").drop(columns="kind")
 

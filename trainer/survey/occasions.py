@@ -59,20 +59,24 @@ class Occasions:
     def camera_days(self) -> pd.Series:
         return self.effort.sum(axis=1)
 
-    def history(self, seen: pd.DataFrame, doubts: pd.DataFrame) -> pd.DataFrame:
+    def history(self, seen: pd.DataFrame, doubts: pd.DataFrame, unknown: NDArray[np.bool_]) -> pd.DataFrame:
         """Return 1 where a site has one of the frames that were `seen` in an occasion, and 0 where it has none.
 
-        It is NA without effort, and where one of the `doubts` may be of the species. One without a time may be of
-        any occasion, which matters at a site where the species was never seen.
+        It is NA without effort, in the `unknown` cells, and where one of the `doubts` may be of the species.
         """
         has_run = (self.effort > 0).mul(self.camera_days >= LEAST_DAYS, axis=0).astype(bool)
-        cells = np.where(has_run, "0", "NA")
+        cells = np.where(has_run & ~unknown, "0", "NA")
         timed = doubts[doubts["time"].between(self.edges[0], self.edges[-1])]
         cells[self._places(timed)] = "NA"
-        unplaced = doubts.loc[doubts["time"].isna() & ~doubts["site"].isin(seen["site"]), "site"]
-        cells[self.effort.index.isin(unplaced)] = "NA"
         cells[self._places(seen)] = "1"
         return pd.DataFrame(cells, self.effort.index, self.effort.columns)
+
+    def after_last_frames(self, frames: pd.DataFrame) -> NDArray[np.bool_]:
+        """Return the cells in which a deployment had taken its last frame, and still ran."""
+        last = frames.groupby("deployment")["time"].max().reindex(self.spells.index).fillna(self.spells["start"])
+        start, end = (own.to_numpy("datetime64[s]")[:, None] for own in (last, self.spells["end"]))
+        is_silent = np.minimum(end, self.edges[1:]) > np.maximum(start, self.edges[:-1])
+        return np.asarray(pd.DataFrame(is_silent, self.spells["site"]).groupby("site").any())
 
     def _places(self, frames: pd.DataFrame) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         occasions = np.searchsorted(self.edges[:-1], frames["time"].to_numpy("datetime64[s]"), side="right") - 1

@@ -1,6 +1,7 @@
 """Turns frames into records: one for each frame and each thing that it shows."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 
 import pandas as pd
 
@@ -11,6 +12,7 @@ from trainer.survey.frames import UNDECIDED, by_label, names_in
 
 OPEN = "is_open"
 """The column that says whether a record still needs a person, and so is in no count."""
+_VAGUE = re.compile(r"\?|^(unknown|unidentified|unid|possibl[ey]|probabl[ey]|maybe)\b| or ")
 
 
 def records_of(frames: pd.DataFrame, taxa: Mapping[str, Taxon], gap_minutes: float) -> pd.DataFrame:
@@ -36,6 +38,17 @@ def could_be(label: str, name: str, taxa: Mapping[str, Taxon]) -> bool:
     taxon = taxa.get(label_key(label), {})
     is_within = "order" not in taxon or label_key(name) in (label_key(taxon.get(rank, "")) for rank in ROLLED_UP)
     return name in UNDECIDED or (is_animal(label) and is_within)
+
+
+def is_vague(name: str) -> bool:
+    """Return whether a label owns up to a doubt, as `fox?` and `unknown mammal` do."""
+    return bool(_VAGUE.search(label_key(name)))
+
+
+def vague_name_fits(label: str, name: str, species: Iterable[str]) -> bool:
+    """Return whether a vague name could mean an animal: it names that one, or none that the survey has."""
+    named = [own for own in species if not is_vague(own) and label_key(own) in label_key(name)]
+    return label in named or (is_animal(label) and not named)
 
 
 def _coarse_names(frames: pd.DataFrame, taxa: Mapping[str, Taxon]) -> set[str]:

@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from functools import cached_property
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from data_prep.common.caveats import caveat
 from data_prep.common.errors import UserError, name_some
@@ -16,7 +18,7 @@ from trainer.survey.field_sheet import FieldSheet
 from trainer.survey.guessed_effort import in_guessed_spells
 from trainer.survey.individuals import of_events
 from trainer.survey.occasions import LEAST_DAYS, Occasions
-from trainer.survey.records import OPEN, could_be, records_of
+from trainer.survey.records import OPEN, could_be, is_vague, records_of, vague_name_fits
 from trainer.survey.seasons import Record
 
 _NO_TIME, _FILE_TIME = "no time", "only its file's time, which copying can change"
@@ -49,7 +51,9 @@ class Survey:
         self.left_out = _left_out(rows.drop(placed.index), strays)
         """The other frames, each with its `reason`."""
         strays = strays[strays["site"].isin(spells["site"])].astype({"time": "datetime64[s]"})
-        self._strays = rows.loc[strays.index].assign(site=strays["site"].array, time=strays["time"].array)
+        self._strays = rows.loc[strays.index].assign(
+            has_a_clock=lambda own: own["time"].notna(), site=strays["site"].array, time=strays["time"].array
+        )
         self.gap_minutes, self.rule, self.taxa = gap_minutes, rule, taxa
 
     @cached_property
@@ -77,10 +81,29 @@ class Survey:
 
     def history(self, label: str) -> pd.DataFrame:
         """Return a label's detection history, which has no 0 where an uncounted frame may show it."""
-        doubts = self._doubts
-        names = [name for name in doubts.loc[doubts[OPEN], "label"].unique() if could_be(label, name, self.taxa)]
-        may_show_it = (doubts["label"] == label) | (doubts["label"].isin(names) & doubts["time"].notna())
-        return self.occasions.history(self._seen[label], doubts[may_show_it])
+        doubts, seen, sites = self._doubts, self._seen[label], self.occasions.effort.index
+        names = [name for name in doubts["label"].unique() if self._may_be(label, name)]
+        doubts = doubts[doubts["label"].isin(names) | (doubts["label"] == label)]
+        # Frames whose time is lost belong after the last good one if a clock was reset, and otherwise anywhere.
+        lost = doubts[doubts["time"].isna()]
+        is_named = lost["label"] == label
+        at_the_end = sites.isin(lost.loc[is_named | lost["has_a_clock"], "site"])
+        is_the_only_record = sites.isin(lost.loc[is_named, "site"]) & ~sites.isin(seen["site"])
+        unknown = (self._silent_ends & at_the_end[:, None]) | is_the_only_record[:, None]
+        return self.occasions.history(seen, doubts, unknown)
+
+    def _may_be(self, label: str, name: str) -> bool:
+        if name in self._open_names:
+            return could_be(label, name, self.taxa)
+        return is_vague(name) and name != label and vague_name_fits(label, name, self.species)
+
+    @cached_property
+    def _open_names(self) -> set[str]:
+        return set(self._doubts.loc[self._doubts[OPEN], "label"])
+
+    @cached_property
+    def _silent_ends(self) -> NDArray[np.bool_]:
+        return self.occasions.after_last_frames(self.frames)
 
     @cached_property
     def _seen(self) -> dict[str, pd.DataFrame]:
@@ -88,9 +111,11 @@ class Survey:
 
     @cached_property
     def _doubts(self) -> pd.DataFrame:
-        """The records that are open, and those of frames that are in no deployment."""
-        strays = records_of(self._strays.reset_index(drop=True), self.taxa, self.gap_minutes)
-        return pd.concat([self.records[self.records[OPEN]], strays])
+        """The records that are open or vague, and those of frames that are in no deployment."""
+        frames = self._strays.reset_index(drop=True)
+        strays = records_of(frames, self.taxa, self.gap_minutes).join(frames["has_a_clock"])
+        is_vague_record = self.records["label"].isin(list(filter(is_vague, self.species)))
+        return pd.concat([self.records[self.records[OPEN] | is_vague_record].assign(has_a_clock=True), strays])
 
     def counts(self) -> pd.DataFrame:
         """Return the events of every label at every site, and their number in 100 camera days."""

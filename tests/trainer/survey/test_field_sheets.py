@@ -176,3 +176,91 @@ def test_guessed_effort_leaves_out_pauses_and_reset_clocks(tmp_path, caplog):
     assert [row[-1] for row in read("counts.csv") if row[0] == "ford"] == ["", ""]
     assert "0" not in histories(read, "otter")["ford"] and histories(read, "otter")["weir"].count("0") == 0
     assert "weir (174 days)" in caplog.text and "reset" in read("left_out.csv")[0][-1]
+
+
+FOX = [("ridge", "2024-05-03 10:00:00", "fox")]
+MONTH = "ridge,2024-05-01,2024-05-28"
+
+
+@pytest.mark.parametrize("header", ["Trap station,Camera", "Camera location,Cam #", "Station No.,Camera trap ID"])
+def test_a_station_is_known_by_the_words_of_its_heading(tmp_path, header):
+    sheet = f"{header},start,end\nridge,C1,2024-05-01,2024-05-14\ncreek,C1,2024-05-15,2024-05-28\n"
+    read = summarise(tmp_path, [("C1", "2024-05-03 10:00:00", "fox")], sheet)
+    assert histories(read, "fox") == {"creek": "NA NA 0 0", "ridge": "1 0 NA NA"}
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "history"),
+    [
+        ("Problem dates", "2024-05-15 to 2024-05-21", "1 0 NA 0"),
+        ("Failure date,Repair date", "2024-05-15,2024-05-21", "1 0 NA 0"),
+        ("Camera off,Camera on", "2024-05-15,2024-05-21", "1 0 NA 0"),
+        ("Battery died", "2024-05-15", "1 0 NA NA"),
+        ("Status", "Stolen", "1 NA NA NA"),
+        ("camera_functioning", "Camera Hardware Failure", "1 NA NA NA"),
+        ("Working at retrieval", "no", "1 NA NA NA"),
+        ("Status,Clock checked", "no failure,yes", "1 0 0 0"),
+        ("clock_correction_hours", "168", "0 1 0 0"),
+    ],
+)
+def test_what_a_sheet_says_of_its_camera(tmp_path, header, cells, history):
+    other = "creek,2024-05-01,2024-05-28" + "," * len(header.split(","))
+    read = summarise(tmp_path, FOX, f"site,start,end,{header}\n{MONTH},{cells}\n{other}\n")
+    assert histories(read, "fox") == {"ridge": history, "creek": "0 0 0 0"}
+
+
+@pytest.mark.parametrize(
+    ("sheet", "warning"),
+    [
+        (f"site,start,end,Days not working\n{MONTH},7", "Days not working of"),
+        (f"camera,start,end,Ort\n{MONTH},Grat", "If the site is in Ort"),
+        (f"site,start,end\n{MONTH}\nridge,2025-05-01,2025-05-14", "no frame for line 3 (ridge, 14 days)"),
+        (f"site,start,end,lat,lon\n{MONTH},46,7\n{MONTH},46.1,7", "apart under one site, in line 2 (ridge), line 3"),
+    ],
+)
+def test_what_may_make_the_tables_wrong_is_named(tmp_path, caplog, sheet, warning):
+    summarise(tmp_path, FOX, sheet)
+    assert warning in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("sheet", "cause"),
+    [
+        (f"site,start,end,camera\n{MONTH},S1\n,2024-05-01,2024-05-28,S2", "line 3: it names no site"),
+        (f"site,start,end,Minutes fast\n{MONTH},60", "clock_correction_minutes"),
+        (f"site,start,end,start time,AM/PM\n{MONTH},2:30,PM", "Put AM or PM in the cell"),
+        (f"site,start,end,utc_offset\n{MONTH},5.30", "not a time zone"),
+    ],
+)
+def test_what_could_be_read_in_two_ways_is_refused(tmp_path, sheet, cause):
+    with pytest.raises(fieldtune.UserError, match=cause):
+        summarise(tmp_path, FOX, sheet)
+
+
+def test_a_date_that_an_export_wrote_as_midnight_is_its_whole_day(tmp_path):
+    read = summarise(tmp_path, FOX, "site,start_date,end_date\nridge,2024-05-01 00:00:00,2024-05-03 00:00:00")
+    assert read("effort.csv") == [["ridge", "3"]] and len(events(read)) == 1
+
+
+@pytest.mark.parametrize(
+    ("later", "history"),
+    [
+        (("2000-01-02 10:00:00", "fox"), "1 NA NA NA"),
+        (("2000-01-02 10:00:00", "review"), "1 NA NA NA"),
+        (("2000-01-02 10:00:00", "hare"), "1 0 0 0"),
+        (("2024-05-23 10:00:00", "fox?"), "1 0 0 NA"),
+        (("2024-05-23 10:00:00", "unknown mammal"), "1 0 0 NA"),
+        (("2024-05-23 10:00:00", "hare?"), "1 0 0 0"),
+        (("2024-05-23 10:00:00", "fox + hare"), "1 0 0 1"),
+    ],
+)
+def test_a_reset_clock_or_a_vague_name_leaves_no_false_zero(tmp_path, later, history):
+    rows = [*FOX, ("ridge", "2024-05-09 10:00:00", "hare"), ("ridge", *later)]
+    assert histories(summarise(tmp_path, rows, f"site,start,end\n{MONTH}"), "fox") == {"ridge": history}
+
+
+def test_a_count_under_another_heading_and_one_that_is_unclear(tmp_path, caplog):
+    rows = "a.JPG,ridge,2024-05-03 10:00,fox,3,F\nb.JPG,ridge,2024-05-04 10:00,fox|hare,2,\n"
+    fieldtune.summarise(put(tmp_path / "a.csv", f"file,site,time,decision,Group size,Sex/age\n{rows}"), out=tmp_path)
+    assert pd.read_csv(tmp_path / "events.csv", dtype=str)["count"].fillna("").tolist() == ["3", "", ""]
+    assert "sex/age of" in caplog.text and "line 3: it has 2 label(s)" in caplog.text

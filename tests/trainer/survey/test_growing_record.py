@@ -65,8 +65,7 @@ def test_an_events_count_is_a_persons_or_else_its_most_boxes_in_one_picture(tmp_
     assert "label:otter | lifeStage:cub" in observed.loc["m8", "observationTags"].tolist()
 
     put(answers, "file,site,time,decision,count\n1.JPG,weir,2023-05-01 10:00:00,otter,a few\n")
-    with pytest.raises(fieldtune.UserError, match="line 2: the count 'a few'"):
-        fieldtune.summarise(answers, out=tmp_path)
+    assert "line 2: the count 'a few'" in " ".join(fieldtune.summarise(answers, out=tmp_path)["caveats"])
 
 
 @pytest.mark.parametrize(
