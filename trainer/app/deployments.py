@@ -8,7 +8,7 @@ from typing import IO
 import pandas as pd
 
 from data_prep.catalogue.files import spans_of_sites
-from data_prep.common.errors import UserError
+from data_prep.common.errors import UserError, name_some
 from data_prep.io.storage import atomic
 from data_prep.io.tables import read_table, write_table
 from trainer.app.project import Project
@@ -20,7 +20,7 @@ COLUMNS = ("site", "start", "end", "latitude", "longitude", "utc_offset")
 
 def rows_to_fill_in(project: Project, memory: Memory) -> list[dict[str, str]]:
     """Return what was typed before, and a row for each camera's season that none of that covers."""
-    path, rows = project.typed_deployments, list[dict[str, str]]()
+    path, rows = project.draft, list[dict[str, str]]()
     if path.exists():
         rows = read_table(path, ["site"]).reindex(columns=COLUMNS, fill_value="").to_dict("records")
     for site, first, last in spans_of_sites(memory.catalogue):
@@ -39,11 +39,20 @@ def _may_cover(row: Mapping[str, str], first: str, last: str) -> bool:
     return not (first and row["start"]) or (row["start"][:10] <= last and first <= (row["end"][:10] or first))
 
 
+def save_draft(project: Project, rows: Sequence[Mapping[str, str]]) -> None:
+    """Write the rows, even if they have a slip, so that nothing has to be typed twice."""
+    write_table(project.draft, pd.DataFrame(rows, columns=COLUMNS, dtype=str).fillna(""))
+
+
 def save_typed(project: Project, rows: Sequence[Mapping[str, str]]) -> Path:
-    """Write the rows, even if they have a slip, so that nothing has to be typed twice. Then check them."""
-    table = pd.DataFrame(rows, columns=COLUMNS, dtype=str).fillna("")
-    write_table(project.typed_deployments, table[(table != "").any(axis=1)])
-    read_field_sheet(project.typed_deployments, None, None)
+    """Write the rows for `summarise`, once they have been read without a fault."""
+    save_draft(project, rows)
+    if undated := [row["site"] for row in rows if row.get("first") and not row.get("start")]:
+        raise UserError(
+            f"Say when the camera was set up at {name_some(undated)}, or its frames would be left out. "
+            "You can fill empty dates from the frames."
+        )
+    _copy_if_sound(project.draft, project.typed_deployments, "The table")
     return project.typed_deployments
 
 
@@ -53,13 +62,17 @@ def save_upload(project: Project, name: str, content: IO[bytes]) -> Path:
     with tempfile.TemporaryDirectory(prefix="fieldtune-") as scratch:
         trial = Path(scratch, target.name)
         trial.write_bytes(content.read())
-        try:
-            read_field_sheet(trial, None, None)
-        except UserError as error:
-            raise UserError(str(error).replace(str(trial), name)) from error
-        with atomic(target) as partial:
-            partial.write_bytes(trial.read_bytes())
+        _copy_if_sound(trial, target, name)
     return target
+
+
+def _copy_if_sound(sheet: Path, target: Path, name: str) -> None:
+    try:
+        read_field_sheet(sheet, None, None)
+    except UserError as error:
+        raise UserError(str(error).replace(str(sheet), name)) from error
+    with atomic(target) as partial:
+        partial.write_bytes(sheet.read_bytes())
 
 
 def suffix_in(name: str) -> str:

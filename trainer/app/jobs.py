@@ -110,6 +110,7 @@ class Jobs:
                 self._process.wait(_SECONDS_TO_STOP)
             except subprocess.TimeoutExpired:
                 self._process.kill()
+                self._process.wait()
 
     @property
     def _log(self) -> Path:

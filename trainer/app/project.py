@@ -64,6 +64,11 @@ class Project:
         return self.root / "deployments.csv"
 
     @property
+    def draft(self) -> Path:
+        """The deployments as they are being typed, with any slips."""
+        return self.root / "draft-of-deployments.csv"
+
+    @property
     def uploads(self) -> Path:
         return self.root / "uploads"
 

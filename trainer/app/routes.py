@@ -17,6 +17,7 @@ from trainer.app.desk import Desk
 from trainer.app.jobs import TableOptions
 from trainer.app.project import Project
 from trainer.app.starting import Season, add_season, begin, species_in, speed_called
+from trainer.review.queues import NEXT
 
 _LARGEST_BOXES, _LARGEST_SHEET = 2**31, 2**26
 _OF_A_REPORT = "sandbox allow-modals; default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -35,10 +36,13 @@ class _Cards(BaseModel):
     species: str = ""
 
 
-class _Tables(BaseModel):
+class _Rows(BaseModel):
+    rows: list[dict[str, str]]
+
+
+class _Tables(_Rows):
     source: str
     """`typed`, `uploaded` or `guessed`."""
-    rows: list[dict[str, str]]
     gap_minutes: float
     occasion_days: int
 
@@ -120,15 +124,24 @@ def table_routes(desk: Desk) -> Blueprint:
         rows = deployments.rows_to_fill_in(desk.project, desk.session().book.memory)
         return {"rows": rows, **desk.jobs.state().tables.model_dump()}
 
+    @routes.post("/api/deployments")
+    def keep_draft() -> dict[str, Any]:
+        with desk.turn:
+            deployments.save_draft(desk.project, _Rows.model_validate(request.get_json()).rows)
+        return {}
+
     @routes.post("/api/tables")
     def make_tables() -> dict[str, Any]:
         request.max_content_length = _LARGEST_SHEET
         given, project = _Tables.model_validate(json.loads(request.form["choices"])), desk.project
         with desk.turn:
             job = desk.jobs.state()
-            path = _deployments(project, given, job.tables.deployments)
             if job.task == "cards" and not desk.jobs.ends_soon():
-                raise UserError("The deployments are saved. Make the tables once all the cards have been processed.")
+                raise UserError("Make the tables once all the cards have been processed. What you typed is kept.")
+            if job.has_new_tables:
+                desk.jobs.stop()  # only the model's report is left, which the new job makes too
+            desk.jobs.refuse_if_running()
+            path = _deployments(project, given, job.tables.deployments)
             name = path.relative_to(project.root).as_posix() if path else None
             options = TableOptions(deployments=name, gap_minutes=given.gap_minutes, occasion_days=given.occasion_days)
             desk.session().learn()
@@ -137,7 +150,8 @@ def table_routes(desk: Desk) -> Blueprint:
 
     @routes.get("/api/results")
     def summary() -> dict[str, Any]:
-        return {"summary": results.summary_of(desk.project)}
+        standing = desk.session().standing(NEXT) if desk.reviewed_training else ""
+        return {"summary": results.summary_of(desk.project), "standing": standing}
 
     @routes.get("/api/results/<path:name>")
     def preview(name: str) -> dict[str, Any]:

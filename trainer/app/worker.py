@@ -20,6 +20,12 @@ from trainer.inference.job import Job as Prediction
 from trainer.runtime.exit_status import exit_status
 
 _SECONDS_FOR_THE_LOCK = 5
+_IN_PLAIN_WORDS = {
+    "Writing shards": "Cutting out the animals",
+    "Embedding class names": "Reading the species' names",
+    "Reading features": "Looking at the animals",
+    "Fitting probes": "Learning",
+}
 
 
 class Worker(logging.Handler):
@@ -88,7 +94,8 @@ class Worker(logging.Handler):
         self._save()
 
     def watch(self, step: Step) -> None:
-        self._job.stage, self._job.done, self._job.total, self._job.seconds_left = step
+        stage, self._job.done, self._job.total, self._job.seconds_left = step
+        self._job.stage = _IN_PLAIN_WORDS.get(stage, stage)
         self._save()
 
     def _begin(self, stage: str) -> None:

@@ -9,6 +9,7 @@ from data_prep.catalogue.answer import CHECK
 from data_prep.imaging.video import is_video
 from data_prep.schema.labels import SEPARATOR
 from data_prep.schema.records import Box, Rect
+from trainer.review.browsing import BROWSE
 from trainer.review.bursts import Frame
 from trainer.review.session import Question, Session
 
@@ -17,7 +18,10 @@ def card_of(session: Session, queue: str, asked: Question) -> dict[str, Any]:
     """Return all that the page needs of a question. A burst is known by its picture, which no restart changes."""
     burst, label = session.bursts[asked.number], session.book.label(asked.number)
     present = [frame for frame in burst.frames if frame.name] or burst.frames
-    shown = next((frame for frame in present if frame.doubted_boxes), burst.frame)
+    if queue == BROWSE:  # it shows what a burst was called, so the clearest crop serves best
+        present = [frame._replace(doubted=()) for frame in present]
+    clearest = next(frame for frame in present if frame.picture == burst.frame.picture)
+    shown = next((frame for frame in present if frame.doubted_boxes), clearest)
     best, accepts, why = _best_box(shown), asked.suggestion, asked.why
     if queue == CHECK:  # most doubted labels are right, so the quickest key keeps them
         accepts, why = label or burst.frame.listed, f"the model thinks {asked.suggestion or 'otherwise'}"

@@ -7,6 +7,11 @@ from data_prep.shards.reading import Manifest
 from trainer.config.recipe import Recipe
 from trainer.schema.training import TrainingFacts
 
+OF_UNREVIEWED_CARDS = (
+    "These figures are for new cards that nobody reviews. They are not about the cards that you finish in review, "
+    "which has its own check. They come from a random sample of the bursts, which the Score queue makes larger."
+)
+
 
 def overstatements(recipe: Recipe, training: TrainingFacts) -> list[str]:
     """Return a sentence for each reason why the figures do not hold at a real, new site."""

@@ -11,16 +11,11 @@ from trainer.evaluation.rare_species import score_rare_species
 from trainer.evaluation.tables import read_predictions
 from trainer.inference.decisions import Rules
 from trainer.models.description import read_description
-from trainer.reporting.caveats import caveats, repeated_crops
+from trainer.reporting.caveats import OF_UNREVIEWED_CARDS, caveats, repeated_crops
 from trainer.reporting.report import write_report
 from trainer.runs.run_folder import RunFolder
 from trainer.schema.results import Results
 from trainer.schema.training import TrainingFacts
-
-_CROSS_VALIDATED = (
-    "These figures are for cards that nobody reviews, and `fieldtune review` says how these cards stand. They come "
-    "from cross-validation on a random sample of the bursts, which its Score queue makes larger."
-)
 
 
 def publish(run: RunFolder, shards: Shards) -> Results:
@@ -31,7 +26,7 @@ def publish(run: RunFolder, shards: Shards) -> Results:
     tables = {name: read_predictions(run.table(name)) for name in (*OWN_MODELS, *recipe.evaluate.other_tables())}
     analysis = analyse(tables, taxa, classes=training["classes"]["tuned"], **recipe.evaluate.floor())
     notes = caveats(recipe, shards.manifest, training) + repeated_crops(shards.index, "folds" in training)
-    notes += [] if has_test_frames(shards) else [_CROSS_VALIDATED]
+    notes += [] if has_test_frames(shards) else [OF_UNREVIEWED_CARDS]
     notes += record.caveats + outcome["caveats"] + analysis["caveats"]
     results: Results = {
         **training,

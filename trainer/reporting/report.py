@@ -15,7 +15,7 @@ from data_prep.schema.labels import BLANK, has_one_label
 from data_prep.shards.reading import Shards
 from trainer.config.recipe import Recipe
 from trainer.reporting import headline, plots, text
-from trainer.reporting.caveats import overstatements
+from trainer.reporting.caveats import OF_UNREVIEWED_CARDS, overstatements
 from trainer.reporting.methods import methods_paragraph
 from trainer.schema.results import Results
 from trainer.schema.training import Point, Speed
@@ -56,7 +56,8 @@ def write_report(
         legibility_plot=plots.legibility_plot(results["where"]),
         calibration_plot=plots.calibration_plot(results["calibration"]),
         headline=headline,
-        overstatements=overstatements(recipe, results),
+        overstatements=overstatements(recipe, results)
+        + [OF_UNREVIEWED_CARDS] * (OF_UNREVIEWED_CARDS in results["caveats"]),
         methods=methods_paragraph(recipe, results, splits),
         curves_plot=plots.curves_plot(history),
         confusion=_confusion(frames),

@@ -41,7 +41,10 @@ class Advice:
     """The number of the last answer that it has learned from."""
 
     def covers(self, number: int) -> bool:
-        return number in self.row_of and (number not in self.closed or bool(self.plan.follows[self.row_of[number]]))
+        return number in self.row_of and (number not in self.closed or self.follows_its_burst(number))
+
+    def follows_its_burst(self, number: int) -> bool:
+        return number in self.row_of and bool(self.plan.follows[self.row_of[number]])
 
     def has_learned_from(self, answer: Answer) -> bool:
         return answer.number <= self.last_answer

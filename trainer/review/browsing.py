@@ -77,7 +77,7 @@ def _passing(session: Session, filters: Filters, with_people: bool) -> list[_Cal
 
 
 def _calls(session: Session) -> Iterator[_Call]:
-    """Yield every burst, but those that wait in the random check, since no guess about them may be seen."""
+    """Yield every burst, but not the parts that go with another, nor one in the random check, whose guess is secret."""
     advice, answers, memory = session.queues.advice, session.book.of_burst, session.book.memory
     decided = advice.calls if advice and advice.plan.has_learned else {}
     drawn = advice.drawn if advice else set()
@@ -87,7 +87,7 @@ def _calls(session: Session) -> Iterator[_Call]:
             yield _Call(number, SEPARATOR.join(memory.classes_in(answers[number])), "person", 1.0)
         elif frame.listed:
             yield _Call(number, frame.listed, "person", 1.0)
-        elif number not in drawn:
+        elif number not in drawn and not (advice and advice.follows_its_burst(number)):
             label, confidence, reason = decided.get(number) or (frame.suggestion, frame.confidence, burst.review_reason)
             yield _Call(number, "" if is_group(label) else label, "" if reason else "model", confidence)
 

@@ -15,7 +15,8 @@ def lasting_species(memory: Memory) -> list[str]:
     """Return the run's classes, without any that only an answer named. That may have been a slip."""
     listed = [*(memory.run.record().species or ()), *sorted(listed_labels(memory.catalogue))]
     answered = {label for answer in memory.answers.every() for label in answer.labels}
-    return [name for name in memory.classes if name in listed or name not in answered]
+    lasting = [name for name in memory.classes if name in listed or name not in answered]
+    return sorted(lasting, key=lambda name: [*listed, name].index(name))  # so that the list's first get the keys
 
 
 def animals_among(names: Sequence[str]) -> list[str]:

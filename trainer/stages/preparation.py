@@ -145,7 +145,10 @@ def describe_shards(shards: Shards) -> None:
     if skipped:
         reasons = ", ".join(f"{reason}: {count}" for reason, count in skipped.items())
         share = f"{sum(skipped.values())} of {manifest['listed']}"
-        log.warning("%s images were skipped (%s); %s/%s lists them.", share, reasons, shards.folder, SKIPPED)
+        listing = f"{shards.folder}/{SKIPPED}"
+        log.warning(
+            "%s images were skipped (%s), so no model learns from them; %s lists them.", share, reasons, listing
+        )
 
 
 @contextmanager

@@ -110,7 +110,10 @@ def _true_times(frames: pd.DataFrame, line: pd.Series) -> pd.Series:
 
 def _with_ends(lines: pd.DataFrame, times: Mapping[int, pd.Series], sheet: FieldSheet) -> pd.DataFrame:
     """End the deployment of a camera that was lost or failed at its last frame, and drop one that has none."""
-    lines, lost = lines.copy(), lines.index[lines["end"].isna() | lines["has_failed"]]
+    if len(undated := lines[lines["start"].isna()]):
+        caveat(f"{sheet.path} has no start for {_lines(undated)}. Those rows add no effort, and take no frame.")
+    lines = lines.drop(undated.index)
+    lost = lines.index[lines["end"].isna() | lines["has_failed"]]
     for line in lost:
         start, own = lines.loc[line, "start"], times[line]
         later = [other for other in lines.index[lines["start"] > start] if times[other].index.equals(own.index)]

@@ -14,12 +14,14 @@ from data_prep.imaging.media_files import VIDEO_SUFFIXES
 from data_prep.io.tables import column_key
 from data_prep.schema.details import HEADINGS, NO_DETAILS, OF_A_DETAIL, in_cells, words_of
 from data_prep.schema.labels import is_animal, label_key
-from data_prep.schema.records import boxes_in_text
+from data_prep.schema.records import Box, boxes_in_text
 from trainer.survey.frames import UNDECIDED, burst_keys, names_typed
 
 PERSON, BOXES = "person", "boxes"
 """Where a count comes from."""
 COLUMNS = ["count", "count_source", "sex", "age"]
+_A_CLEAR_BOX = r"(?:^|\|)(?:[^ |]+ ){4}(?:1|0\.[5-9])"
+"""One with a confidence of 0.5 or more. A fainter box beside an animal is seldom another animal."""
 
 
 def is_about_details(heading: str) -> bool:
@@ -52,6 +54,7 @@ def individuals_in(frames: pd.DataFrame, path: Path) -> pd.DataFrame:
     is_a_clip = frames["file"].str.lower().str.endswith(tuple(VIDEO_SUFFIXES))
     boxes = frames["box_coordinates"].str.count(r"[^|]+").where(frames["box_coordinates"] != "", frames["boxes"])
     facts = detail_cells(frames, path).assign(
+        clear=frames["box_coordinates"].str.count(_A_CLEAR_BOX).clip(1).where(frames["box_coordinates"] != "", 10**6),
         said=frames["said"],
         boxes=pd.to_numeric(boxes, errors="coerce").fillna(-1).astype(int),
         is_of_all_boxes=frames["reviewed"] | (frames["said"] != frames["all_decisions"]),
@@ -92,7 +95,7 @@ def _individuals(frame: Any) -> Iterator[tuple[str, float | None, str, str, str]
     given = in_cells(keys, (frame.count, frame.sex, frame.age)) if animals else {}
     for key in animals:
         count, sex, age = given.get(key, NO_DETAILS)
-        boxes = _boxes_of(frame, of_boxes.count(key), is_alone=len(animals) == 1)
+        boxes = min(_boxes_of(frame, of_boxes.count(key), is_alone=len(animals) == 1), frame.clear)
         if count or boxes or sex or age:
             yield key, int(count or boxes) or None, PERSON if count else BOXES if boxes else "", sex, age
 
@@ -103,5 +106,9 @@ def _boxes_of(frame: Any, decisions: int, is_alone: bool) -> int:
         return decisions if frame.boxes < 0 and decisions > 1 else 0
     if is_alone and frame.clip:
         with suppress(ValueError):
-            return max(Counter(box.frame for box in boxes_in_text(frame.clip)).values())
+            return max(Counter(box.frame for box in boxes_in_text(frame.clip) if _is_clear(box)).values(), default=1)
     return frame.boxes if is_alone and frame.is_of_all_boxes else decisions
+
+
+def _is_clear(box: Box) -> bool:
+    return (box.confidence or 1.0) >= 0.5

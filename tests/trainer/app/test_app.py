@@ -66,10 +66,9 @@ def test_from_a_folder_to_a_detection_history_in_the_browser(open_app, cards, ch
     with serving(routes_of(open_app())) as address:
         chromium.get(address)
         page.set_width(390)
-        for name in ("chosen", "my cards"):
-            page.until(lambda name=name: chromium.find_element("xpath", f"//button[.='{name}']").click() is None)
-        page.until(lambda: "north" in page.text("#folders"))
-        page.click("#use-folder")
+        page.until(lambda: chromium.find_element("xpath", "//button[.='chosen']").click() is None)
+        page.until(lambda: "my cards" in page.text("#folders"))
+        page.one("#folder").send_keys("/my cards\n")
         page.until(lambda: "2 cameras <b>south (18), north (18)" in page.text("#layouts"))
         page.one("#species-text").send_keys("fox\nfrog\njay")
         page.until(lambda: page.text("#species-read").startswith("3 species"))
@@ -86,8 +85,14 @@ def test_from_a_folder_to_a_detection_history_in_the_browser(open_app, cards, ch
         assert "These cards are finished" in page.text("#standing")
         page.click("#go-on")
         page.until(lambda: len(page.all("#sheet tbody tr")) == 2)
-        page.click("#use-frames")
         page.until(lambda: not page.one("#work").is_displayed(), 180)
+        page.click("#make-tables")
+        page.until(lambda: "Say when the camera was set up" in page.text("#refusal"))
+        page.click("#refusal-close")
+        page.click("#use-frames")
+        page.until(lambda: "2024-05-09" in (tmp_path / "projects/my cards/draft-of-deployments.csv").read_text())
+        chromium.refresh()
+        page.until(lambda: page.one("#sheet [name=end]").get_property("value") == "2024-05-09")
         assert not page.is_wider_than_its_window()
         page.click("#make-tables")
         page.until(lambda: page.text("#in-all") == "18 events at 2 sites, in 18 camera days", 180)
@@ -131,6 +136,9 @@ def test_work_that_was_cut_short_carries_on_and_a_second_season_joins_the_first(
         "field.csv needs the columns"
         in make_tables(ask, "uploaded", sheet=(io.BytesIO(b"a\n1"), "field.csv")).json["error"]
     )
+    assert make_tables(ask, "guessed").status_code == 200
+    while not ask("api/project").json["hasNewTables"]:
+        time.sleep(0.1)
     assert make_tables(ask, "uploaded", sheet=(io.BytesIO(sheet), "field.csv")).status_code == 200
     until_idle(ask)
     summary = ask("api/results").json["summary"]

@@ -68,6 +68,9 @@ def test_typing_a_name_just_works_and_the_keys_do_as_they_say(visit, session, ru
             (suggestion, "3", "female", "juvenile")
         }
     assert page.text(".card small").startswith("3 female juvenile") and page.place() == 1
+    page.press("empty", Keys.ENTER)
+    page.press("*", "3")
+    assert "Name the animal first" in page.text("#refusal") and sorted(bursts_in(run)) == ["blank", suggestion]
 
 
 def test_a_doubled_press_labels_nothing_else(visit, session, run):

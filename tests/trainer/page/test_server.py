@@ -63,12 +63,12 @@ def test_the_random_sample_has_no_suggestions_cannot_be_skipped_and_counts_only_
     for card, name in zip(page["cards"], ["fox", "unknown"], strict=False):
         assert (
             ask("api/answers", json=said(card, name, queue="score")).json["standing"]
-            == "The score needs 99 more answer(s)."
+            == "The score needs 99 more answers."
         )
     while cards := ask("api/page?queue=score").json["cards"]:
         answers = [said(card, "unknown")["answers"][0] for card in cards]
         standing = ask("api/answers", json={"queue": "score", "answers": answers}).json["standing"]
-    assert "Nothing is left to ask, and the score has only 1 usable answer(s)" in standing
+    assert "Nothing is left to ask, and the score has only 1 usable answer of" in standing
 
 
 def test_people_are_hidden_until_asked_for(run, opened):
@@ -84,11 +84,11 @@ def test_the_audit_counts_visits_and_a_damaged_file_is_owned_up_to(run, opened):
     ask = season_of(run, opened, None, bursts=3)
     card = ask("api/page?queue=audit").json["cards"][0]
     one, other = ask("api/part", json={"queue": "audit", "pictures": [card["id"]]}).json["cards"]
-    assert "needs 3 more visit(s)" in ask("api/answers", json=said(one, "fox", queue="audit")).json["standing"]
-    assert "needs 2 more visit(s)" in ask("api/answers", json=said(other, "jay", queue="audit")).json["standing"]
+    assert "needs 3 more visits" in ask("api/answers", json=said(one, "fox", queue="audit")).json["standing"]
+    assert "needs 2 more visits" in ask("api/answers", json=said(other, "jay", queue="audit")).json["standing"]
     for card in ask("api/page").json["cards"]:
         ask("api/answers", json=said(card, "fox", queue="next"))
-    assert re.search("are finished.* 1 file.s. cannot be read", ask("api/page").json["standing"])
+    assert re.search("are finished.* 1 file cannot be read", ask("api/page").json["standing"])
 
 
 def test_keys_keep_their_species_and_a_corrected_slip_leaves_the_list(session, run, reopen):

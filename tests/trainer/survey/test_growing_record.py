@@ -98,3 +98,21 @@ def test_the_page_says_what_was_seen_where_and_when_and_fits_a_phone(tmp_path, c
     assert ford["x"] > weir["x"] and ford["y"] < weir["y"]
     short, long = (own.rect["width"] for own in chromium.find_elements("css selector", ".timeline i"))
     assert long == pytest.approx(2 * short, rel=0.02)
+
+
+def test_a_faint_box_beside_an_animal_is_not_counted(tmp_path):
+    confidences = {"1.JPG": [0.9, 0.31, 0.22], "2.JPG": [0.3, 0.2], "3.JPG": [1, 0.5, 0.49], "4.AVI": [0.9, 0.4]}
+    rows = [
+        (
+            file,
+            "weir",
+            f"2023-05-0{file[0]} 10:00:00",
+            "lynx",
+            True,
+            "|".join(f"0.6 0.7 0.1 0.1 {own}" for own in boxes),
+        )
+        for file, boxes in confidences.items()
+    ]
+    answers = put(tmp_path / "a.csv", table("file,site,time,decision,reviewed,box_coordinates", *rows))
+    fieldtune.summarise(answers, out=tmp_path)
+    assert read(tmp_path / "events.csv")["count"].tolist() == ["1", "1", "2", "1"]

@@ -1,7 +1,8 @@
 // The first step: which cards, which cameras, which species and which models.
 
+import { keepInAddress } from "../address.js";
 import { byId, element, list, plural, show, write } from "../dom.js";
-import { refuse } from "../messages.js";
+import { refuse, say } from "../messages.js";
 import { ask, askFrom, call, withFile } from "../server.js";
 import { browseTo, chosenFolder } from "./folders.js";
 import { project, take } from "./project.js";
@@ -49,7 +50,9 @@ async function open(name) {
 }
 
 async function lookAtCards() {
+  say("Looking at the cards…");
   found = await askFrom(byId("use-folder"), "cards", { text: chosenFolder() });
+  say("");
   if (found) drawChoices();
   keepUp();
 }
@@ -111,6 +114,7 @@ async function start() {
   const reply = await askFrom(byId("start"), "start", withFile(choices, "boxes", file));
   if (!reply) return;
   drawnFor = null;
+  keepInAddress({ step: "cards" }); // the new bursts open on the first queue
   take(reply);
 }
 

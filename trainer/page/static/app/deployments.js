@@ -1,13 +1,14 @@
 // The third step: when each camera ran.
 
 import { byId, element, show } from "../dom.js";
-import { ask, askFrom, withFile } from "../server.js";
+import { ask, askFrom, call, withFile } from "../server.js";
 import { goTo, project, take } from "./project.js";
 
 const COLUMNS = ["site", "start", "end", "latitude", "longitude", "utc_offset"];
 
 let rows = [];
 let loadedFor = "";
+let saving = Promise.resolve();
 
 const source = () => document.querySelector("input[name=sheet]:checked").value;
 
@@ -29,14 +30,23 @@ export async function enter() {
 function draw() {
   show("sheet-typed", source() === "typed");
   show("sheet-uploaded", source() === "uploaded");
-  byId("sheet").tBodies[0].replaceChildren(...rows.map((row) => element("tr", {},
+  byId("sheet").tBodies[0].replaceChildren(...rows.map((row, place) => element("tr", {},
+    element("td", { className: "aside" }, place + 2), // its line in the file, by which a slip is named
     ...COLUMNS.map((column) => element("td", {}, cell(row, column))),
     element("td", { className: "aside" }, row.first ? `${row.first} to ${row.last}` : ""))));
 }
 
 function cell(row, column) {
-  const oninput = ({ target }) => (row[column] = target.value.trim());
+  const oninput = ({ target }) => {
+    row[column] = target.value.trim();
+    keepDraft();
+  };
   return element("input", { value: row[column] ?? "", name: column, ariaLabel: `${row.site} ${column}`, oninput });
+}
+
+// Saves take turns, so that the last one stays.
+function keepDraft() {
+  saving = saving.then(() => call("deployments", { rows }));
 }
 
 async function makeTables({ target }) {
@@ -55,6 +65,7 @@ async function makeTables({ target }) {
 
 byId("use-frames").onclick = () => {
   for (const row of rows) Object.assign(row, { start: row.start || row.first || "", end: row.end || row.last || "" });
+  keepDraft();
   draw();
 };
 byId("add-row").onclick = () => {

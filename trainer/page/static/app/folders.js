@@ -16,4 +16,4 @@ export async function browseTo(folder) {
   byId("folders").replaceChildren(...listing.folders.map((inner) => link(inner.name, inner.path)));
 }
 
-path.onkeydown = ({ key }) => key === "Enter" && byId("use-folder").click();
+path.addEventListener("keydown", ({ key }) => key === "Enter" && byId("use-folder").click());

@@ -29,7 +29,8 @@ export async function keepUp() {
   if (moment === drawnAt) return;
   drawnAt = moment;
   const isMaking = project.job.task === "tables" && !project.hasNewTables;
-  const summary = isMaking ? null : (await ask("results"))?.summary;
+  const { summary, standing = "" } = (isMaking ? null : await ask("results")) ?? {};
+  write("checked", standing);
   write("no-results", summary ? "" : isMaking ? "The tables will appear here." : "There are no tables yet. Make them in the step before this.");
   show("results", summary);
   if (summary) draw(summary);

@@ -1,8 +1,9 @@
 // The dialog for a burst's count, sex and age.
 
 import { byId, element } from "../dom.js";
-import { say } from "../messages.js";
+import { refuse } from "../messages.js";
 import { describe, lastAnswered } from "./answers.js";
+import { wholeOf } from "./media.js";
 import { NO_PERSON } from "./names.js";
 import { isBrowsing, namesOn, state } from "./state.js";
 
@@ -16,10 +17,12 @@ const namesOf = (card) => (card.label || !isBrowsing() ? namesOn(card) : card.su
 export function openDetails() {
   const card = [state.current, lastAnswered].find((own) => state.cards.includes(own) && namesOf(own).length);
   const animals = card ? namesOf(card).filter((name) => !NOT_ANIMALS.includes(name)) : [];
-  if (!animals.length || state.isBusy) return say("Name the animal first. Then you can add its count, sex and age.");
+  // The digits of the count would otherwise answer the next burst.
+  if (state.isBusy) return refuse("The last answer was still being saved. Press * again.");
+  if (!animals.length) return refuse("Name the animal first. Then you can add its count, sex and age.");
   const details = Object.fromEntries(animals.map((name) => [name, { count: "", sex: "", age: "", ...card.details[name] }]));
-  const boxes = Math.max(...card.files.map((file) => file.boxes.length), 1);
-  byId("details-rows").replaceChildren(...animals.map((name) => rowFor(name, details[name], boxes)));
+  const picture = element("img", { src: wholeOf(card.files[card.shown]), alt: "The burst that this is about" });
+  byId("details-rows").replaceChildren(picture, ...animals.map((name) => rowFor(name, details[name])));
   byId("details-save").onclick = () => {
     dialog.close();
     describe(card, namesOf(card), details);
@@ -27,9 +30,9 @@ export function openDetails() {
   dialog.showModal();
 }
 
-function rowFor(name, own, boxes) {
+function rowFor(name, own) {
   const keep = (key) => ({ target }) => (own[key] = target.value);
-  const count = element("input", { type: "number", min: 1, value: own.count, placeholder: boxes, oninput: keep("count") });
+  const count = element("input", { type: "number", min: 1, value: own.count, oninput: keep("count") });
   const choice = (key) => element("select", { onchange: keep(key) },
     ...[...new Set(["", ...CHOICES[key], own[key]])].map((word) => new Option(word || "not given", word, false, word === own[key])));
   return element("fieldset", {}, element("legend", {}, name),

@@ -1,6 +1,7 @@
 // From typed text to the labels that it may mean.
 
 const WORDS = { unknown: "cannot tell" };
+const OTHER_WORDS = { human: "person", people: "person", empty: "blank", nothing: "blank" };
 const ALWAYS = ["blank", "person", "vehicle", "unknown"];
 const BETWEEN_NAMES = /[+,;&|]| and /;
 
@@ -9,6 +10,7 @@ export const inWords = (names) => names.map((name) => WORDS[name] ?? name).join(
 
 const plain = (text) => text.normalize("NFD").replace(/\p{M}/gu, "").replace(/[\s_]+/g, " ").trim().toLowerCase();
 const spelling = (name) => plain(inWords([name]));
+const isSpelledBy = (name, typed) => [typed, OTHER_WORDS[typed]].includes(name) || spelling(name) === typed;
 
 // The number of letters to add, drop, change or swap, to turn one text into the other.
 function slips(one, other) {
@@ -26,7 +28,7 @@ function slips(one, other) {
 // The known names that a text is, or begins a word of, or else is one slip from. The likeliest comes first.
 function matching(text, known) {
   const typed = plain(text);
-  const same = known.filter((name) => spelling(name) === typed || name === typed);
+  const same = known.filter((name) => isSpelledBy(name, typed));
   const begun = known.filter((name) => ` ${spelling(name).replaceAll("-", " ")}`.includes(` ${typed.replaceAll("-", " ")}`));
   const near = known.filter((name) => typed.length > 3 && slips(spelling(name), typed) === 1);
   return [...new Set([...same, ...begun, ...near])];
@@ -44,7 +46,7 @@ export function choicesFor(text, species) {
   const last = parts.pop();
   const earlier = parts.map((part) => matching(part, known)[0] ?? part);
   const endings = matching(last, known);
-  if (!endings.some((name) => spelling(name) === plain(last) || name === plain(last))) endings.push(last);
+  if (!endings.some((name) => isSpelledBy(name, plain(last)))) endings.push(last);
   return endings.map((ending) => {
     const names = [...new Set([...earlier, ending])];
     return { names, new: names.filter((name) => !known.includes(name)) };

@@ -33,7 +33,7 @@ export function chooseByKey(digit) {
 }
 
 // The second click of a double click would land on the next burst.
-const onSingleClick = (action) => (event) => event.detail < 2 && action();
+const onSingleClick = (action) => (event) => void (event.detail < 2 && action());
 
 function drawSpecies() {
   const { species, keys } = state.about;

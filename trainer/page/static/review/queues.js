@@ -25,7 +25,7 @@ const areCardsFinished = () => progressOf("next")?.left === 0;
 function waitingIn(queue) {
   const { left, needed } = progressOf(queue) ?? {};
   if (queue === "next") return left ? `${needed} to go` : "✓";
-  return ["check", "people"].includes(queue) && left ? `${left} left` : "";
+  return queue === "check" && left ? `${left} left` : "";
 }
 
 function drawTabs() {

@@ -116,7 +116,9 @@ brightness.oninput = brighten;
 byId("close").onclick = close;
 byId("play").onclick = playOrPause;
 byId("show-boxes").onchange = ({ target }) => picture.classList.toggle("bare", !target.checked);
-stage.onpointermove = (event) => event.pointerType === "mouse" && event.buttons === 1 && stage.scrollBy(-event.movementX, -event.movementY);
+stage.onpointermove = (event) => {
+  if (event.pointerType === "mouse" && event.buttons === 1) stage.scrollBy(-event.movementX, -event.movementY);
+};
 stage.addEventListener("wheel", (event) => {
   event.preventDefault();
   zoomBy(event.deltaY < 0 ? 1.2 : 1 / 1.2, [event.clientX, event.clientY]);
