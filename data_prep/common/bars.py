@@ -8,6 +8,8 @@ from tqdm import tqdm
 from data_prep.common.durations import in_words
 
 _LINE = "{desc}: {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt}{in_all}"
+_FEWEST_TO_TIME = 32
+"""The first items wait for a model to load, and would make the rest seem slow."""
 
 
 class Step(NamedTuple):
@@ -43,6 +45,6 @@ class Bar(tqdm):
     def _seconds_left(self) -> float | None:
         figures = super().format_dict
         done = figures["n"] - figures.get("initial", 0)
-        if not (done and figures["total"]):
+        if not figures["total"] or done < min(_FEWEST_TO_TIME, figures["total"] / 4):
             return None
         return float((figures["total"] - figures["n"]) * figures["elapsed"] / done + (self._seconds_after or 0))

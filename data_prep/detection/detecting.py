@@ -10,11 +10,12 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
+from data_prep.common.errors import UserError
 from data_prep.common.workers import OnCluster, on_threads
 from data_prep.detection.detections import CATEGORIES, Detected, Doubt, Entries
 from data_prep.detection.detector_files import detected_in
 from data_prep.detection.windows import Detector, Window, found_in
-from data_prep.imaging.media_files import UnreadableImageError
+from data_prep.imaging.media_files import MissingImageError, ReadFailedError, UnreadableImageError
 from data_prep.imaging.video import is_video
 from data_prep.io.disk_cache import DiskCache
 from data_prep.io.storage import fingerprint
@@ -53,7 +54,7 @@ class Detecting:
         keys, windows = dict[Path, str](), list[Window]()
         every: list[tuple[str, bool]] = []
         for burst in bursts:
-            shots = [(shot.path, self._key_of(shot)) for shot in burst]
+            shots = [(shot.path.absolute(), self._key_of(shot)) for shot in burst]  # a worker has its own folder
             new = {path: key for path, key in shots if self.cache.get(key) is None}
             every += [(key, is_video(path.name)) for path, key in shots]
             keys |= new
@@ -80,6 +81,11 @@ class Detecting:
         with closing(results):
             for found in results:
                 for path, entries in found.items():
+                    if self.scheduler and isinstance(entries, MissingImageError | ReadFailedError):
+                        raise UserError(
+                            f"To a Dask worker, {path} is {entries}. "
+                            "Give every worker the images at the same paths, or remove machine.scheduler."
+                        )
                     if isinstance(entries, UnreadableImageError):
                         self.on_unreadable(path, entries)
                     else:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 
+from data_prep.common.durations import in_words
 from data_prep.common.errors import name_some
 from data_prep.common.progress import say
 from data_prep.corpus.downloads import download
@@ -20,7 +21,7 @@ from data_prep.schema.records import Record
 from data_prep.shards.samples import make_samples
 from trainer.config.recipe import Recipe
 from trainer.models.classifier import Classifier, Encoder, Head
-from trainer.models.loading import load_backbone
+from trainer.models.loading import load_backbone, load_pretrained
 from trainer.models.tuning import Tuning, frozen_blocks
 from trainer.runs.locating import Overrides, locate_run
 from trainer.runs.resolving import resolve
@@ -29,6 +30,7 @@ from trainer.runtime.gpu_check import check_gpu
 from trainer.runtime.machine import Machine
 from trainer.runtime.ranks import world_size
 from trainer.schema.training import BLENDS
+from trainer.stages.estimates import Pace
 from trainer.stages.preparation import DataPlan, plan_data, preparation_workers, warn_of_uncovered
 from trainer.stages.tuner import refit_steps
 from trainer.training.micro_batch import choose_micro_batch
@@ -56,7 +58,10 @@ def estimate(where: Location, overrides: Overrides, out: Location | None) -> Non
         if split != "train" or recipe.train.labels == "all" or record.domain == "clean":
             samples[split] += max(len(record.boxes), 1)
     model_bytes, cache_bytes, seconds, micro_batch = _cost_of_training(recipe, samples)
-    seconds += shard_seconds / preparation_workers(recipe)
+    detecting = _seconds_of_detecting(recipe, plan.corpus.records)
+    namer_bytes, naming = _cost_of_naming(recipe, plan.corpus.records)
+    model_bytes += namer_bytes
+    seconds += detecting + naming + shard_seconds / preparation_workers(recipe)
     machine = Machine.detect(recipe.machine, only_infers=recipe.model.tune == "probe")
     sources = (*recipe.data.field, *recipe.data.clean)
     others = (
@@ -70,7 +75,7 @@ def estimate(where: Location, overrides: Overrides, out: Location | None) -> Non
         "Rare species are not counted: with any, 60 views of each and of 8 others are read.": recipe.data.clean
         and recipe.train.labels == "all",
         "The photos from iNaturalist are not counted: they are listed later.": any(own.is_online for own in sources),
-        "The detector is not counted: it runs once on each image without a box.": any(own.detector for own in sources),
+        f"Of that, the detector takes {in_words(detecting)}, to judge by its size.": detecting,
         f"That is the first of {folds} folds. The others {others}.": folds,
     }
     lines = [
@@ -150,6 +155,29 @@ def _cost_of_sharding(records: list[Record], scratch: Path) -> tuple[float, floa
     return size * scale, downloaded * scale, (time.perf_counter() - start) * scale
 
 
+def _seconds_of_detecting(recipe: Recipe, records: list[Record]) -> float:
+    due = Counter(record.source for record in records if not (record.boxes or record.detector_answer))
+    return sum(
+        Pace.of(recipe.machine).detecting(source.detector, due[f"{domain}-{number}"])
+        for domain in ("field", "clean")
+        for number, source in enumerate(getattr(recipe.data, domain), start=1)
+        if source.detector
+    )
+
+
+def _cost_of_naming(recipe: Recipe, records: list[Record]) -> tuple[float, float]:
+    """Bytes of the namer, and seconds."""
+    namer = recipe.model.namer
+    if namer is None or namer == recipe.model.backbone:
+        return 0, 0
+    bursts = len({record.burst or record.name for record in records})
+    return _bytes_of(load_pretrained(namer).backbone), Pace.of(recipe.machine).classifying(namer, bursts, 1)
+
+
+def _bytes_of(net: torch.nn.Module) -> int:
+    return 4 * sum(parameter.numel() for parameter in net.parameters())
+
+
 def _cost_of_training(recipe: Recipe, samples: Counter[str]) -> tuple[float, float, float, int]:
     """Bytes of models, bytes of cache, seconds, and the samples in a pass."""
     machine, settings = Machine.detect(recipe.machine, only_infers=recipe.model.tune == "probe"), recipe.train
@@ -164,12 +192,12 @@ def _cost_of_training(recipe: Recipe, samples: Counter[str]) -> tuple[float, flo
         work().sum().item()
         return (time.perf_counter() - start) / count
 
-    model_bytes = (2 + settings.final) * 4 * sum(parameter.numel() for parameter in encoder.parameters())
+    model_bytes = (2 + settings.final) * _bytes_of(encoder)
     with machine.autocast(), machine.advising_on_memory(len(pixels)):
         whole = per_sample(lambda: encoder(pixels))
         seconds = samples.total() * whole
         if recipe.model.tune == "probe":
-            return model_bytes, 0, seconds, len(pixels)
+            return _bytes_of(encoder), 0, seconds, len(pixels)
         block = frozen_blocks(encoder.backbone, recipe.model) if settings.views else None
         inputs = pixels if block is None else encoder.hidden_before(pixels, block)
         rest = per_sample(lambda: encoder(inputs, block))

@@ -56,6 +56,7 @@ def _write(run: RunFolder, precision: float | None, detector: str | None, folder
     from trainer.export.onnx_files import write_fp32
     from trainer.models.saved import load_model
 
+    results = run.read_results()
     saved, recipe = load_model(run.model), run.record().settings
     shards = stored = shards_if_kept(run)
     is_validated = shards and len(selection_samples(shards, recipe.train.labels, may_be_empty=True))
@@ -63,7 +64,6 @@ def _write(run: RunFolder, precision: float | None, detector: str | None, folder
         cause = "holds no sites back to check one at" if shards else "has lost its shards"
         log.info("The bundle has the run's own scores, and no int8 file, because the run %s.", cause)
         shards = None
-    results = run.read_results()
     log.info("Writing ONNX.")
     bundled = write_detector(recipe, detector, folder)
     write_fp32(saved.classifier, folder / FP32)

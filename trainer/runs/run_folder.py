@@ -166,7 +166,7 @@ class RunFolder:
         if content["tuned"] is None:
             raise UserError(
                 f"No accuracy is known for {self.location} yet. "
-                "Answer the Score queue of `fieldtune review`, and run it again."
+                "Give answers in `fieldtune review`, in its Score queue if it has one, and then use `fieldtune run`."
             )
         return content
 

@@ -24,6 +24,7 @@ def test_the_zip_finds_and_names_animals_through_its_launcher(quick_run, tmp_pat
         archive.extractall(tmp_path)
     bundle = tmp_path / "mine"
     assert "d.onnx" in (bundle / "GUIDE.txt").read_text() and b"\r\n" in (bundle / "run.bat").read_bytes()
+    assert "detector is d.onnx. Its licence: not stated." in (bundle / "MODEL_CARD.md").read_text()
     # In place of the launcher's own set-up, which would download.
     put(bundle / ".venv/installed", "")
     put(bundle / ".venv/bin/python", f'#!/bin/sh\nexec "{sys.executable}" "$@"\n').chmod(0o755)

@@ -1,5 +1,7 @@
 """A season costs no work twice, begins with a sample, and runs where it is told to."""
 
+import json
+import re
 import shutil
 
 import pandas as pd
@@ -8,6 +10,7 @@ import torch
 from distributed import LocalCluster
 
 import fieldtune
+from data_prep.imaging.media_files import MissingImageError
 from tests.builders import put
 from tests.data_prep.detection.test_skipping import Painted
 from tests.trainer.review.conftest import answer, write_cards
@@ -117,3 +120,29 @@ def test_a_cluster_detects_and_computes_the_features(run, tmp_path, monkeypatch,
     here = fieldtune.predict(**season, detector="megadetector")
     assert detector.batches and there["boxed"].all()
     pd.testing.assert_frame_equal(here, there, atol=1e-4)
+
+
+def test_a_worker_in_another_folder_finds_the_images_or_the_command_stops(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("trainer.commands.predict.open_detector", lambda *_, **__: Everywhere())
+    for name in ("later", "unshared"):
+        write_cards(tmp_path / name, ["ridge"], bursts=2, seed=len(name))
+    with LocalCluster(n_workers=1, host="127.0.0.1", dashboard_address=None) as cluster:
+        monkeypatch.chdir(tmp_path)
+        on_it = {"detector": "megadetector", "overrides": {"machine.scheduler": cluster.scheduler_address}}
+        assert fieldtune.predict(run, "later", **on_it)["boxed"].all()
+        monkeypatch.setattr("data_prep.detection.detecting.found_in", without_the_images)
+        with pytest.raises(fieldtune.UserError, match="every worker the images at the same paths"):
+            fieldtune.predict(run, "unshared", **on_it)
+
+
+def without_the_images(detector, windows):
+    return {path: MissingImageError() for window in windows for path in window}
+
+
+def test_a_dry_run_counts_the_detector_and_the_namer(first_model, tmp_path, monkeypatch, command):
+    monkeypatch.setattr(estimates, "_seconds_for_a_gflop", lambda _: 0.01)
+    source = [{"path": str(first_model / "cards"), "format": "cards", "detector": "megadetector"}]
+    words = ["run", first_model / "mine.yaml", "--dry-run", "--out", tmp_path / "new"]
+    output = command(*words, "--set", f"data.field={json.dumps(source)}")[1]
+    assert "the detector takes 26 minutes" in output  # 288 frames, at 0.85 of 630 GFLOP
+    assert int(re.search(r"about (\d+) min for a whole run", output)[1]) >= 27
