@@ -23,6 +23,7 @@ from trainer.reporting import plots
 from trainer.reporting.comparison_text import describe_comparison, verdict
 from trainer.reporting.report import render_page, write_page
 from trainer.reporting.tracking import Tracker
+from trainer.reporting.wandb_records import validation_accuracy
 from trainer.runs.names import run_names
 from trainer.runs.run_folder import RunFolder
 from trainer.schema.results import Results
@@ -93,7 +94,7 @@ def _paired(runs: dict[str, _Run], recipe: Recipe) -> Comparison:
             "field_gain": gains["field_gain"] or gains["field_all_gain"],
             "clean_change": gains["clean_change"],
             "gap_reduction": gains["gap_reduction"],
-            "validation": run.results["candidates"].get(run.results["selected"]),
+            "validation": validation_accuracy(run.results),
             "location": run.location,
             "wandb_id": run.wandb_id,
             "keys": {key: settings[name][key] for key in differing},
@@ -136,9 +137,7 @@ def _read(location: Path | str) -> _Run:
     with fetched(location, _FILES, _NOT_A_RUN) if isinstance(location, str) else nullcontext(location) as folder:
         run = RunFolder(folder)
         if run.results.exists() and run.read_any_results()["tuned"] is None:
-            raise UserError(
-                f"{location} has no score yet. Answer the Score queue of `fieldtune review`, and run it again."
-            )
+            raise UserError(f"{location} has no score yet. Answer in `fieldtune review`, and then use `fieldtune run`.")
         if not all((folder / name).exists() for name in _FILES):
             raise UserError(f"{location} holds no {_NOT_A_RUN}.")
         tables = (read_predictions(folder / name) for name in _FILES[2:])

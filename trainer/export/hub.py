@@ -4,10 +4,10 @@ import tempfile
 from pathlib import Path
 
 from data_prep.common.errors import UserError
-from data_prep.common.progress import say
+from data_prep.common.progress import log, say
 from data_prep.imaging.images import Preprocessing
 from data_prep.io.folders import Location
-from data_prep.io.storage import write_json, write_text
+from data_prep.io.storage import keep_a_copy, write_json, write_text
 from data_prep.schema.labels import label_key
 from trainer.config.recipe_files import local_path
 from trainer.export.file_names import HEAD, HEAD_WEIGHTS
@@ -24,13 +24,22 @@ _STRETCHING = """\
     darkest, lightest = np.percentile(pixels[::2, ::2], [0.5, 99.5])
     pixels = ((pixels - darkest) * 255 / max(lightest - darkest, 16)).round().clip(0, 255)
 """
+_SQUARE = """\
+    wide = np.minimum(max(*sides, 2) * {margin}, size)
+    start = np.clip(corner + (sides - wide) / 2, 0, size - wide)  # slid to stay inside the image
+    end = start + wide
+"""
+_BOX = """\
+    spare = (np.maximum(sides, 2) * {margin} - sides) / 2
+    start, end = np.maximum(corner - spare, 0), corner + sides + spare
+"""
 _USAGE = """\
 import json
 
 import numpy as np
 import {library}
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from safetensors.torch import load_file
 
 folder = "."  # where these files are
@@ -40,9 +49,19 @@ with open(f"{{folder}}/{head}", encoding="utf-8") as file:
     classes = json.load(file)["classes"]
 
 
+def region_of(box, size):
+    corner, sides = np.multiply(box[:2], size), np.multiply(box[2:], size)
+    sides = np.minimum(sides, size - corner)
+{region}\
+    return (*start, *np.minimum(end, size))
+
+
 @torch.no_grad()
-def logits_of(crop):
-    pixels = np.array(crop.convert("RGB").resize(({size}, {size}), Image.Resampling.{resampling}))
+def logits_of(image, box=None):
+    # `box` is a detector's: left, top, width and height, as shares of the image.
+    image = ImageOps.exif_transpose(image).convert("RGB")
+    region = None if box is None else region_of(box, image.size)
+    pixels = np.array(image.resize(({size}, {size}), Image.Resampling.{resampling}, region))
 {stretching}\
     images = torch.tensor((pixels / 255 - {mean}) / {std}).float().permute(2, 0, 1)[None]
 {features}\
@@ -65,8 +84,13 @@ def export_for_hub(where: Location, out: Location) -> HubDescription:
         # Files are replaced one by one, since the folder may be a clone of a repository on the Hub.
         with tempfile.TemporaryDirectory(dir=target, prefix=".", suffix=".partial") as scratch:
             about, usage = write_hub_model(load_model(run.model), run.record().settings.name, Path(scratch))
-            write_text(Path(scratch, _CARD), hub_card(about, usage, run, shards_if_kept(run)))
+            card, earlier = Path(scratch, _CARD), target / _CARD
+            write_text(card, hub_card(about, usage, run, shards_if_kept(run)))
+            if earlier.exists() and earlier.read_bytes() != card.read_bytes():
+                log.info("The earlier model card, which you may have edited, is now %s.", keep_a_copy(earlier))
+            mode = card.stat().st_mode  # transformers writes weights that only their owner can read
             for file in sorted(Path(scratch).iterdir()):
+                file.chmod(mode)
                 file.replace(target / file.name)
     say(f"Wrote {out}, which {about['library']} loads. Its {_CARD} has the lines that run it.")
     return about
@@ -101,6 +125,7 @@ def _usage(code: HubCode, preprocessing: Preprocessing) -> str:
         head_weights=HEAD_WEIGHTS,
         size=preprocessing.size,
         resampling=preprocessing.interpolation.upper(),
+        region=(_BOX if preprocessing.squash else _SQUARE).format(margin=preprocessing.margin),
         stretching=_STRETCHING if preprocessing.stretch else "",
         mean=list(preprocessing.mean),
         std=list(preprocessing.std),

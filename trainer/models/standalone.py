@@ -7,6 +7,7 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor, nn
 
+from data_prep.common.errors import UserError
 from data_prep.imaging.images import Preprocessing, contrast_stretched
 from data_prep.schema.records import Rect
 from trainer.models.classifier import scaled
@@ -24,6 +25,8 @@ class Transform:
 
         `box` is the left, top, width and height, as shares of the image.
         """
+        if box is not None and not (max(box[:2]) < 1 and 0 < min(box[2:]) <= max(box[2:]) < 2):  # it may overhang
+            raise UserError(f"{box} is not a box. Give its left, top, width and height as shares of the image, 0 to 1.")
         preprocessing, side = self.preprocessing, self.preprocessing.size
         image = ImageOps.exif_transpose(image).convert("RGB")
         method = Image.Resampling[preprocessing.interpolation.upper()]

@@ -3,6 +3,7 @@
 import textwrap
 from typing import Literal
 
+from data_prep.common.errors import name_some
 from trainer.reporting.text import REGIMES, notes, percent, with_bounds
 from trainer.schema.studies import Category, ComparedRun, Comparison, Ranking
 
@@ -15,7 +16,8 @@ def verdict(name: str, reference: str, row: ComparedRun) -> str:
         return f"{name} cannot be compared with {reference}, since there are no labelled field frames to test them on."
     points, ahead = f"{percent(abs(lead['value']))} points", "ahead of" if lead["value"] > 0 else "behind"
     if abs(lead["value"]) < 1e-9:
-        return f"{name} and {reference} are level on field frames."
+        doubt = "" if lead.get("estimable", True) else ", but too few sites were tested to tell"
+        return f"{name} and {reference} are level on field frames{doubt}."
     if not lead.get("estimable", True):
         return (
             f"{name} is {points} {ahead} {reference} on field frames, but too few sites were tested to rule out chance."
@@ -39,8 +41,9 @@ def describe_comparison(comparison: Comparison) -> str:
         for name, row in others.items()
     ]
     keys = [[key, *(str(row["keys"][key])[:40] for row in runs.values())] for key in runs[reference]["keys"]]
+    over = f", over {name_some(comparison['gap_classes'], 12)}" if comparison["gap_classes"] else ""
     parts = [
-        [f"Balanced accuracy in percent, with 95% intervals, at {comparison['sites']} test sites"],
+        [f"Balanced accuracy in percent, with 95% intervals, at {comparison['sites']} test sites{over}"],
         _aligned([["run", *shown], *own]),
         _aligned([[f"minus {reference}", *shown, *["p, gaps"] * ("gap" in shown)], *paired]),
         _aligned([["keys that differ", *runs], *keys]) if keys else ["The recipes do not differ."],

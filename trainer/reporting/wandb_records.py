@@ -2,6 +2,7 @@
 
 import json
 import re
+import statistics
 from collections.abc import Mapping
 from typing import Any, Final
 
@@ -11,7 +12,7 @@ from data_prep.schema.labels import has_one_label
 from trainer.config.recipe import Recipe
 from trainer.reporting.text import CHANGES, FIGURES
 from trainer.schema.results import Results
-from trainer.schema.training import Choice, Point, Speed
+from trainer.schema.training import Point, Speed, TrainingFacts
 
 CANDIDATES = ("untuned", "namer", "probe", "blend-50", "blend-75", "tuned")
 _BOUNDS: Final = ("value", "low", "high")
@@ -30,11 +31,17 @@ def curve_point(point: Point) -> Point:
     return {key.replace("val/", "validation/"): value for key, value in point.items()}
 
 
-def validation_summary(training: Choice) -> dict[str, object]:
+def validation_summary(training: TrainingFacts) -> dict[str, object]:
     """Return what is known before any test site is looked at. A sweep optimises `validation/accuracy`."""
-    scores = training["candidates"]
-    summary = {f"candidates/{name}": scores.get(name) for name in CANDIDATES}
-    return {**summary, "selected": training["selected"], "validation/accuracy": scores.get(training["selected"])}
+    summary = {f"candidates/{name}": validation_accuracy(training, name) for name in CANDIDATES}
+    return {**summary, "selected": training["selected"], "validation/accuracy": validation_accuracy(training)}
+
+
+def validation_accuracy(training: TrainingFacts, candidate: str | None = None) -> float | None:
+    """Return that of a candidate, or else of the chosen one. With folds, it is their mean."""
+    scores = [own["candidates"].get(candidate or own["selected"]) for own in training.get("folds", [training])]
+    known = [score for score in scores if score is not None]
+    return statistics.fmean(known) if known else None
 
 
 def speed_summary(speed: Speed) -> dict[str, object]:

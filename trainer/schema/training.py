@@ -52,7 +52,7 @@ class TrainingFacts(Choice):
     learns_from_names: bool
     """Whether the model was made from few labels, with the species' names and the unlabelled frames."""
     rare_species: list[str]
-    """Those with clean photos, and with few field bursts at the training sites of any fold."""
+    """Those with clean photos, and with few field bursts at the training sites of every fold."""
     learning_curves: LearningCurves | None
 
 

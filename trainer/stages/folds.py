@@ -115,7 +115,7 @@ def _adopt_first_fold(recipe: Recipe, run: RunFolder, folds: list[RunFolder]) ->
     pooled = {
         "folds": choices,
         "test_sites_seen_before": sorted(site for own in trainings for site in own["test_sites_seen_before"]),
-        "rare_species": sorted({species for own in trainings for species in own["rare_species"]}),
+        "rare_species": sorted(set.intersection(*(set(own["rare_species"]) for own in trainings))),
     }
     write_json(run.training, trainings[0] | pooled)
 

@@ -12,9 +12,12 @@ from PIL import Image
 from torch.utils.data import DataLoader
 
 import fieldtune
+from data_prep.imaging.images import Preprocessing
 from tests.builders import CLASSES, blotches, megadetector, put, taken_at
 from tests.conftest import new_process
 from tests.trainer.schema.test_stored_json import check
+from trainer.export.hub import _usage
+from trainer.models.backbone import HubCode
 from trainer.schema.model import HubDescription
 
 WITHOUT_FIELDTUNE = "import sys; sys.modules.update(dict.fromkeys(['fieldtune', 'trainer', 'data_prep']))\n"
@@ -29,12 +32,35 @@ def test_the_cards_lines_give_the_same_logits_without_fieldtune(finished_run, co
     assert card.startswith("---\nlibrary_name: open_clip\n") and "Gap closed" in card and str(corpus) not in card
     shutil.copyfile(corpus / "photos/frog/0.jpg", hub / "crop.jpg")
     lines = re.search(r"```python\n(.*?)```", card, re.DOTALL)[1]
-    name, logits = new_process("-c", f"{WITHOUT_FIELDTUNE}{lines}print(logits.tolist())", cwd=hub).stdout.splitlines()
+    boxed = 'print(logits_of(Image.open("crop.jpg"), (0.7, 0, 0.3, 0.6)).tolist())'
+    name, logits = new_process("-c", f"{WITHOUT_FIELDTUNE}{lines}{boxed}", cwd=hub).stdout.splitlines()
 
     model = fieldtune.load_model(finished_run)
-    expected = model(model.transform(Image.open(hub / "crop.jpg"))[None])[0]
+    expected = model(model.transform(Image.open(hub / "crop.jpg"), (0.7, 0, 0.3, 0.6))[None])[0]
     assert json.loads(logits) == pytest.approx(expected.tolist(), abs=1e-4)
     assert name == "frog" and (hub / ".git/HEAD").exists()
+
+
+def test_a_second_export_keeps_an_edited_card(finished_run, tmp_path):
+    for _ in range(2):
+        fieldtune.export(finished_run, format="hub", out=tmp_path)
+        put(tmp_path / "README.md", "my card")
+    assert [file.read_text() for file in tmp_path.glob("README.earlier*")] == ["my card"]
+
+
+@pytest.mark.parametrize("box", [(100, 50, 80, 60), (0.4, 0.5, 0, 0), (0.4, 0.5, -0.2, 0.3)])
+def test_a_box_that_is_not_in_shares_is_refused(finished_run, box):
+    with pytest.raises(fieldtune.UserError, match="shares of the image"):
+        fieldtune.load_model(finished_run).transform(blotches(0), box)
+
+
+@pytest.mark.parametrize("squash", [False, True])
+def test_the_cards_lines_cut_a_box_as_the_model_does(squash):
+    preprocessing = Preprocessing(32, (0.5,) * 3, (0.5,) * 3, margin=1.3, squash=squash)
+    lines, names = _usage(HubCode("timm", "", []), preprocessing), {"np": np}
+    exec(lines[lines.index("def region_of") : lines.index("@torch")], names)
+    for box in np.random.default_rng(0).uniform(0, 1, (200, 4)) ** [1, 1, 3, 3]:
+        assert names["region_of"](box, (320, 240)) == pytest.approx(preprocessing.region((320, 240), tuple(box)))
 
 
 def test_a_hub_folder_replaces_nothing_else(finished_run, tmp_path, command):

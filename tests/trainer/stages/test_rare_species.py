@@ -14,6 +14,7 @@ from trainer.models.few_labels import Pool
 from trainer.models.learning_curves import learning_curves
 from trainer.models.logistic import fit_logistic
 from trainer.models.rare_species import Boost, fit_lift, stand_ins
+from trainer.reporting.wandb_records import validation_summary
 from trainer.stages.rare_species import RareSpecies
 
 SPECIES = list("abcde")
@@ -94,6 +95,17 @@ def test_a_run_helps_its_rare_species_and_gives_it_a_row(own_recipe, tmp_path, m
     assert results["rare_species"] == results["rare"]["species"] == ["jay"] and results["rare"]["frames"] == 24
     assert results["rare"]["tuned"]["field"]["value"] == pytest.approx((table["prediction"] == "jay").mean())
     assert "Rare species (24 frames)" in (tmp_path / "run/report.html").read_text()
+
+
+def test_with_folds_a_species_is_rare_if_it_is_so_in_each_and_validation_is_their_mean(recipe, tmp_path, monkeypatch):
+    of_each_fold = iter([["fox", "jay"], ["jay"], ["frog", "jay"]])
+    monkeypatch.setattr("trainer.stages.training.rare_species_in", lambda _: next(of_each_fold))
+    keys = {"data.split": {"folds": 3}, "model.tune": "probe", "train": {"final": False}}
+    results = fieldtune.run(recipe, overrides=keys, out=tmp_path)
+    assert results["rare_species"] == results["rare"]["species"] == ["jay"]
+    for fold, score in zip(results["folds"], [0.9, 0.6, 0.3], strict=True):
+        fold["candidates"][fold["selected"]] = score
+    assert validation_summary(results)["validation/accuracy"] == pytest.approx(0.6)
 
 
 def test_an_ablation_sets_the_cameras_share_apart(own_recipe, tmp_path, monkeypatch):
