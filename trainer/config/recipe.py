@@ -155,7 +155,7 @@ class TrainSection(Section):
     """The share of the steps in which the rate rises, before it falls to zero along a cosine curve."""
     label_smoothing: Fraction = 0.1
     """How far each label is softened toward the class frequencies, within a balanced softmax loss."""
-    patch_dropout: Annotated[Fraction, Unless({when.GPU: 0.0})] = 0.6
+    patch_dropout: Annotated[Fraction, Unless({when.GPU: 0.0, when.SIGLIP: 0.0})] = 0.6
     """The share of a plain ViT's image patches that is left out of each view, or augmented crop."""
     augment: Annotated[
         Literal["field", "framing", "none"], Unless({when.CLEAN_LABELS: "field", when.OTHER_CAMERAS: "field"})

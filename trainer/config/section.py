@@ -20,6 +20,7 @@ Case = frozenset[str]
 """Facts about a run, in the words of the manual. Join cases with `|`."""
 GPU = Case({"on a GPU"})
 CONVOLUTIONAL = Case({"for a convolutional network"})
+SIGLIP = Case({"for SigLIP"})
 STUDENT = Case({"for a student"})
 CLEAN_LABELS = Case({"with `labels: clean`"})
 SPECIES = Case({"with `data.species`"})

@@ -88,6 +88,7 @@ def with_defaults(recipe: Recipe, on_gpu: bool = False) -> Settings:
     facts = {
         when.GPU: on_gpu,
         when.CONVOLUTIONAL: _is_convolutional(recipe.model.backbone),
+        when.SIGLIP: "siglip" in recipe.model.backbone.lower(),
         when.STUDENT: recipe.train.teacher is not None,
         when.CLEAN_LABELS: recipe.train.labels == "clean",
         when.SPECIES: recipe.data.species is not None,

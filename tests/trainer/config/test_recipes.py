@@ -68,6 +68,7 @@ def test_defaults_suit_the_device_and_yield_to_the_recipe(tmp_path):
     assert cpu.model.tune == gpu.model.tune == "lora"
     assert cpu.train.epochs < gpu.train.epochs and cpu.train.patch_dropout > gpu.train.patch_dropout
     assert with_defaults(load(tmp_path, "model.tune=last-blocks")).train.views > 0
+    assert with_defaults(load(tmp_path, "model.backbone=open_clip:ViT-B-16-SigLIP/webli")).train.patch_dropout == 0
     chosen = with_defaults(load(tmp_path, "model.tune=full", "train.epochs=7"))
     assert (chosen.train.epochs, chosen.train.views) == (7, 0)
 
