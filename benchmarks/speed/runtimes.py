@@ -1,4 +1,7 @@
-"""Times torch, onnxruntime and OpenVINO on MegaDetector's architectures and on the backbones, in fp32."""
+"""Times torch, onnxruntime and OpenVINO on MegaDetector's architectures and on the backbones.
+
+torch runs each as fieldtune does, so a backbone is in bf16 where this processor is faster with that. The rest is fp32.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -11,9 +14,11 @@ import torch
 from benchmarks.measuring import best_seconds
 from benchmarks.speed.setting import Figure, NotMeasuredError, Setting
 from benchmarks.speed.yolov5_shapes import random_yolov5
+from trainer.config.recipe import MachineSection
 from trainer.export.onnx_files import quietly
 from trainer.models.classifier import Encoder
 from trainer.models.loading import load_pretrained
+from trainer.runtime.machine import Machine
 
 _FRAMES = {"YOLOv5x6": (960, 1280), "YOLOv5s": (512, 640)}
 """The input for a frame of 4 by 3."""
@@ -26,18 +31,17 @@ def measure(setting: Setting) -> Iterator[Figure]:
         raise NotMeasuredError("it needs `pip install --no-deps openvino`")
     for name, size in _FRAMES.items():
         frame = torch.rand(1, *size, 3).permute(0, 3, 1, 2)
-        yield from _compared(name, random_yolov5(name), frame, setting.scratch)
+        yield from _compared(name, random_yolov5(name), frame, "fp32", setting.scratch)
     for name in _BACKBONES:
         pretrained = load_pretrained(f"transformers:{name}")
         side = pretrained.preprocessing.size
         crops = torch.randint(256, (_CROPS, side, side, 3), dtype=torch.uint8)
-        yield from _compared(
-            name, Encoder(pretrained.backbone, pretrained.preprocessing).eval(), crops, setting.scratch
-        )
+        encoder = Encoder(pretrained.backbone, pretrained.preprocessing).eval()
+        yield from _compared(name, encoder, crops, "auto", setting.scratch)
 
 
 @torch.no_grad()
-def _compared(name: str, net: torch.nn.Module, inputs: torch.Tensor, scratch: Path) -> Iterator[Figure]:
+def _compared(name: str, net: torch.nn.Module, inputs: torch.Tensor, precision: str, scratch: Path) -> Iterator[Figure]:
     import onnxruntime
     import openvino
 
@@ -48,8 +52,9 @@ def _compared(name: str, net: torch.nn.Module, inputs: torch.Tensor, scratch: Pa
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     session = onnxruntime.InferenceSession(scratch / "net.onnx", options)
     compiled = openvino.Core().compile_model(scratch / "net.onnx", "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    machine = Machine.detect(MachineSection.checked({"accelerator": "cpu", "precision": precision}))
     works: dict[str, Callable[[], np.ndarray]] = {
-        "torch": lambda: net(inputs).numpy(),
+        "torch": lambda: machine.output_of(net, inputs).float().numpy(),
         "onnxruntime": lambda: session.run(None, {"inputs": array})[0],
         "OpenVINO": lambda: compiled(array)[0],
     }
@@ -62,5 +67,5 @@ def _compared(name: str, net: torch.nn.Module, inputs: torch.Tensor, scratch: Pa
     for runtime in list(works)[1:]:
         difference = np.abs(outputs[runtime] - outputs["torch"]).max()
         times = " against ".join(f"{seconds[own] / len(inputs):.3f}" for own in (runtime, "torch"))
-        detail = f"{times} s an image; outputs differ by at most {difference:.1g}"
+        detail = f"{times} s an image, with torch in {machine.precision}; outputs differ by at most {difference:.1g}"
         yield Figure(f"{name}: the rate of {runtime}, over torch's", seconds["torch"] / seconds[runtime], detail=detail)
