@@ -158,9 +158,8 @@ def _cost_of_sharding(records: list[Record], scratch: Path) -> tuple[float, floa
 def _seconds_of_detecting(recipe: Recipe, records: list[Record]) -> float:
     due = Counter(record.source for record in records if not (record.boxes or record.detector_answer))
     return sum(
-        Pace.of(recipe.machine).detecting(source.detector, due[f"{domain}-{number}"])
-        for domain in ("field", "clean")
-        for number, source in enumerate(getattr(recipe.data, domain), start=1)
+        Pace.of(recipe.machine).detecting(source.detector, due[name])
+        for name, source in recipe.data.named_sources().items()
         if source.detector
     )
 
@@ -192,12 +191,12 @@ def _cost_of_training(recipe: Recipe, samples: Counter[str]) -> tuple[float, flo
         work().sum().item()
         return (time.perf_counter() - start) / count
 
-    model_bytes = (2 + settings.final) * _bytes_of(encoder)
+    backbone_bytes = _bytes_of(encoder)
     with machine.autocast(), machine.advising_on_memory(len(pixels)):
         whole = per_sample(lambda: encoder(pixels))
         seconds = samples.total() * whole
         if recipe.model.tune == "probe":
-            return _bytes_of(encoder), 0, seconds, len(pixels)
+            return backbone_bytes, 0, seconds, len(pixels)
         block = frozen_blocks(encoder.backbone, recipe.model) if settings.views else None
         inputs = pixels if block is None else encoder.hidden_before(pixels, block)
         rest = per_sample(lambda: encoder(inputs, block))
@@ -227,5 +226,6 @@ def _cost_of_training(recipe: Recipe, samples: Counter[str]) -> tuple[float, flo
     seconds += steps * settings.batch_size * per_sample(step, size)
     cache_bytes = 0 if block is None else (views + samples["train"] + samples["val"]) * inputs[0].numel() * 2
     checkpoints = 2 * (1 + settings.refit + settings.final)  # each has AdamW's two moments beside the weights
+    model_bytes = (2 + settings.final) * backbone_bytes
     model_bytes += checkpoints * 3 * 4 * sum(parameter.numel() for parameter in trained)
     return model_bytes, cache_bytes, seconds, size

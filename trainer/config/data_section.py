@@ -209,6 +209,14 @@ class DataSection(Section):
     def are_cards(self) -> bool:
         return all(source.format == "cards" for source in self.field)
 
+    def named_sources(self) -> dict[str, SourceSection]:
+        """Return the sources by the names that their records carry, such as `field-1`."""
+        return {
+            f"{domain}-{number}": source
+            for domain, sources in (("field", self.field), ("clean", self.clean))
+            for number, source in enumerate(sources, start=1)
+        }
+
     @field_validator("field", "clean", mode="before")
     @classmethod
     def _as_list_of_sources(cls, given: Any) -> Any:

@@ -50,11 +50,7 @@ def _card(template: str, run: RunFolder, shards: Shards | None, **content: objec
     training.pop("folds", None)
     manifest: Manifest | None = {**shards.manifest, "skipped": 0} if shards else None
     frames = images.query("domain == 'field' and split == 'train'")
-    sources = {
-        f"{domain}-{number}": source
-        for domain in ("field", "clean")
-        for number, source in enumerate(getattr(recipe.data, domain), start=1)
-    }
+    sources = recipe.data.named_sources()
     pages = Environment(
         loader=PackageLoader(__package__), undefined=StrictUndefined, finalize=_as_text, trim_blocks=True
     )

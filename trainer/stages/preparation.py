@@ -293,11 +293,7 @@ def _split(corpus: Corpus, recipe: Recipe, run: RunFolder, caveats: list[str]) -
 
 
 def _source_paths(recipe: Recipe) -> dict[str, Path]:
-    return {
-        f"{domain}-{number}": source.path
-        for domain, sources in (("field", recipe.data.field), ("clean", recipe.data.clean))
-        for number, source in enumerate(sources, start=1)
-    }
+    return {name: source.path for name, source in recipe.data.named_sources().items()}
 
 
 def _located(plan: DataPlan, recipe: Recipe, run: RunFolder) -> RunData:
