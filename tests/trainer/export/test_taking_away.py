@@ -23,6 +23,12 @@ from trainer.schema.model import HubDescription
 WITHOUT_FIELDTUNE = "import sys; sys.modules.update(dict.fromkeys(['fieldtune', 'trainer', 'data_prep']))\n"
 
 
+@pytest.fixture(scope="module")
+def finished_run(finished_run, tmp_path_factory):
+    """A copy, since an export locks its run, and other workers use the shared one."""
+    return shutil.copytree(finished_run, tmp_path_factory.mktemp("taken") / "run")
+
+
 def test_the_cards_lines_give_the_same_logits_without_fieldtune(finished_run, corpus, tmp_path, command):
     hub = tmp_path / "hub"
     put(hub / ".git/HEAD", "main")
