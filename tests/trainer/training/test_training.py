@@ -186,7 +186,7 @@ def test_aligning_the_means_undoes_a_colour_cast_without_field_labels(own_recipe
 
 
 def test_training_can_start_from_an_earlier_model(recipe, finished_run, tmp_path):
-    earlier = fieldtune.evaluate(finished_run)
+    earlier = json.loads((finished_run / "results.json").read_text())
     results = fieldtune.run(recipe, overrides={"train.init_from": finished_run, "model.tune": "probe"}, out=tmp_path)
     methods = (tmp_path / "report.html").read_text().partition("<blockquote>")[2]
     assert "began from the weights of an earlier fieldtune model" in methods and "The pretrained model" not in methods
