@@ -1,7 +1,8 @@
 """Measures how fast a model gets through images, and how much of that time it waits for them."""
 
 import time
-from collections.abc import Iterator
+import timeit
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -45,3 +46,8 @@ class Throughput:
 
     def __str__(self) -> str:
         return f"{self.images_per_second:,.1f} images a second, {self.waiting_share:.0%} of the time waiting for data"
+
+
+def least_seconds(work: Callable[[], object], tries: int = 4) -> float:
+    """Return the time of the quickest try, since the first also sets kernels up."""
+    return min(timeit.repeat(work, repeat=tries, number=1))

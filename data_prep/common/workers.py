@@ -5,7 +5,6 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import cached_property
 from importlib.metadata import version
 from operator import call
@@ -42,12 +41,15 @@ class OnCluster(Generic[_Item, _Result]):
         def submit(item: _Item) -> Any:
             return self._client.submit(call, self._sent, item, pure=False)
 
-        with explaining_failures():
+        lost_worker = _distributed().KilledWorker
+        try:
             yield from _in_order(submit, items, lambda: _TASKS_FOR_A_THREAD * sum(self._client.nthreads().values()))
+        except (CancelledError, lost_worker) as error:
+            raise UserError(f"The Dask cluster failed ({error}). Run the same command again to carry on.") from error
 
     @cached_property
     def _client(self) -> Any:
-        client = connect(self._scheduler)
+        client = _connect(self._scheduler)
         weakref.finalize(self, client.close)
         return client
 
@@ -56,7 +58,7 @@ class OnCluster(Generic[_Item, _Result]):
         return self._client.scatter(self._work, broadcast=True, hash=False)
 
 
-def connect(scheduler: str) -> Any:
+def _connect(scheduler: str) -> Any:
     """Return a client of a Dask cluster, once that has a worker."""
     distributed = _distributed()
     try:
@@ -77,16 +79,6 @@ def connect(scheduler: str) -> Any:
                     f"The Dask worker {worker} needs {package} {version(package)}, and reports: {found}. Install it."
                 )
     return client
-
-
-@contextmanager
-def explaining_failures() -> Generator[None, None, None]:
-    """Turn the loss of a cluster's workers into a UserError."""
-    lost_worker = _distributed().KilledWorker
-    try:
-        yield
-    except (CancelledError, lost_worker) as error:
-        raise UserError(f"The Dask cluster failed ({error}). Run the same command again to carry on.") from error
 
 
 def _distributed() -> Any:

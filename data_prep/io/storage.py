@@ -65,9 +65,14 @@ def keep_a_copy(path: Path) -> Path:
     """Copy a file to the first free `NAME.earlier-N` beside it, and return that."""
     copies = (path.with_suffix(f".earlier-{number}{path.suffix}") for number in itertools.count(1))
     copy = next(candidate for candidate in copies if not candidate.exists())
-    with atomic(copy) as partial:
-        shutil.copyfile(path, partial)
+    copy_whole(path, copy)
     return copy
+
+
+def copy_whole(original: Path, target: Path) -> None:
+    """Copy a file or a folder atomically."""
+    with atomic(target) as partial:
+        (shutil.copytree if original.is_dir() else shutil.copyfile)(original, partial)
 
 
 def write_text(target: Path, text: str) -> None:

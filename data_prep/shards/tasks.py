@@ -10,7 +10,7 @@ from tarfile import BLOCKSIZE
 from typing import Any
 
 from data_prep.common.errors import UserError
-from data_prep.common.workers import connect, explaining_failures
+from data_prep.common.workers import OnCluster
 from data_prep.imaging.media_files import DamagedImageError, MissingImageError, ReadFailedError, UnreadableImageError
 from data_prep.imaging.video import is_video
 from data_prep.io.folders import Folder
@@ -140,10 +140,5 @@ def write_on_threads(tasks: Sequence[ShardTask], workers: int, advance: Advance)
 
 def write_on_cluster(tasks: Sequence[ShardTask], scheduler: str, advance: Advance) -> None:
     """Write shards on a Dask cluster."""
-    with connect(scheduler) as client, explaining_failures():
-        from distributed import as_completed
-
-        sizes = {client.submit(write_shard, task, pure=False): len(task.members) for task in tasks}
-        for future in as_completed(sizes, loop=client.loop):
-            future.result()
-            advance(sizes[future])
+    for task, _ in zip(tasks, OnCluster(scheduler, write_shard).map(tasks), strict=True):
+        advance(len(task.members))

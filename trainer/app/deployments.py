@@ -9,7 +9,7 @@ import pandas as pd
 
 from data_prep.catalogue.files import spans_of_sites
 from data_prep.common.errors import UserError, name_some
-from data_prep.io.storage import atomic
+from data_prep.io.storage import copy_whole
 from data_prep.io.tables import read_table, write_table
 from trainer.app.project import Project
 from trainer.project.memory import Memory
@@ -71,8 +71,7 @@ def _copy_if_sound(sheet: Path, target: Path, name: str) -> None:
         read_field_sheet(sheet, None, None)
     except UserError as error:
         raise UserError(str(error).replace(str(sheet), name)) from error
-    with atomic(target) as partial:
-        partial.write_bytes(sheet.read_bytes())
+    copy_whole(sheet, target)
 
 
 def suffix_in(name: str) -> str:

@@ -1,7 +1,6 @@
 """A project of the app: a folder with a recipe, a list of species, a run and its tables."""
 
 import re
-from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import Self
@@ -16,11 +15,20 @@ from trainer.runs.run_folder import RunFolder
 _JOB = "job.json"
 
 
-@dataclass(frozen=True)
 class Project:
     """The paths of a project's files. Each source of its recipe is a season."""
 
-    root: Path
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.recipe_file = root / RECIPE_FILE
+        self.species = root / "species.txt"
+        self.job = root / _JOB
+        self.run = RunFolder(root / "run")
+        self.tables = root / "tables"
+        self.typed_deployments = root / "deployments.csv"
+        self.draft = root / "draft-of-deployments.csv"
+        """The deployments as they are being typed, with any slips."""
+        self.uploads = root / "uploads"
 
     @classmethod
     def new_in(cls, projects: Path, name: str) -> Self:
@@ -38,39 +46,6 @@ class Project:
     @property
     def exists(self) -> bool:
         return self.job.is_file() and self.recipe_file.is_file()
-
-    @property
-    def recipe_file(self) -> Path:
-        return self.root / RECIPE_FILE
-
-    @property
-    def species(self) -> Path:
-        return self.root / "species.txt"
-
-    @property
-    def job(self) -> Path:
-        return self.root / _JOB
-
-    @property
-    def run(self) -> RunFolder:
-        return RunFolder(self.root / "run")
-
-    @property
-    def tables(self) -> Path:
-        return self.root / "tables"
-
-    @property
-    def typed_deployments(self) -> Path:
-        return self.root / "deployments.csv"
-
-    @property
-    def draft(self) -> Path:
-        """The deployments as they are being typed, with any slips."""
-        return self.root / "draft-of-deployments.csv"
-
-    @property
-    def uploads(self) -> Path:
-        return self.root / "uploads"
 
     def answers(self, season: int) -> Path:
         """Return the table of a season's files. Seasons count from 1."""

@@ -12,6 +12,7 @@ import torch
 from data_prep.common.durations import in_words
 from data_prep.common.errors import name_some
 from data_prep.common.progress import say
+from data_prep.common.throughput import least_seconds
 from data_prep.corpus.downloads import download
 from data_prep.corpus.splits import SPLITS
 from data_prep.imaging.media_files import UnreadableImageError
@@ -48,7 +49,7 @@ def estimate(where: Location, overrides: Overrides, out: Location | None) -> Non
     folds = recipe.data.split.folds if recipe.has_folds else None
     settings = resolve(recipe, run.stored())
     settings.refuse_to_ignore(recipe, run.begun_settings())
-    recipe = settings.with_keys({"data.split.fold": 1}) if folds else settings
+    recipe = settings.of_one_split()
     with tempfile.TemporaryDirectory() as scratch:
         plan = plan_data(recipe, run, RunFolder(Path(scratch)))
         shard_bytes, download_bytes, shard_seconds = _cost_of_sharding(plan.corpus.records, Path(scratch))
@@ -95,9 +96,7 @@ def estimate(where: Location, overrides: Overrides, out: Location | None) -> Non
 def _split_table(plan: DataPlan) -> list[str]:
     lines = [f"{'split':<8}{'sites':>7}{'field images':>14}{'clean photos':>14}"]
     for name in SPLITS:
-        records = [
-            record for record, split in zip(plan.corpus.records, plan.split.of_record, strict=True) if split == name
-        ]
+        records = plan.records_in(name)
         domains = Counter(record.domain for record in records)
         sites = len({record.site for record in records if record.domain == "field"} - {None})
         lines.append(f"{name:<8}{sites:>7}{domains['field']:>14}{domains['clean']:>14}")
@@ -105,11 +104,8 @@ def _split_table(plan: DataPlan) -> list[str]:
 
 
 def _what_can_be_measured(plan: DataPlan, recipe: Recipe, tests_every_site: bool) -> list[str]:
-    tested = [
-        record
-        for record, split in zip(plan.corpus.records, plan.split.of_record, strict=True)
-        if (tests_every_site or split == "test") and len(record.labels) == 1 and is_animal(record.labels[0])
-    ]
+    records = plan.corpus.records if tests_every_site else plan.records_in("test")
+    tested = [record for record in records if len(record.labels) == 1 and is_animal(record.labels[0])]
     frames = [record for record in tested if record.domain == "field"]
     if not frames:
         return ["Accuracy will not be measured, since the test sites have no labels. `fieldtune review` gathers them."]
@@ -186,10 +182,7 @@ def _cost_of_training(recipe: Recipe, samples: Counter[str]) -> tuple[float, flo
     pixels = torch.zeros(machine.micro_batch, side, side, 3, dtype=torch.uint8, device=machine.device)
 
     def per_sample(work: Callable[[], torch.Tensor], count: int = len(pixels)) -> float:
-        work().sum().item()  # the first call also sets kernels up
-        start = time.perf_counter()
-        work().sum().item()
-        return (time.perf_counter() - start) / count
+        return least_seconds(lambda: work().sum().item(), tries=2) / count
 
     backbone_bytes = _bytes_of(encoder)
     with machine.autocast(), machine.advising_on_memory(len(pixels)):

@@ -86,9 +86,8 @@ def _distances(
     statistics, features = {}, {}
     for name, images in progress("Measuring", (made | {"real": real}).items(), unit="set"):
         statistics[name] = np.stack([image_statistics(image) for image in images])
-        with torch.no_grad(), machine.autocast():
-            batches = torch.from_numpy(np.stack(images)).split(machine.micro_batch)
-            features[name] = torch.cat([encoder(batch.to(machine.device)).cpu() for batch in batches]).numpy()
+        batches = torch.from_numpy(np.stack(images)).split(machine.micro_batch)
+        features[name] = torch.cat([machine.output_of(encoder, batch) for batch in batches]).numpy()
     return {
         name: {
             "statistics": statistics_distance(statistics[name], statistics["real"]),

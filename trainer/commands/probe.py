@@ -4,7 +4,6 @@ It chooses a backbone, so it never sees a test site. The other sites are cross-v
 shots for each seed, and the same ones for every backbone.
 """
 
-import time
 import uuid
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -17,6 +16,7 @@ from numpy.typing import NDArray
 
 from data_prep.common.errors import UserError
 from data_prep.common.progress import log, progress, say
+from data_prep.common.throughput import least_seconds
 from data_prep.io.folders import Location
 from data_prep.io.storage import write_json
 from data_prep.schema.labels import has_one_label
@@ -137,14 +137,7 @@ def _try(
     return facts, right
 
 
-@torch.no_grad()
 def _speed(encoder: Encoder, machine: Machine) -> float:
-    side, seconds = encoder.preprocessing.size, []
+    side = encoder.preprocessing.size
     pixels = torch.zeros(machine.micro_batch, side, side, 3, dtype=torch.uint8, device=machine.device)
-    encoder.to(machine.device)
-    for _ in range(4):  # the first also sets kernels up
-        start = time.perf_counter()
-        with machine.autocast():
-            encoder(pixels).cpu()
-        seconds.append(time.perf_counter() - start)
-    return len(pixels) / min(seconds)
+    return len(pixels) / least_seconds(partial(machine.output_of, encoder.to(machine.device), pixels))

@@ -396,6 +396,10 @@ class Recipe(Section):
         """Whether it asks for a run for each fold."""
         return bool(self.data.split.folds and not self.data.split.fold)
 
+    def of_one_split(self) -> Self:
+        """Return the first fold's recipe, or without folds, this one."""
+        return self.with_keys({"data.split.fold": 1}) if self.has_folds else self
+
     def data_keys(self) -> Keys:
         """Return the keys that decide the samples."""
         keys = {f"data.{key}": value for key, value in self.data.by_key().items()}

@@ -20,7 +20,7 @@ from data_prep.io.formulas import escaped
 from data_prep.io.storage import write_json
 from data_prep.schema.labels import label_key
 from data_prep.schema.taxonomy import RANKS
-from trainer.export.runtime import PIXELS, copy_modules
+from trainer.export.runtime import PIXELS, copy_packages
 from trainer.models.saved import SavedModel
 
 FORMAT_VERSION = 1
@@ -31,7 +31,7 @@ def write_addaxai(saved: SavedModel, name: str, temperature: float, home: Path) 
     """Write the model for AddaxAI, and return the folder that is to be copied into its models/cls/."""
     classifier, classes = saved.classifier, saved.classifier.head.classes
     folder = home / f"fieldtune-{re.sub(r'[^A-Za-z0-9]+', '-', name)}".strip("-")
-    copy_modules(PIXELS, folder / "runtime")
+    copy_packages(PIXELS, folder / "runtime")
     shutil.copyfile(Path(__file__).with_name("addaxai_inference.py"), folder / "inference.py")
     side = classifier.encoder.preprocessing.size
     # torch.export's files open only in the release that wrote them, and AddaxAI's torch is older.

@@ -14,7 +14,6 @@ from data_prep.common.progress import log, say
 from data_prep.io.folders import Location
 from data_prep.io.storage import atomic, remove, remove_partials, write_json, write_text
 from data_prep.io.user_files import children, is_file
-from data_prep.schema.labels import label_key
 from trainer.config.recipe import check_precision
 from trainer.config.recipe_files import local_path
 from trainer.data.samples import selection_samples
@@ -74,17 +73,8 @@ def _write(run: RunFolder, precision: float | None, detector: str | None, folder
         if shards
         else ({"fp32": unscored_form(run, recipe, saved, folder)}, {})
     )
-    classes = saved.classifier.head.classes
-    about: BundleDescription = {
-        "format_version": FORMAT_VERSION,
-        "name": recipe.name,
-        "classes": classes,
-        "taxonomy": {label: saved.taxonomy.get(label_key(label), {}) for label in classes},
-        "preprocessing": saved.classifier.encoder.preprocessing.to_json(),
-        "trained_on_crops": saved.trained_on_crops,
-        "models": models,
-        "int8_trials": trials,
-    }
+    facts = saved.facts(FORMAT_VERSION)
+    about: BundleDescription = {**facts, "name": recipe.name, "models": models, "int8_trials": trials}
     if bundled:
         about["detector"] = bundled
     if "folds" in results and (run.ships_final or not shards):

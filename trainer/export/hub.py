@@ -8,9 +8,7 @@ from data_prep.common.progress import log, say
 from data_prep.imaging.images import Preprocessing
 from data_prep.io.folders import Location
 from data_prep.io.storage import keep_a_copy, write_json, write_text
-from data_prep.schema.labels import label_key
 from trainer.config.recipe_files import local_path
-from trainer.export.file_names import HEAD, HEAD_WEIGHTS
 from trainer.export.finished_run import finished_run, shards_if_kept
 from trainer.models.backbone import HubCode, write_weights
 from trainer.models.classifier import FEATURE_NORM
@@ -19,7 +17,7 @@ from trainer.reporting.model_card import hub_card
 from trainer.schema.model import HubDescription
 
 FORMAT_VERSION = 1
-_CARD = "README.md"
+_CARD, HEAD, HEAD_WEIGHTS = "README.md", "head.json", "head.safetensors"
 _STRETCHING = """\
     darkest, lightest = np.percentile(pixels[::2, ::2], [0.5, 99.5])
     pixels = ((pixels - darkest) * 255 / max(lightest - darkest, 16)).round().clip(0, 255)
@@ -102,16 +100,8 @@ def write_hub_model(saved: SavedModel, name: str, folder: Path) -> tuple[HubDesc
     code = encoder.backbone.write_for_hub(folder, encoder.preprocessing)
     # The head takes features of unit length, so that the reader has one number fewer to get right.
     write_weights({"weight": head.weight * FEATURE_NORM, "bias": head.bias}, folder / HEAD_WEIGHTS)
-    about: HubDescription = {
-        "format_version": FORMAT_VERSION,
-        "name": name,
-        "library": code.library,
-        "classes": head.classes,
-        "taxonomy": {label: saved.taxonomy.get(label_key(label), {}) for label in head.classes},
-        "preprocessing": encoder.preprocessing.to_json(),
-        "trained_on_crops": saved.trained_on_crops,
-        "temperature": saved.rules.temperature,
-    }
+    facts = saved.facts(FORMAT_VERSION)
+    about: HubDescription = {**facts, "name": name, "library": code.library, "temperature": saved.rules.temperature}
     write_json(folder / HEAD, about)
     return about, _usage(code, encoder.preprocessing)
 

@@ -1,52 +1,17 @@
 """The part of fieldtune that travels with an exported model, so that it cuts crops and decides as fieldtune does."""
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from importlib.resources import files
 from pathlib import Path
-from pkgutil import iter_modules
 
 from data_prep.io.storage import write_json
-from trainer import inference
 from trainer.inference.runner import FLAGS
 
-PIXELS = {
-    "data_prep.common": ["caveats", "errors", "progress"],
-    "data_prep.schema": ["labels", "records"],
-    "data_prep.io": ["user_files"],
-    "data_prep.imaging": ["images", "jpeg", "media_files"],
-}
-"""The modules that turn a file into a model's input, by package."""
-RUNNER = {
-    "data_prep.common": ["caveats", "cores", "errors", "progress", "quoting", "throughput", "workers"],
-    "data_prep.schema": ["bursts", "copies", "details", "labels", "names", "paths", "records", "taxonomy", "times"],
-    "data_prep.io": [
-        "array_cache",
-        "disk_cache",
-        "formulas",
-        "pairing",
-        "species_lists",
-        "storage",
-        "text",
-        "user_files",
-    ],
-    "data_prep.imaging": ["crops", "exif", "identity", "images", "jpeg", "media_files", "small_frames", "video"],
-    "data_prep.detection": [
-        "detecting",
-        "detections",
-        "detector_files",
-        "in_between",
-        "letterbox",
-        "onnx_detector",
-        "weights",
-        "windows",
-    ],
-    "trainer.schema": ["model", "results", "training"],
-    "trainer.runtime": ["exit_status", "stopping"],
-    "trainer.inference": [module.name for module in iter_modules(inference.__path__)],
-}
-"""The modules that a bundle's run.py imports, by package."""
-
+PIXELS = ("data_prep/common", "data_prep/schema", "data_prep/io", "data_prep/imaging")
+"""The packages that turn a file into a model's input."""
+_RUNNER = (*PIXELS, "data_prep/detection", "trainer/schema", "trainer/runtime", "trainer/inference")
+"""Those from which a bundle's run.py imports."""
 _PACKAGES = ("av>=14", "chardet>=7.8", "numpy>=1.26", "onnxruntime>=1.23", "pillow>=10", "python-dateutil>=2.9")
 _RUN = '''"""python run.py IMAGES --detections megadetector.json --out answers.csv"""
 
@@ -68,7 +33,7 @@ if __name__ == "__main__":
 
 def write_runner(bundle: Path, has_detector: bool, flags: Mapping[str, str]) -> None:
     """Write a bundle's run.py and its launchers, with the modules and the list of packages that they need."""
-    copy_modules(RUNNER, bundle / "runtime")
+    copy_packages(_RUNNER, bundle / "runtime")
     write_json(bundle / "runtime" / FLAGS, flags)
     (bundle / "run.py").write_text(_RUN)
     packages = [*_PACKAGES, *["opencv-python-headless>=4.10"] * has_detector]
@@ -78,10 +43,10 @@ def write_runner(bundle: Path, has_detector: bool, flags: Mapping[str, str]) -> 
     (bundle / "run.sh").chmod((bundle / "run.sh").stat().st_mode | 0o111)
 
 
-def copy_modules(modules: dict[str, list[str]], target: Path) -> None:
-    """Copy these modules under `target`, with the `__init__.py` of every package above them."""
-    for package, names in modules.items():
-        top, folder = package.split(".")
-        (target / top / folder).mkdir(parents=True, exist_ok=True)
-        for file in ("__init__.py", *(f"{folder}/{name}.py" for name in ("__init__", *names))):
-            shutil.copyfile(str(files(top) / file), target / top / file)
+def copy_packages(packages: Iterable[str], target: Path) -> None:
+    """Copy these packages' modules under `target`, with the `__init__.py` of the package above each."""
+    home = Path(__file__).parents[2]
+    for package in packages:
+        (target / package).mkdir(parents=True, exist_ok=True)
+        for module in [(home / package).with_name("__init__.py"), *(home / package).glob("*.py")]:
+            shutil.copyfile(module, target / module.relative_to(home))

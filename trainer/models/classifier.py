@@ -62,10 +62,6 @@ class Head(nn.Module):
         with torch.autocast(features.device.type, enabled=False):
             return functional.linear(features, self.weight, self.bias)
 
-    @torch.no_grad()
-    def probabilities(self, features: Tensor) -> Tensor:
-        return self(features.to(self.weight.device)).softmax(dim=1).cpu()
-
 
 class Classifier(nn.Module):
     """An encoder with a head."""

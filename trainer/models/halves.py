@@ -16,7 +16,7 @@ from trainer.runtime.machine import Machine
 
 def halves_of(classifier: Classifier, machine: Machine, cache: Path | None) -> Halves:
     """Return a model's halves on this machine. Its features are kept under `cache`, if there is one."""
-    weight, bias = (tensor.detach().cpu().numpy() for tensor in (classifier.head.weight, classifier.head.bias))
+    _, weight, bias = classifier.head.linear()
     folder = cache and cache / fingerprint(encoder_digest(classifier.encoder), machine.precision)
     outputs_of = machine.runner_of(classifier.encoder)
 

@@ -22,7 +22,7 @@ from trainer.models.shared_backbones import read_weights
 from trainer.runs.weights import DESCRIPTION, WEIGHTS
 from trainer.runtime.gpu_check import check_gpu
 from trainer.runtime.machine import Machine
-from trainer.schema.model import ModelDescription, Splits
+from trainer.schema.model import ClassifierFacts, ModelDescription, Splits
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,17 @@ class SavedModel:
     learned_from: Splits = "train"
     precision: Literal["auto", "fp32"] = "auto"
 
+    def facts(self, format_version: int) -> ClassifierFacts:
+        """Return what every stored form of it says first."""
+        classes = self.classifier.head.classes
+        return {
+            "format_version": format_version,
+            "classes": classes,
+            "taxonomy": {label: self.taxonomy.get(label_key(label), {}) for label in classes},
+            "preprocessing": self.classifier.encoder.preprocessing.to_json(),
+            "trained_on_crops": self.trained_on_crops,
+        }
+
 
 def save_model(model: SavedModel, folder: Path, also: Callable[[Path], object] | None = None) -> None:
     """Write a model's folder atomically. `also` may add files to the folder before it appears."""
@@ -46,11 +57,7 @@ def save_model(model: SavedModel, folder: Path, also: Callable[[Path], object] |
     tensors = {f"backbone.{name}": tensor for name, tensor in encoder.backbone.weights().items()}
     tensors |= {f"head.{name}": tensor for name, tensor in head.state_dict().items()}
     description: ModelDescription = {
-        "format_version": FORMAT_VERSION,
-        "classes": head.classes,
-        "taxonomy": {label: model.taxonomy.get(label_key(label), {}) for label in head.classes},
-        "preprocessing": encoder.preprocessing.to_json(),
-        "trained_on_crops": model.trained_on_crops,
+        **model.facts(FORMAT_VERSION),
         "seen_sites": list(model.seen_sites),
         "backbone": {"name": model.backbone_name, "config": encoder.backbone.config},
         "learned_from": model.learned_from,

@@ -12,6 +12,7 @@ import pandas as pd
 
 from data_prep.common.cores import usable_cores
 from data_prep.common.progress import progress
+from data_prep.common.workers import on_threads
 from data_prep.imaging.media_files import UnreadableImageError
 from data_prep.imaging.motion import movements
 from data_prep.imaging.small_frames import small_grey
@@ -94,15 +95,12 @@ class Looker:
         """Give each frame of these bursts its strongest movement, and show the frame that has the strongest of all."""
         windows = [window for burst in bursts for window in _windows(burst.frames)]
         new = [window for window in windows if _movement_keys(window)[0] not in self._movements]
-        decoders = ThreadPoolExecutor(usable_cores())
         try:
-            for window, found in zip(
-                progress("Finding motion", new, unit="burst"), decoders.map(_moved, new), strict=True
-            ):
+            results = on_threads(_moved, progress("Finding motion", new, unit="burst"), usable_cores())
+            for window, found in zip(new, results, strict=True):
                 if found is not None:
                     self._movements.put(_movement_keys(window), found)
         finally:
-            decoders.shutdown(cancel_futures=True)
             self._movements.save()
         known = [window for window in windows if _movement_keys(window)[0] in self._movements]
         keys = [key for window in known for key in _movement_keys(window)]

@@ -1,10 +1,9 @@
 """Keeps track of the local files that training starts from: a backbone's, and earlier models'."""
 
-import shutil
 from pathlib import Path
 
 from data_prep.common.errors import UserError
-from data_prep.io.storage import atomic, file_digest, fingerprint
+from data_prep.io.storage import copy_whole, file_digest, fingerprint
 from trainer.config.own_code import OWN_CODE_KEYS, digest_of, without_folder
 from trainer.config.recipe import Recipe
 from trainer.config.section import Keys
@@ -74,8 +73,7 @@ def keep_inputs(recipe: Recipe, copies: Path | None) -> None:
             for file in path.glob("[!.]*") if path.is_dir() else [path]:
                 copy = copies / fingerprint(recipe.by_key()[key]) / file.name
                 if file.is_file() and not (copy.exists() and file_digest(copy) == file_digest(file)):
-                    with atomic(copy) as partial:
-                        shutil.copyfile(file, partial)
+                    copy_whole(file, copy)
 
 
 def with_inputs_at_hand(settings: Settings, copies: Path | None) -> Settings:

@@ -1,7 +1,6 @@
 """A run's folder: where each thing is, which stages are up to date, and how a finished model is kept safe."""
 
 import os
-import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -19,7 +18,7 @@ from data_prep.corpus.splits import read_split
 from data_prep.io.buckets import is_bucket
 from data_prep.io.folders import Location
 from data_prep.io.storage import (
-    atomic,
+    copy_whole,
     file_digest,
     read_versioned_json,
     remove,
@@ -92,8 +91,10 @@ class RunFolder:
         self.results = root / "results.json"
         self.report = root / "report.html"
         self._stages = root / STAGES
+        self._descriptions = [self.recipe, self.split, self.taxonomy]
         self._products = [self.model, self.final, self.baseline, self.held_out, self.training, self.speed]
         self._products += [self.predictions, self.decisions, self.results, self.report]
+        self._products += [self.camera, *self._all_checkpoints]
 
     def child(self, name: str) -> "RunFolder":
         return RunFolder(self.root / name, self)
@@ -268,13 +269,11 @@ class RunFolder:
         """Move a finished model, and all that describes it, to the next free `previous/<number>/`. Return that."""
         target = self.root / PREVIOUS / str(max((int(earlier.root.name) for earlier in self.earlier()), default=0) + 1)
         target.mkdir(parents=True)
-        for copied in (self.recipe, self.split, self.taxonomy):
-            if copied.exists():
-                (target / copied.name).write_bytes(copied.read_bytes())
+        for copied in filter(Path.exists, self._descriptions):
+            copy_whole(copied, target / copied.name)
         # The model goes last: until it has, a restart still sees a finished run to set aside.
-        for path in (*self._all_checkpoints, self.camera, *reversed(self._products)):
-            if path.exists():
-                path.replace(target / path.name)
+        for path in filter(Path.exists, reversed(self._products)):
+            path.replace(target / path.name)
         self.push()
         log.info("%s. The earlier model and its results are kept in %s.", why, self.location_of(target))
         return RunFolder(target, self)
@@ -294,14 +293,12 @@ class RunFolder:
 
     def bring_back(self, earlier: "RunFolder") -> None:
         """Undo `set_aside`, in place of whatever unfinished work the folder holds."""
-        own = (*self._all_checkpoints, self.camera, *self._products)
-        for path in own:
+        for path in self._products:
             remove(path)
         # Copied, with training.json last, so that a stop on the way leaves the earlier folder whole.
-        for path in sorted((self.recipe, self.split, self.taxonomy, *own), key=lambda path: path == self.training):
+        for path in sorted(self._descriptions + self._products, key=lambda path: path == self.training):
             if (kept := earlier.root / path.name).exists():
-                with atomic(path) as partial:
-                    (shutil.copytree if kept.is_dir() else shutil.copyfile)(kept, partial)
+                copy_whole(kept, path)
         remove(earlier.root)
         self.push()
         log.info("The model that was kept in %s is this run's again.", earlier.location)
@@ -322,17 +319,7 @@ class RunFolder:
             raise UserError(f"{self.root} is a file. Give --out a folder.")
         if self._is_ours:
             return
-        for path in (
-            self.recipe,
-            self.split,
-            self.camera,
-            self.taxonomy,
-            self.data,
-            self.synthetic,
-            self.activations,
-            *self._all_checkpoints,
-            *self._products,
-        ):
+        for path in (*self._descriptions, self.data, self.synthetic, self.activations, *self._products):
             if path.exists():
                 raise UserError(
                     f"{self.root} is not a fieldtune run (it has no stages.json), and a run would replace its "

@@ -1,10 +1,10 @@
 """Estimates how long cards take on this computer, from its speed at a product of matrices."""
 
-import time
 from dataclasses import dataclass
 from functools import cache
 from typing import Self
 
+from data_prep.common.throughput import least_seconds
 from data_prep.detection.detecting import DETECTING
 from trainer.config.recipe import MachineSection, Recipe
 from trainer.models.detectors.published import published_as
@@ -65,9 +65,5 @@ def _seconds_for_a_gflop(accelerator: str) -> float:
     from trainer.runtime.machine import Machine
 
     device = Machine.detect(MachineSection.model_validate({"accelerator": accelerator}), only_infers=True).device
-    matrix, times = torch.ones(_SIDE, _SIDE, device=device), []
-    for _ in range(4):
-        start = time.perf_counter()
-        (matrix @ matrix).sum().item()
-        times.append(time.perf_counter() - start)
-    return min(times) / (2 * _SIDE**3 / 1e9)
+    matrix = torch.ones(_SIDE, _SIDE, device=device)
+    return least_seconds(lambda: (matrix @ matrix).sum().item()) / (2 * _SIDE**3 / 1e9)

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -53,6 +54,10 @@ class DataPlan:
     corpus: Corpus
     split: Split
     caveats: list[str]
+
+    def records_in(self, *splits: str) -> list[Record]:
+        placed = zip(self.corpus.records, self.split.of_record, strict=True)
+        return [record for record, split in placed if split in splits]
 
 
 @dataclass(frozen=True)
@@ -110,13 +115,8 @@ def find_data(
             return _trusted(stored)
         raise
     data = _located(plan, recipe, run)
-    if (
-        stored
-        and plan.corpus.lacks_a_source
-        and run.record().has_the_samples_of(data.fingerprint, data.samples_fingerprint)
-    ):
-        return _trusted(stored)
-    return data
+    is_unchanged = stored and run.record().has_the_samples_of(data.fingerprint, data.samples_fingerprint)
+    return _trusted(stored) if stored and is_unchanged and plan.corpus.lacks_a_source else data
 
 
 def check_trainable(recipe: Recipe, data: RunData) -> None:
@@ -125,7 +125,8 @@ def check_trainable(recipe: Recipe, data: RunData) -> None:
         return
     rows = [
         {**about, "split": split, "burst": record.burst}
-        for record, split in zip(data.plan.corpus.records, data.plan.split.of_record, strict=True)
+        for split in SPLITS
+        for record in data.plan.records_in(split)
         for about in describe_samples(record, as_background=False)
     ]
     planned = Index(pd.DataFrame(rows))
@@ -154,7 +155,7 @@ def describe_shards(shards: Shards) -> None:
 @contextmanager
 def shards_beside(recipe: Recipe, run: RunFolder) -> Iterator[tuple[Shards, dict[str, Taxon]]]:
     """Yield the recipe's shards and taxa, without replacing shards of other data that the run holds."""
-    recipe = recipe.with_keys({"data.split.fold": 1}) if recipe.has_folds else recipe
+    recipe = recipe.of_one_split()
     with tempfile.TemporaryDirectory(dir=run.root, prefix=".", suffix=".partial") as scratch:
         data = data_beside(resolve(recipe, run.stored()), run, Path(scratch))
         yield data.shards(recipe), data.taxa
@@ -169,16 +170,10 @@ def data_beside(recipe: Recipe, run: RunFolder, spare: Path) -> RunData:
     return data
 
 
-def plan_data(
-    recipe: Recipe,
-    run: RunFolder,
-    scratch: RunFolder | None = None,
-    has_shards: bool = False,
-    intake: Intake | None = None,
-) -> DataPlan:
+def plan_data(recipe: Recipe, run: RunFolder, scratch: RunFolder | None = None, **reading: Any) -> DataPlan:
     """Read, check and split the sources. With `scratch`, what this writes goes there, and no image is downloaded."""
     with collecting_caveats() as caveats:
-        corpus = read_corpus(recipe, run, scratch, has_shards, intake)
+        corpus = read_corpus(recipe, run, scratch, **reading)
     return _split(corpus, recipe, run, caveats)
 
 
@@ -286,10 +281,11 @@ def _split(corpus: Corpus, recipe: Recipe, run: RunFolder, caveats: list[str]) -
         kin = {site: other for site, other in corpus.kin.items() if earlier.get(site) in (None, earlier.get(other))}
         plan = SplitPlan(**settings, earlier=earlier, ties=kin | corpus.ties)
         split = split_records(corpus.records, plan)
-    tested = (record for record, name in zip(corpus.records, split.of_record, strict=True) if name == "test")
-    if corpus.species is None and not (plan.test or any(record.domain == "field" for record in tested)):
+    planned = DataPlan(corpus, split, list(dict.fromkeys(caveats + more)))
+    is_tested = plan.test or any(record.domain == "field" for record in planned.records_in("test"))
+    if corpus.species is None and not is_tested:
         raise UserError("A labelled corpus needs test sites. Raise data.split.test, or name data.split.test_sites.")
-    return DataPlan(corpus, split, list(dict.fromkeys(caveats + more)))
+    return planned
 
 
 def _source_paths(recipe: Recipe) -> dict[str, Path]:
@@ -316,10 +312,8 @@ def _shared_digests() -> Path | None:
 
 def _stored_data(recipe: Recipe, run: RunFolder) -> RunData | None:
     stored = run.stored()
-    if not stored or (stored.settings.data_keys(), stored.settings.data.store) != (
-        recipe.data_keys(),
-        recipe.data.store,
-    ):
+    is_same_data = stored and stored.settings.data_keys() == recipe.data_keys()
+    if not (stored and is_same_data and stored.settings.data.store == recipe.data.store):
         return None
     data = RunData(stored.data_fingerprint, stored.taxonomy, run.shards_of(stored), None, caveats=stored.caveats)
     data = replace(data, samples_fingerprint=stored.samples_fingerprint, species=stored.species)

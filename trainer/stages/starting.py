@@ -49,10 +49,9 @@ def starting_point(recipe: Recipe, run: RunFolder) -> Iterator[Start]:
     """Claim the run, and yield the start of its first round. With folds, that is the first fold's."""
     if recipe.train.teacher:
         raise UserError("Only `fieldtune run` can train with a teacher. Remove train.teacher.")
-    recipe = recipe.with_keys({"data.split.fold": 1}) if recipe.has_folds else recipe
     # Each of a Trainer's processes comes here, at the same time.
     with run.claimed(waits=True):
-        settings = resolve(recipe, run.stored()).with_keys({"train.views": 0, "train.refit": False})
+        settings = resolve(recipe.of_one_split(), run.stored()).with_keys({"train.views": 0, "train.refit": False})
         data = data_beside(settings, run, run.cache / "shards")
         cache = settings.machine.cache or run.kept_features
         forward = ForwardPass(data.shards(settings), Machine.detect(settings.machine), cache)

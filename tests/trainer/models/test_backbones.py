@@ -278,7 +278,7 @@ def test_missing_weights_are_an_error_not_a_random_model(tmp_path):
 def test_the_probe_gives_a_rare_class_its_due(classes):
     numbers = torch.tensor([0] * 200 + list(range(1, len(classes))) * 4)
     head = probe_head(torch.eye(3)[numbers], [classes[number] for number in numbers])
-    assert head.probabilities(torch.eye(3)[: len(classes)]).diagonal().min() > 0.85
+    assert head(torch.eye(3)[: len(classes)]).softmax(dim=1).diagonal().min() > 0.85
 
 
 def test_names_settle_what_the_labels_leave_open_and_their_leaning_is_removed():

@@ -123,7 +123,9 @@ def _input_side(file: Path) -> int:
     return int(notes[0].get("image_size", _USUAL_SIDE)) if notes else _USUAL_SIDE
 
 
-def _detect(net: Callable[[Any], Any], side: int, stride: int, machine: "Machine", frames: Sequence[Image.Image]) -> list[Entries]:
+def _detect(
+    net: Callable[[Any], Any], side: int, stride: int, machine: "Machine", frames: Sequence[Image.Image]
+) -> list[Entries]:
     import torch
 
     # A CPU gains nothing from a batch of frames this large, and each takes a gigabyte.

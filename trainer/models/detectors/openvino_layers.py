@@ -1,19 +1,14 @@
 """Runs a YOLOv5's convolutions in OpenVINO, which is faster than torch on a CPU. The numbers stay in fp32."""
 
 import operator
-import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor, fx, nn
-
-# OpenVINO reports each import of itself to Intel, unless this module cannot be imported.
-sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
-
 import openvino
+import torch
 from openvino import opset13 as ops
+from torch import Tensor, fx, nn
 
 
 class OpenVinoLayers:
