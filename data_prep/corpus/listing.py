@@ -3,7 +3,7 @@
 import dataclasses
 import gc
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -135,15 +135,12 @@ def list_corpus(plan: CorpusPlan, listings: list[Listing], cache: Path) -> Liste
 
 def _listing(source: Source, may_be_absent: bool) -> Listing:
     """Read a source's labels. One whose frames the shards hold may have gone, and then lists nothing."""
-    needed = filter(None, (source.images, source.detections))
-    if may_be_absent and not all(is_file(path) or is_folder(path) for path in needed):
-        return Listing(ABSENT, [])
-    try:
+    if not may_be_absent:
         return read_labels(source)
-    except SourceAbsentError:
-        if may_be_absent:
-            return Listing(ABSENT, [])
-        raise
+    if all(is_file(path) or is_folder(path) for path in (source.images, source.detections) if path):
+        with suppress(SourceAbsentError):
+            return read_labels(source)
+    return Listing(ABSENT, [])
 
 
 def _with_boxes(records: list[Record], source: Source, may_be_unpaired: bool) -> list[Record]:

@@ -184,8 +184,8 @@ def _fingerprint(records: Iterable[Record], skipped: list[Skipped]) -> str:
 
 
 def _online_photos(plan: CorpusPlan, listed: Listed, workspace: Workspace) -> list[Record]:
-    requests = {name: source.online for name, (_, source) in plan.named_sources().items() if source.online}
-    if not (requests and workspace.fetch):
+    online = [(name, source.online) for name, (_, source) in plan.named_sources().items() if source.online]
+    if not (online and workspace.fetch):
         return []
     path = workspace.downloads / _PHOTO_LIST
     if not (workspace.may_start_downloading or path.exists()):
@@ -194,10 +194,8 @@ def _online_photos(plan: CorpusPlan, listed: Listed, workspace: Workspace) -> li
         label for record in listed.records if record.domain == "field" and not record.skip for label in record.labels
     }
     classes = {label: listed.taxa.get(label_key(label), {}) for label in {*labels, *listed.species} if is_animal(label)}
-    photos = []
-    for name, request in requests.items():
-        photos += [photo._replace(source=name) for photo in list_photos(request, classes, path)]
-    return photos
+    [(name, request)] = online  # a recipe with two is refused
+    return [photo._replace(source=name) for photo in list_photos(request, classes, path)]
 
 
 def _downloaded(records: list[Record], workspace: Workspace) -> list[Record]:

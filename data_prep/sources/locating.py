@@ -29,11 +29,11 @@ def located(records: list[Record], source: Source, layouts: Sequence[Callable[[R
     layouts = [*layouts, partial(_with_suffix, str.upper), partial(_with_suffix, str.lower)]
     if all(_ABSOLUTE.match(record.file) for record in records):
         layouts += [partial(_without_folders, count) for count in range(1, _MOST_FOLDERS_DROPPED)]
-    if prefix := _absolute_prefix([record.file for record in records]):
-        records = [record._replace(file=record.file.removeprefix(prefix)) for record in records]
-        folders = prefix.split("/")
-        moved = [root.joinpath(*folders[start:]) for root in roots for start in range(1, len(folders))]
-        roots = moved if source.images else [Path(prefix), *moved]
+        if prefix := _absolute_prefix([record.file for record in records]):
+            records = [record._replace(file=record.file.removeprefix(prefix)) for record in records]
+            folders = prefix.split("/")
+            moved = [root.joinpath(*folders[start:]) for root in roots for start in range(1, len(folders))]
+            roots = moved if source.images else [Path(prefix), *moved]
     if source.base_url:
         address, mark, query = source.base_url.partition("?")  # a signed address keeps its query at the end
         return [
@@ -69,8 +69,6 @@ def located(records: list[Record], source: Source, layouts: Sequence[Callable[[R
 
 def _absolute_prefix(files: list[str]) -> str:
     """Return the folder that absolute paths share. Names leave it out, so moving a corpus changes none."""
-    if not all(map(_ABSOLUTE.match, files)):
-        return ""
     # Each keeps its own folder, which tells one camera's IMG_0001.JPG from another's in a detector's file.
     folder, slash, _ = posixpath.commonprefix([file.rpartition("/")[0] for file in files]).rpartition("/")
     return folder + slash
