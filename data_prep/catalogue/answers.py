@@ -65,9 +65,8 @@ class Answers:
 
     def add(self, answers: Sequence[Answer]) -> None:
         """Store all of these or none. `refresh` takes them in, and `log` adds them to corrections.csv."""
-        with self.catalogue.transaction() as database:
-            places = ", ".join("?" * len(corrections.COLUMNS))
-            database.executemany(f"INSERT INTO answers ({_COLUMNS}) VALUES ({places})", (own[:-1] for own in answers))
+        places = ", ".join("?" * len(corrections.COLUMNS))
+        self.catalogue.write(f"INSERT INTO answers ({_COLUMNS}) VALUES ({places})", (own[:-1] for own in answers))
 
     def log(self, answers: Sequence[Answer]) -> None:
         """Add stored answers to corrections.csv. If that fails, the next command writes the file again."""
@@ -84,8 +83,7 @@ class Answers:
         untied = {answer.digest for answer in self.every() if answer.picture == answer.digest}
         found = [(picture, content) for content, picture in files if content in untied and picture != content]
         if found:
-            with self.catalogue.transaction() as database:
-                database.executemany("UPDATE answers SET picture = ? WHERE picture = ?", found)
+            self.catalogue.write("UPDATE answers SET picture = ? WHERE picture = ?", found)
             self.read_again()
 
     def read_again(self) -> None:

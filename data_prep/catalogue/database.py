@@ -4,7 +4,7 @@ import json
 import os
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, Self
@@ -78,12 +78,16 @@ class Catalogue:
         with self._turn, self._in_plain_words():
             return self._database.execute(query, parameters).fetchall()
 
+    def write(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
+        """Run a statement for each of the rows, in one transaction."""
+        with self.transaction() as database:
+            database.executemany(statement, rows)
+
     def note(self, key: str) -> str | None:
         return next((value for (value,) in self.rows("SELECT value FROM notes WHERE key = ?", key)), None)
 
     def set_note(self, key: str, value: str) -> None:
-        with self.transaction() as database:
-            database.execute("REPLACE INTO notes VALUES (?, ?)", (key, value))
+        self.write("REPLACE INTO notes VALUES (?, ?)", [(key, value)])
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:

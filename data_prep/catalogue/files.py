@@ -65,8 +65,7 @@ class Boxed(NamedTuple):
 
 def record_files(catalogue: Catalogue, entries: Iterable[Entry]) -> None:
     """Note these files. Another picture that was met under one of their names stays known."""
-    with catalogue.transaction() as database:
-        database.executemany(f"REPLACE INTO files VALUES ({', '.join('?' * len(Entry._fields))})", entries)
+    catalogue.write(f"REPLACE INTO files VALUES ({', '.join('?' * len(Entry._fields))})", entries)
 
 
 def record_own_files(catalogue: Catalogue, entries: Callable[[], Iterable[Entry]]) -> None:

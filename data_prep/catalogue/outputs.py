@@ -9,8 +9,7 @@ SORTED, PACKAGE = "sorted files", "Camtrap DP"
 
 def record_output(catalogue: Catalogue, kind: str, folder: Path) -> None:
     """Note a folder of this kind."""
-    with catalogue.transaction() as database:
-        database.execute("INSERT OR IGNORE INTO outputs VALUES (?, ?)", (kind, str(folder.resolve())))
+    catalogue.write("INSERT OR IGNORE INTO outputs VALUES (?, ?)", [(kind, str(folder.resolve()))])
 
 
 def output_folders(catalogue: Catalogue, kind: str) -> list[Path]:

@@ -14,9 +14,9 @@ _DETECTOR, _LABELS = "detector", "labels"
 class People:
     """Where people are."""
 
-    found: frozenset[str] = frozenset()
+    found: frozenset[str]
     """The pictures in which a detector or a label found one, whatever was answered."""
-    marked: frozenset[str] = frozenset()
+    marked: frozenset[str]
     """The pictures of every burst in which one is found or answered."""
 
 
@@ -26,14 +26,12 @@ def record_bursts(catalogue: Catalogue, pictures: Iterable[tuple[str, Hashable]]
     for picture, burst in pictures:
         members[burst].append(picture)
     rows = ((picture, burst[0]) for burst in members.values() if len(burst) > 1 for picture in burst)
-    with catalogue.transaction() as database:
-        database.executemany("INSERT OR IGNORE INTO bursts VALUES (?, ?)", rows)
+    catalogue.write("INSERT OR IGNORE INTO bursts VALUES (?, ?)", rows)
 
 
 def record_detected_people(catalogue: Catalogue, pictures: Iterable[str]) -> None:
     """Note where a detector found a person. Only an answer takes that back, since another detector may miss them."""
-    with catalogue.transaction() as database:
-        database.executemany("INSERT OR IGNORE INTO people VALUES (?, ?)", ((own, _DETECTOR) for own in pictures))
+    catalogue.write("INSERT OR IGNORE INTO people VALUES (?, ?)", ((own, _DETECTOR) for own in pictures))
 
 
 def record_labelled_people(catalogue: Catalogue, people: Collection[str], others: Iterable[str]) -> None:

@@ -37,8 +37,7 @@ class StoredRuling(NamedTuple):
 
 def record_rulings(catalogue: Catalogue, rulings: Iterable[StoredRuling]) -> None:
     """Store these in place of their pictures' earlier ones."""
-    with catalogue.transaction() as database:
-        database.executemany("REPLACE INTO rulings VALUES (?, ?, ?, ?, ?, ?, ?)", rulings)
+    catalogue.write("REPLACE INTO rulings VALUES (?, ?, ?, ?, ?, ?, ?)", rulings)
 
 
 def rulings_on(catalogue: Catalogue, pictures: Iterable[str], aim: str, model: str) -> list[StoredRuling]:

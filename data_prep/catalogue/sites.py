@@ -21,8 +21,7 @@ def first_names(catalogue: Catalogue) -> dict[str, str]:
 def add_sites(catalogue: Catalogue, names: Iterable[str], formerly: Mapping[str, str] | None = None) -> None:
     """Note the sites that are new. A known one keeps its spelling."""
     rows = [(label_key(name), name, (formerly or {}).get(name, "")) for name in sorted(names) if name]
-    with catalogue.transaction() as database:
-        database.executemany("INSERT OR IGNORE INTO sites VALUES (?, ?, ?)", rows)
+    catalogue.write("INSERT OR IGNORE INTO sites VALUES (?, ?, ?)", rows)
 
 
 def meet_sites(catalogue: Catalogue, site_of_picture: Mapping[str, str]) -> None:
