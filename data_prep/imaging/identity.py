@@ -1,6 +1,7 @@
 """Tells which picture a file holds, whatever its name, its place and its metadata."""
 
 import hashlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ from data_prep.imaging.exif import exif_time
 from data_prep.imaging.images import open_header, orientation_of, stored_pixels
 from data_prep.imaging.jpeg import coded_picture
 from data_prep.imaging.media_files import open_media, read_bytes
-from data_prep.imaging.video import clip_seconds, clip_time, coded_frames, is_video
+from data_prep.imaging.video import clip_time, is_video, opened
 
 DIGEST_LENGTH = 32
 _BYTES_SAMPLED, _FEWEST_VALUES = 4096, 40
@@ -42,18 +43,19 @@ class Identity(NamedTuple):
 def identify(path: Path) -> Identity:
     """Return a file's identity, or raise an UnreadableImageError."""
     if is_video(path.name):
-        frames = hashlib.sha256()
-        for packet in coded_frames(path):
-            frames.update(packet)
-        return Identity(frames.hexdigest()[:DIGEST_LENGTH], content_digest(path), *clip_time(path), clip_seconds(path))
+        with opened(path) as (container, stream):
+            time, time_source = clip_time(path, container, stream)
+            seconds = float(container.duration or 1e6) / 1e6  # one second, if it states no length
+            picture = _digest(map(bytes, container.demux(stream)))  # its frames as they are stored
+        return Identity(picture, content_digest(path), time, time_source, seconds)
     content = read_bytes(path)
     header = open_header(content)
     time = exif_time(header) or ""
     orientation = orientation_of(header)
     tables, pixels = coded_picture(content) or (repr(header.size).encode(), stored_pixels(header))
     # Black frames from different cameras are alike in every pixel, so only their metadata tells them apart.
-    picture = _digest(content) if _is_featureless(pixels) else _digest(tables, pixels)
-    return Identity(picture, _digest(content), time, "exif" if time else "", 0.0, orientation)
+    picture = _digest([content] if _is_featureless(pixels) else [tables, pixels])
+    return Identity(picture, _digest([content]), time, "exif" if time else "", 0.0, orientation)
 
 
 def content_digest(path: Path) -> str:
@@ -66,7 +68,7 @@ def _is_featureless(pixels: bytes) -> bool:
     return len(set(pixels[:: len(pixels) // _BYTES_SAMPLED + 1])) < _FEWEST_VALUES
 
 
-def _digest(*parts: bytes) -> str:
+def _digest(parts: Iterable[bytes]) -> str:
     digest = hashlib.sha256()
     for part in parts:
         digest.update(part)

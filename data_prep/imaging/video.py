@@ -98,22 +98,9 @@ def sampled_frames(path: Path) -> list[int]:
     return sorted({round((count - 1) * (place / max(samples - 1, 1)) ** 1.5) for place in range(samples)})
 
 
-def coded_frames(path: Path) -> Iterator[bytes]:
-    """Yield a clip's frames as they are stored, without decoding them."""
-    with opened(path) as (container, stream):
-        yield from map(bytes, container.demux(stream))
-
-
-def clip_seconds(path: Path) -> float:
-    """Return a clip's length, or one second if it states none."""
-    with opened(path) as (container, _):
-        return float(container.duration or 1e6) / 1e6
-
-
-def clip_time(path: Path) -> tuple[str, str]:
-    """Return when a clip was taken, by the camera's clock, and whether its `metadata` or its `file` says so."""
-    with opened(path) as (container, stream):
-        stated = _stated_time(container.metadata) or _stated_time(stream.metadata)
+def clip_time(path: Path, container: Any, stream: Any) -> tuple[str, str]:
+    """Return when an open clip was taken, by the camera's clock, and whether its `metadata` or its `file` says so."""
+    stated = _stated_time(container.metadata) or _stated_time(stream.metadata)
     if stated:
         return stated.replace(tzinfo=None).isoformat(" ", "seconds"), "metadata"
     with suppress(OSError, OverflowError, ValueError):
