@@ -1,5 +1,6 @@
 """How many animals each frame and each event shows, and of which sex and age."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,13 +15,13 @@ from data_prep.imaging.media_files import VIDEO_SUFFIXES
 from data_prep.io.tables import column_key
 from data_prep.schema.details import HEADINGS, NO_DETAILS, OF_A_DETAIL, in_cells, words_of
 from data_prep.schema.labels import is_animal, label_key
-from data_prep.schema.records import Box, boxes_in_text
+from data_prep.schema.records import boxes_in_text
 from trainer.survey.frames import UNDECIDED, burst_keys, names_typed
 
 PERSON, BOXES = "person", "boxes"
 """Where a count comes from."""
 COLUMNS = ["count", "count_source", "sex", "age"]
-_A_CLEAR_BOX = r"(?:^|\|)(?:[^ |]+ ){4}(?:1|0\.[5-9])"
+_A_CLEAR_BOX = r"(?:^|\|)(?:[^ |]+ ){4}(?:1|0\.[5-9])[^|]*"
 """One with a confidence of 0.5 or more. A fainter box beside an animal is seldom another animal."""
 
 
@@ -106,9 +107,6 @@ def _boxes_of(frame: Any, decisions: int, is_alone: bool) -> int:
         return decisions if frame.boxes < 0 and decisions > 1 else 0
     if is_alone and frame.clip:
         with suppress(ValueError):
-            return max(Counter(box.frame for box in boxes_in_text(frame.clip) if _is_clear(box)).values(), default=1)
+            clear = boxes_in_text("|".join(re.findall(_A_CLEAR_BOX, frame.clip)))
+            return max(Counter(box.frame for box in clear).values(), default=1)
     return frame.boxes if is_alone and frame.is_of_all_boxes else decisions
-
-
-def _is_clear(box: Box) -> bool:
-    return (box.confidence or 1.0) >= 0.5
