@@ -95,8 +95,8 @@ class Detecting:
         deque(steps, maxlen=0)
 
     def _detected(self, key: str, is_clip: bool, threshold: float | None) -> Detected:
-        usual, image = self.detector.usual_threshold, {"detections": self.cache.get(key)}
-        found = detected_in(image, CATEGORIES, usual if threshold is None else threshold, usual, is_clip=is_clip)
+        image = {"detections": self.cache.get(key)}
+        found = detected_in(image, CATEGORIES, threshold, self.detector.usual_threshold, is_clip=is_clip)
         is_unsure = found.answer == BLANK and self.detector.is_general
         return replace(found, doubt=Doubt.GENERAL_DETECTOR) if is_unsure else found
 

@@ -48,9 +48,7 @@ def parse_detections(content: Any, path: Path, threshold: float | None) -> dict[
             if not isinstance(image, dict) or not isinstance(file := image.get("filepath", image.get("file")), str):
                 unnamed.add(f"entry {number}", "it names no file")
                 continue
-            own = detected_in(
-                image, categories, usual if threshold is None else threshold, usual, in_pixels, is_video(file)
-            )
+            own = detected_in(image, categories, threshold, usual, in_pixels, is_video(file))
             if any(map(is_person, _names_given(image, species))):
                 own = replace(own, shows_person=True)
             if is_general and own.answer == BLANK:
@@ -90,12 +88,13 @@ def usual_threshold(info: Entry) -> float:
 def detected_in(
     image: Entry,
     categories: Mapping[str, str],
-    threshold: float,
+    threshold: float | None,
     usual: float,
     in_pixels: bool = False,
     is_clip: bool = False,
 ) -> Detected:
-    """Apply the threshold to one image's entry. A threshold above the `usual` one hides no person."""
+    """Apply the threshold, or else the `usual` one, to one image's entry. A higher one hides no person."""
+    threshold = usual if threshold is None else threshold
     if image.get("failure") or "DETECTOR" in (image.get("failures") or ()) or image.get("detections") is None:
         return Detected(doubt=Doubt.FAILED)
     boxes, strongest_rejected, lost_a_box, shows_person = [], 0.0, False, False

@@ -79,10 +79,8 @@ def common_name(label: str, taxon: Taxon) -> str:
 
 def taxonomic_name(label: str, taxon: Taxon) -> str:
     """Return 'Kingdom Phylum Class Order Family Genus species with common name X', as far as it is known."""
-    if label == BLANK:
-        return common_name(label, taxon)
     lineage = " ".join(taxon[rank] for rank in RANKS if rank in taxon)
     common = common_name(label, taxon)
-    if not lineage or label_key(common) == label_key(scientific_name(taxon)):
-        return lineage or common
-    return f"{lineage} with common name {common}"
+    if label == BLANK or not lineage:
+        return common
+    return lineage if label_key(common) == label_key(scientific_name(taxon)) else f"{lineage} with common name {common}"

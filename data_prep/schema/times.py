@@ -38,7 +38,7 @@ def iso_times(
     unclear, unread = Faults(), Faults()
     for number, (text, found) in enumerate(zip(texts, times, strict=True)):
         if text and not found:
-            if order is None and _from_any(text, True) != _from_any(text, False):
+            if order is None and any_time(text, True) != any_time(text, False):
                 unclear.add(
                     place_of(number), f"in '{text[:40]}', it is not clear whether the day or the month comes first"
                 )
@@ -66,7 +66,7 @@ def parse_times(
     times = [_from_iso(text) if text else None for text in texts]
     if others := {text for text, found in zip(texts, times, strict=True) if text and not found}:
         day_first = _infer_day_first(others) if day_first is None else day_first
-        parsed = {text: _from_any(text, day_first) for text in others}
+        parsed = {text: any_time(text, day_first) for text in others}
         times = [found or parsed.get(text or "") for text, found in zip(texts, times, strict=True)]
     times = [found if is_plausible(found) else None for found in times]
     if not keeps_midnight and all(not has_clock(found) or found[11:19] == "00:00:00" for found in times if found):
@@ -74,9 +74,17 @@ def parse_times(
     return times, day_first
 
 
-def any_time(text: str) -> str | None:
+def any_time(text: str, day_first: bool | None = None) -> str | None:
     """Parse one time in any usual spelling to ISO 8601, or return None."""
-    return _from_any(text, None)
+    if _SPREADSHEET_SERIAL.fullmatch(text):
+        return _iso(datetime(1899, 12, 30) + timedelta(seconds=round(float(text.replace(",", ".")) * 86400)))
+    match = _DATE_AND_CLOCK.fullmatch(text[:64])
+    if not match or not (day := _date(match[1], day_first)):
+        return None
+    if not match[2]:
+        return day.isoformat()
+    clock = _clock(match[2])
+    return _iso(datetime.combine(day, clock)) if clock else None
 
 
 def kind_of_times(cells: Iterable[str]) -> Literal["time", "date", "clock"] | None:
@@ -108,7 +116,7 @@ def _kind_of_time(text: str) -> str | None:
         return "clock"
     if len(re.findall(r"[^\W_]+", text[:64])) < 3:  # a number or a code may pass for a date
         return None
-    found = _from_iso(text) or _from_any(text, True) or _from_any(text, False)
+    found = _from_iso(text) or any_time(text, True) or any_time(text, False)
     return None if not (found and is_plausible(found)) else "time" if found[11:19] not in ("", "00:00:00") else "date"
 
 
@@ -136,18 +144,6 @@ def _infer_day_first(texts: set[str]) -> bool | None:
     if len(evidence) == 1:
         return evidence.pop()
     return True if dotted and not evidence else None  # no country writes month.day.year
-
-
-def _from_any(text: str, day_first: bool | None) -> str | None:
-    if _SPREADSHEET_SERIAL.fullmatch(text):
-        return _iso(datetime(1899, 12, 30) + timedelta(seconds=round(float(text.replace(",", ".")) * 86400)))
-    match = _DATE_AND_CLOCK.fullmatch(text[:64])
-    if not match or not (day := _date(match[1], day_first)):
-        return None
-    if not match[2]:
-        return day.isoformat()
-    clock = _clock(match[2])
-    return _iso(datetime.combine(day, clock)) if clock else None
 
 
 @lru_cache(maxsize=2**14)

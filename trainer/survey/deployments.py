@@ -40,11 +40,7 @@ def in_deployments(frames: pd.DataFrame, sheet: FieldSheet) -> Placing:
     times = {line: _true_times(frames.iloc[rows], lines.loc[line]) for line, rows in rows_of.items()}
     lines = _with_ends(lines, times, sheet)
     spells = _without_outages(lines, sheet.outages).sort_values(["site", "start"]).reset_index(names="line")
-    fits = pd.concat(
-        pd.DataFrame({"site": spell.site, "time": own, "deployment": spell.Index, "apart": _apart(own, spell)})
-        for spell in spells.itertuples()
-        for own in [times[spell.line]]
-    )
+    fits = pd.concat(_fit(times[spell.line], spell) for spell in spells.itertuples())
     nearest = fits[~(fits["apart"] > fits.groupby(level=0)["apart"].transform("min"))]
     nearest = nearest[~nearest[["site", "time"]].reset_index().duplicated().to_numpy()]
     is_inside, is_twice = nearest["apart"] == pd.Timedelta(0), nearest.index.duplicated(keep=False)
@@ -143,8 +139,9 @@ def _without_outages(lines: pd.DataFrame, outages: pd.DataFrame) -> pd.DataFrame
     return kept.astype("datetime64[s]").join(lines.drop(columns=["start", "end"]))
 
 
-def _apart(times: pd.Series, spell: pd.Series) -> pd.Series:
-    return (times - times.clip(spell.start, spell.end)).abs()
+def _fit(times: pd.Series, spell: pd.Series) -> pd.DataFrame:
+    apart = (times - times.clip(spell.start, spell.end)).abs()
+    return pd.DataFrame({"site": spell.site, "time": times, "deployment": spell.Index, "apart": apart})
 
 
 def _warn_of_doubts(lines: pd.DataFrame, spells: pd.DataFrame, placed: pd.DataFrame, sheet: FieldSheet) -> None:

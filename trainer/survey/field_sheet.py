@@ -51,7 +51,7 @@ def read_field_sheet(path: Path, day_first: bool | None, utc_offset: float | Non
         path = (path if is_folder(path) else path.parent) / "deployments.csv"
     table = Table(path, USUAL)
     of_names = names_among(table.header)
-    names = of_names.every
+    names = [*of_names.places, *of_names.cameras, *of_names.deployments]
     others = {role: name for role, spellings in OTHERS.items() if (name := table.first_of(*spellings))}
     headings = list(dict.fromkeys([*names, *others.values(), *filter(column_key, table.header)]))
     if not (rows := dict(table.rows([], headings, literal=names))):

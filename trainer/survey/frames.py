@@ -99,11 +99,8 @@ def is_same_time(cell: str, time: str) -> bool:
 def by_label(frames: pd.DataFrame, column: str = "labels") -> pd.DataFrame:
     """Return a row for each frame and label, with the frame's line as the index."""
     is_several = frames[column].str.contains(SEPARATOR, regex=False)
-    several = (
-        frames[is_several]
-        .assign(label=frames.loc[is_several, column].str.split(SEPARATOR, regex=False))
-        .explode("label")
-    )
+    names = frames.loc[is_several, column].str.split(SEPARATOR, regex=False)
+    several = frames[is_several].assign(label=names).explode("label")
     return pd.concat([frames[~is_several].assign(label=frames[column]), several]).astype({"label": "str"})
 
 

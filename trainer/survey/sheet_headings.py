@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from data_prep.io.tables import column_key
@@ -57,10 +56,6 @@ class Names(NamedTuple):
     cameras: list[str]
     deployments: list[str]
 
-    @property
-    def every(self) -> list[str]:
-        return [*self.places, *self.cameras, *self.deployments]
-
 
 def names_among(header: Sequence[str]) -> Names:
     """Find those columns by the words of their headings. Of two places, the more usual heading comes first."""
@@ -92,8 +87,7 @@ class Moment(NamedTuple):
         return any(re.search("(?i)utc|gmt", name) for name in self if name)
 
 
-@dataclass(frozen=True)
-class TimeColumns:
+class TimeColumns(NamedTuple):
     """When each camera was set and fetched, and when it was off in between."""
 
     start: Moment | None

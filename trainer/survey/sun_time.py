@@ -3,14 +3,12 @@
 This is the double anchoring of Vazquez et al. 2019 (Methods in Ecology and Evolution 10: 2057), at the equinox.
 """
 
-from datetime import date, datetime, timedelta, timezone
+from datetime import date, timedelta, timezone
 from functools import lru_cache
 
 import numpy as np
 import pandas as pd
 from astral import Observer, sun
-
-SUNRISE, SUNSET = 6, 18
 
 
 def sun_hours(times: pd.Series, places: pd.DataFrame) -> pd.Series:
@@ -36,9 +34,5 @@ def _noon_and_half_day(latitude: float, longitude: float, utc_offset: float, day
         rise, fall = sun.sunrise(observer, day, solar), sun.sunset(observer, day, solar)
     except ValueError:
         return np.nan, np.nan
-    noon = _hour((rise + (fall - rise) / 2).astimezone(timezone(timedelta(hours=utc_offset))))
-    return noon, (fall - rise) / timedelta(hours=2)
-
-
-def _hour(moment: datetime) -> float:
-    return moment.hour + moment.minute / 60
+    noon = (rise + (fall - rise) / 2).astimezone(timezone(timedelta(hours=utc_offset)))
+    return noon.hour + noon.minute / 60, (fall - rise) / timedelta(hours=2)
