@@ -143,6 +143,10 @@ class Bootstrap:
     def balanced_accuracy(self, rows: Any, right: Any, classes: Sequence[str]) -> Estimate:
         return self.mean(self.tally(rows, right, classes))
 
+    def macro_f1(self, rows: Any, right: Any, classes: Sequence[str], predictions: pd.Series) -> Estimate:
+        true, named = self.tally(rows, right, classes), self.tally(rows, right, classes, predictions)
+        return self.mean(Tally(2 * true.hits, true.images + named.images, true.bursts))
+
     def share(self, rows: Any, of_interest: Any) -> Estimate:
         return self.mean(self._tally(rows, of_interest, np.zeros_like(self.unit), 1))
 

@@ -16,7 +16,7 @@ def against(test: ScoredSet, answers: pd.DataFrame, reference: pd.DataFrame) -> 
     row = Paired(
         clean=None, field=None, gap=None, difference=dict.fromkeys(("clean", "field", "gap")), gaps_differ_p=None
     )
-    bootstrap, classes = test.bootstrap, test.gap_classes or list(test.images["field"].index)
+    bootstrap, classes = test.bootstrap, test.gap_classes or test.classes
     if not classes:
         return row
 

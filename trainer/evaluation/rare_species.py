@@ -4,7 +4,6 @@ from collections.abc import Collection
 
 import pandas as pd
 
-from trainer.evaluation.bootstrap import Tally
 from trainer.evaluation.scored_set import ScoredSet
 from trainer.evaluation.scores import Figure, Missing, changes, intervals, minus
 from trainer.schema.results import RareScores
@@ -15,14 +14,14 @@ def score_rare_species(tuned: pd.DataFrame, baseline: pd.DataFrame, rare: Collec
     if not rare:
         return None
     test = ScoredSet({"tuned": tuned, "baseline": baseline})
-    species = [label for label in test.images["field"].index if label in rare]
+    species = [label for label in test.classes if label in rare]
     if not species:
         return None
     before, after = (_figures(test, test.answers[model], species) for model in ("baseline", "tuned"))
     gains = intervals(changes(before | {"field_all": before["field"]}, after | {"field_all": after["field"]}))
     return {
         "species": species,
-        "frames": int(test.images["field"][species].sum()),
+        "frames": sum(test.images["field"][label] for label in species),
         "baseline": intervals(before),
         "tuned": intervals(after),
         "field_gain": gains["field_gain"],
@@ -32,10 +31,9 @@ def score_rare_species(tuned: pd.DataFrame, baseline: pd.DataFrame, rare: Collec
 
 def _figures(test: ScoredSet, answers: pd.DataFrame, species: list[str]) -> dict[str, Figure]:
     bootstrap, frames, is_right = test.bootstrap, test.rows["field"], answers["is_right"]
-    true, named = (bootstrap.tally(frames, is_right, species, by) for by in (None, answers["prediction"]))
-    field = bootstrap.mean(true)
+    field = bootstrap.balanced_accuracy(frames, is_right, species)
     clean: Figure = Missing("A rare species has no clean test photo.")
-    if set(species) <= set(test.images["clean"].index):
+    if set(species) <= set(test.images["clean"]):
         clean = bootstrap.balanced_accuracy(test.rows["clean"], is_right, species)
-    f1 = bootstrap.mean(Tally(2 * true.hits, true.images + named.images, true.bursts))
+    f1 = bootstrap.macro_f1(frames, is_right, species, answers["prediction"])
     return {"clean": clean, "field": field, "gap": minus(clean, field), "macro_f1": f1}

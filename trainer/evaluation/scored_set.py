@@ -1,6 +1,7 @@
 """The images that some models all answered, which classes can be scored on them, and their bootstrap."""
 
 import hashlib
+from collections import Counter
 
 import pandas as pd
 
@@ -30,16 +31,18 @@ class ScoredSet:
         self.rows = {domain: (table["domain"] == domain).to_numpy() for domain in ("field", "clean")}
         labels, units, field = table["label"], self.bootstrap.unit_name, self.rows["field"]
         self.units = {domain: units[rows].nunique() for domain, rows in self.rows.items()}
-        self.images = {domain: labels[rows].value_counts().sort_index() for domain, rows in self.rows.items()}
-        self.sites = units[field].groupby(labels[field]).nunique()
+        self.images = {domain: Counter(labels[rows].value_counts().to_dict()) for domain, rows in self.rows.items()}
+        self.sites = Counter(units[field].groupby(labels[field]).nunique().to_dict())
+        self.classes: list[str] = sorted(self.images["field"])
+        """Every label of the field frames."""
         reasons = {label: self._why_left_out(label) for label in sorted(labels.unique())}
         self.gap_classes = [label for label, reason in reasons.items() if not reason]
         self.left_out = {label: reason for label, reason in reasons.items() if reason}
-        self.species = list(filter(is_animal, self.images["field"].index))
+        self.species = list(filter(is_animal, self.classes))
         """Every animal of the field frames."""
 
     def meets_floor(self, label: str) -> bool:
-        return bool(self.images["field"].get(label, 0) >= self.min_images and self.sites[label] >= self.min_sites)
+        return self.images["field"][label] >= self.min_images and self.sites[label] >= self.min_sites
 
     def answers_photos(self, answers: pd.DataFrame) -> bool:
         """Return whether a model answered the clean photos. Another tool's file may lack them."""
@@ -49,7 +52,7 @@ class ScoredSet:
     def _why_left_out(self, label: str) -> str | None:
         if not is_animal(label):
             return "not an animal"
-        if self.images["field"].get(label, 0) < self.min_images:
+        if self.images["field"][label] < self.min_images:
             return f"fewer than {self.min_images} field test images"
         if self.sites[label] < self.min_sites:
             return f"at fewer than {self.min_sites} test sites"

@@ -9,7 +9,7 @@ import pandas as pd
 
 from data_prep.common.errors import name_some
 from data_prep.schema.labels import BLANK, SEPARATOR, is_animal
-from trainer.evaluation.bootstrap import Estimate, Tally, interval, share_interval
+from trainer.evaluation.bootstrap import Estimate, interval, share_interval
 from trainer.evaluation.events import Events
 from trainer.evaluation.scored_set import ScoredSet
 from trainer.schema.results import FORMAT_VERSION, ClassScores, Counts, Figures, Scores
@@ -76,7 +76,7 @@ def score_models(test: ScoredSet) -> Scores:
 
 def accuracies(test: ScoredSet, answers: pd.DataFrame) -> dict[str, Figure]:
     """Return one model's balanced accuracies, and the gap between them."""
-    field, clean, classes = test.rows["field"], test.rows["clean"], list(test.images["field"].index)
+    field, clean, classes = test.rows["field"], test.rows["clean"], test.classes
     on_field = _on_gap_classes(test, answers, field)
     on_clean = _on_gap_classes(test, answers, clean) if clean.any() else _NO_PHOTOS
     return {
@@ -91,7 +91,6 @@ def _figures(test: ScoredSet, answers: pd.DataFrame) -> Mapping[str, Figure]:
     """Return all of one model's figures, from its answers as `Events` has judged them."""
     table, field, bootstrap = test.table, test.rows["field"], test.bootstrap
     labels, predictions, right = table["label"], answers["prediction"], answers["is_right"]
-    classes = list(test.images["field"].index)
 
     def on_boxed(boxed: pd.Series | None, kind: str) -> Figure:
         if boxed is None:
@@ -106,9 +105,6 @@ def _figures(test: ScoredSet, answers: pd.DataFrame) -> Mapping[str, Figure]:
 
     origin = table["box_origin"].str.lower() if "box_origin" in table else None
     animals = [label for label in predictions.unique() if label and is_animal(label)]
-    shows_animal = labels.isin([label for label in classes if is_animal(label)])
-    true = bootstrap.tally(field, right, classes)
-    f1 = Tally(2 * true.hits, true.images + bootstrap.tally(field, right, classes, predictions).images, true.bursts)
     events, is_named = answers["begins_event"], answers["names_event"]
     of_events = sorted(labels[events].unique())
     return accuracies(test, answers) | {
@@ -120,9 +116,9 @@ def _figures(test: ScoredSet, answers: pd.DataFrame) -> Mapping[str, Figure]:
             None if origin is None else ~origin.isin(["", *_OWN_BOXES]), "a detector's box"
         ),
         "top1": share(field, right, "field frames"),
-        "macro_f1": bootstrap.mean(f1) if classes else _NO_FRAMES,
+        "macro_f1": bootstrap.macro_f1(field, right, test.classes, predictions) if test.classes else _NO_FRAMES,
         "blanks_as_animals": share(field & (labels == BLANK), predictions.isin(animals), "blank frames"),
-        "animals_as_blanks": share(field & shows_animal, predictions == BLANK, "frames of animals"),
+        "animals_as_blanks": share(field & labels.isin(test.species), predictions == BLANK, "frames of animals"),
         "events": bootstrap.balanced_accuracy(events, is_named, of_events)
         if of_events
         else Missing("The test set has no events."),
@@ -215,9 +211,9 @@ def _per_class(test: ScoredSet, answers: dict[Any, pd.DataFrame]) -> dict[str, C
     rows = {}
     for label, tuned in recalls["tuned"].items():
         rows[label] = ClassScores(
-            field_images=int(test.images["field"].get(label, 0)),
-            clean_images=int(test.images["clean"].get(label, 0)),
-            field_sites=int(test.sites.get(label, 0)),
+            field_images=test.images["field"][label],
+            clean_images=test.images["clean"][label],
+            field_sites=test.sites[label],
             tuned=tuned,
         )
         if "baseline" in recalls:
