@@ -115,8 +115,9 @@ def _class_thresholds(
     rows = is_common[best]
     shared = fit_threshold(confidence[rows], (best == labels)[rows], precision, bursts[rows])
     thresholds: list[float | None] = [None for _ in numbers]
-    for number in np.flatnonzero(is_common) if shared is not None else ():
-        assert shared is not None
+    if shared is None:
+        return thresholds
+    for number in np.flatnonzero(is_common):
         rows = (best == number) & (confidence >= shared)
         weights = _weights(bursts[rows])
         raised = raised_for_its_errors(confidence[rows], labels[rows] == number, (1 - precision) * weights, weights)
@@ -181,9 +182,8 @@ def fit_threshold(
     falling, weights = confidence[order], _weights(bursts[order])
     following, answers = np.append(falling[1:], 0.0)[: len(order)], weights.cumsum().round(9)
     right = np.minimum((is_right[order] * weights).cumsum(), (falling * weights).cumsum()).round(9)
-    if not len(
-        cuts := np.flatnonzero((right / answers >= precision) & (answers >= LEAST_ANSWERS) & (following < falling))
-    ):
+    cuts = np.flatnonzero((right / answers >= precision) & (answers >= LEAST_ANSWERS) & (following < falling))
+    if not len(cuts):
         return None
     last, first_refused = falling[cuts[-1]], following[cuts[-1]]
     return float(min(last, max(precision, (last + first_refused) / 2)))
