@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from data_prep.common.errors import UserError
+from data_prep.detection.detections import CATEGORIES
 from data_prep.detection.detector_files import usual_threshold
 from data_prep.io.pairing import pair_paths
 from data_prep.io.text import read_json
@@ -69,17 +70,15 @@ def _speciesnet(content: dict[str, Any]) -> Iterator[tuple[str, _Said]]:
 
 def _megadetector(content: dict[str, Any]) -> Iterator[tuple[str, _Said]]:
     """Take the answer of the most confident animal box, as for our own models."""
-    kinds = content.get("detection_categories") or {"1": "animal", "2": "person", "3": "vehicle"}
+    kinds = content.get("detection_categories") or CATEGORIES
     names = content.get("classification_categories") or {}
     lineages = content.get("classification_category_descriptions") or {}
     threshold = usual_threshold(content.get("info") or {})
     for image in content["images"]:
         boxes = [box for box in image.get("detections") or [] if box["conf"] >= threshold]
         if not boxes:
-            yield (
-                portable(image["file"]),
-                _Said("" if image.get("failure") or image.get("detections") is None else BLANK),
-            )
+            has_failed = image.get("failure") or image.get("detections") is None
+            yield portable(image["file"]), _Said("" if has_failed else BLANK)
             continue
         box = max(boxes, key=lambda box: (is_animal(kinds[str(box["category"])]), box["conf"]))
         said = _Said(kinds[str(box["category"])], float(box["conf"]))

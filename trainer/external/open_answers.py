@@ -12,86 +12,16 @@ from trainer.external.vocabulary import Vocabulary
 _BINOMIAL = re.compile(r"\b([A-Z][a-z]{2,})[*_]* [*_]*([a-z]{3,})\b")
 _LATIN_GENUS = re.compile(r".*(us|a|um|is|es|on|ys|ops|x|o|ur|er|as)")
 _LATIN_EPITHET = re.compile(r".*(us|a|um|is|ae|i|es|ns|or|x|o|er|on|as|ops)")
-_ENGLISH = frozenset(
-    [
-        "this",
-        "there",
-        "these",
-        "other",
-        "another",
-        "under",
-        "over",
-        "after",
-        "photo",
-        "camera",
-        "area",
-        "image",
-        "species",
-        "genus",
-        "resembles",
-        "features",
-        "appears",
-        "does",
-        "looks",
-        "seems",
-        "shows",
-        "contains",
-        "includes",
-        "lies",
-        "moves",
-        "comes",
-        "has",
-        "was",
-        "also",
-        "into",
-        "for",
-        "color",
-        "fur",
-        "opossum",
-        "possum",
-        "deer",
-        "fox",
-        "tiger",
-        "beaver",
-        "badger",
-        "otter",
-        "panther",
-        "cougar",
-        "puma",
-        "llama",
-        "zebra",
-        "hyena",
-        "impala",
-        "gorilla",
-        "koala",
-        "panda",
-        "iguana",
-        "alligator",
-        "hippopotamus",
-        "ibex",
-        "lynx",
-        "lion",
-        "bison",
-        "baboon",
-        "raccoon",
-        "heron",
-        "falcon",
-        "pigeon",
-        "cobra",
-        "buffalo",
-        "armadillo",
-        "kangaroo",
-        "rhino",
-        "hippo",
-        "dingo",
-        "flamingo",
-        "gecko",
-        "anteater",
-        "woodpecker",
-        "warbler",
-        "spider",
-    ]
-)
+_ENGLISH = {
+    *("this", "there", "these", "other", "another", "under", "over", "after", "photo", "camera", "area", "image"),
+    *("species", "genus", "resembles", "features", "appears", "does", "looks", "seems", "shows", "contains"),
+    *("includes", "lies", "moves", "comes", "has", "was", "also", "into", "for", "color", "fur"),
+    *("opossum", "possum", "deer", "fox", "tiger", "beaver", "badger", "otter", "panther", "cougar", "llama", "zebra"),
+    *("hyena", "impala", "koala", "panda", "hippopotamus", "ibex", "lion", "baboon", "raccoon", "heron", "falcon"),
+    *("pigeon", "cobra", "buffalo", "armadillo", "kangaroo", "rhino", "hippo", "dingo", "flamingo", "gecko"),
+    *("anteater", "woodpecker", "warbler", "spider"),
+}
+_ENGLISH_AND_A_GENUS = {"puma", "lynx", "bison", "gorilla", "iguana", "alligator"}
 
 
 def sort_answers(
@@ -121,9 +51,8 @@ def sort_answers(
             if checked.is_complete:
                 return invented, {}, "fabricated"
             return vocabulary.class_of("", taxon := make_taxon({}, invented)), taxon, "unverified"
-        if parse_label(text.strip(" .*\n")) == BLANK or re.search(
-            r"(?<!if there is )\bno animals?\b", text, re.IGNORECASE
-        ):
+        says_no_animal = re.search(r"(?<!if there is )\bno animals?\b", text, re.IGNORECASE)
+        if says_no_animal or parse_label(text.strip(" .*\n")) == BLANK:
             return BLANK, {}, "right"
         named = vocabulary.named_in(text, strictly=True)
         return (named, vocabulary.taxa[named], "right") if named else ("", {}, "unparsable")
@@ -151,5 +80,5 @@ def _candidates(text: str, own: Collection[str]) -> list[str]:
 def _looks_latin(name: str) -> bool:
     """`Virginia opossum` is no invented species. In doubt an answer is unparsable, which errs toward the model."""
     genus, _, epithet = name.lower().partition(" ")
-    is_english = epithet in _ENGLISH or genus in _ENGLISH - {"puma", "lynx", "bison", "gorilla", "iguana", "alligator"}
+    is_english = genus in _ENGLISH or epithet in _ENGLISH | _ENGLISH_AND_A_GENUS
     return bool(_LATIN_GENUS.fullmatch(genus) and _LATIN_EPITHET.fullmatch(epithet)) and not is_english
