@@ -27,7 +27,7 @@ def is_right(table: pd.DataFrame, taxa: Mapping[str, Taxon]) -> NDArray[np.bool_
         true |= {taxa.get(label_key(label), {}).get(rank, "") for label in true for rank in ROLLED_UP}
         return set(names_in(decisions)) <= true
 
-    pairs = list(zip(table["all_decisions"], table["label"], strict=True))
+    pairs = list(zip(table["all_decisions"].tolist(), table["label"].tolist(), strict=True))
     verdicts = {pair: judged(*pair) for pair in set(pairs)}
     return np.array([verdicts[pair] for pair in pairs], dtype=bool)
 

@@ -46,7 +46,8 @@ def chosen(views: Views, blank: int | None) -> Flags:
         if is_chosen.all() or is_unseen(views.logits[is_chosen]).any():
             return is_chosen
         logits = views.logits[is_chosen & boxes]
-        main = _main_logits(pool(views.only(is_chosen & boxes), 1.0, blank))
+        pooled = pool(views.only(is_chosen & boxes), 1.0, blank)
+        main = next(iter(pooled.logits[_main_views(pooled)]), None)
         has_an_animal = main is not None
         if is_chosen[boxes].all() or (main is not None and _is_settled(logits, main, times_as_many)):
             break
@@ -58,7 +59,9 @@ def chosen(views: Views, blank: int | None) -> Flags:
 
 def pool_chosen(views: Views, rules: Rules, blank: int | None) -> tuple[Pooled, Flags]:
     """Pool the chosen views, and return which they are. The others go with the burst's main species."""
-    is_seen = chosen(views, blank) & ~is_unseen(views.logits) if rules.pools_bursts else ~is_unseen(views.logits)
+    is_seen = ~is_unseen(views.logits)
+    if rules.pools_bursts and len(is_seen) > 1:  # a lone view is always chosen
+        is_seen &= chosen(views, blank)
     if is_seen.all():
         return pool(views, rules.temperature, blank), is_seen
     pooled = pool(views.only(is_seen), rules.temperature, blank)
@@ -76,10 +79,6 @@ def is_unseen(logits: Scores) -> Flags:
 
 def _main_views(pooled: Pooled) -> NDArray[np.intp]:
     return np.flatnonzero((pooled.species != NO_GROUP) & ~pooled.is_second)
-
-
-def _main_logits(pooled: Pooled) -> Scores | None:
-    return next(iter(pooled.logits[_main_views(pooled)]), None)
 
 
 def _is_settled(logits: Scores, main: Scores, times_as_many: int) -> bool:

@@ -23,7 +23,7 @@ from trainer.inference.decisions import (
     blank_among,
     softmax,
 )
-from trainer.inference.observation import Observation, Verdict
+from trainer.inference.observation import Observation, Reviewed, Verdict
 from trainer.inference.pooling import NO_GROUP, Pooled, Views, weights_of
 
 _LEAST_FOR_A_BLANK = 0.5
@@ -263,7 +263,7 @@ def _take_answer(observation: Observation, burst: Sequence[Observation]) -> None
     if answer is None:
         return
     observation.shows_person = PERSON in answer.labels or (observation.shows_person and not answer.denies_a_person)
-    if answer.labels and not _is_another_species(observation, burst):
+    if answer.labels and not _is_another_species(observation, answer, burst):
         animals_first = sorted(answer.labels, key=lambda label: label == PERSON)
         observation.decisions = tuple(Decision(label, LABEL, 1.0) for label in animals_first)
         observation.review_reason, observation.is_reviewed = "", True
@@ -271,10 +271,8 @@ def _take_answer(observation: Observation, burst: Sequence[Observation]) -> None
         observation.decisions, observation.review_reason = (UNDECIDED,), Reason.NOT_A_PERSON
 
 
-def _is_another_species(observation: Observation, burst: Sequence[Observation]) -> bool:
+def _is_another_species(observation: Observation, answer: Reviewed, burst: Sequence[Observation]) -> bool:
     """Return whether its answer was given for another file, which the model holds to be something else."""
-    answer = observation.answer
-    assert answer
     shown = next((other for other in burst if answer.inferred_from and other.picture == answer.inferred_from), None)
     return shown is not None and overrules(observation.verdict.species, shown.verdict.species, answer.labels)
 

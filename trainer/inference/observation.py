@@ -13,7 +13,7 @@ from data_prep.imaging.video import is_video
 from data_prep.schema.details import Details
 from data_prep.schema.labels import PERSON, is_animal
 from data_prep.schema.records import Box, ranked
-from trainer.inference.decisions import LABEL, Decision, Scores
+from trainer.inference.decisions import Decision, Scores
 from trainer.inference.features import place_of
 
 _NO_SCORES = np.zeros((0, 0))
@@ -155,7 +155,7 @@ class Observation:
         is_of_boxes = not self.is_reviewed or (len(self.decisions) == 1 and is_animal(first.name) and not self.details)
         if self.error or not boxes or not is_of_boxes:
             return [(decision, None) for decision in self.decisions]
-        decisions = [Decision(first.name, LABEL, 1.0)] * len(boxes) if self.is_reviewed else self.decisions
+        decisions = [first] * len(boxes) if self.is_reviewed else self.decisions
         pairs: list[tuple[Decision, Box | None]] = list(zip(decisions, boxes, strict=False))
         if not is_video(self.file):
             return pairs

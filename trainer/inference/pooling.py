@@ -48,11 +48,11 @@ def pool(views: Views, temperature: float, blank: int | None) -> Pooled:
     logits of its main species. Any box that is sure of another species begins a group of its own.
     """
     logits = log_softmax(views.logits)
-    weights = weights_of(np.exp(logits), views.confidences, blank)
     count, is_occupied = len(logits), logits.argmax(axis=1) != blank
     pooled = Pooled(logits.copy(), np.full(count, NO_GROUP), np.zeros(count, bool), np.zeros(count, bool))
     if not is_occupied.any():
         return pooled
+    weights = weights_of(np.exp(logits), views.confidences, blank)
     best_first = (is_occupied & views.is_boxed, is_occupied & ~views.is_empty, is_occupied)
     voters = next(np.flatnonzero(among) for among in best_first if among.any())
     is_sure = softmax(logits / temperature).max(axis=1) >= SURE
