@@ -21,10 +21,6 @@ _MOST_NAMED = 30
 _COLUMNS = ["source", "domain", "split", "site", "credit", "licence"]
 
 
-class _Verbatim(str):
-    """Text of our own, which is not escaped."""
-
-
 def model_card(about: BundleDescription, run: RunFolder, shards: Shards | None, is_scored: bool) -> str:
     """Return a bundle's model card, in Markdown."""
     content = {"rows": bundle_rows(about), "int8_verdict": int8_verdict(about), "is_scored": is_scored}
@@ -35,8 +31,7 @@ def hub_card(about: HubDescription, usage: str, run: RunFolder, shards: Shards |
     """Return the model card of a folder for the Hub. `usage` is the Python that runs the model."""
     results = run.read_any_results()
     figures = named_figures(results) if results["tuned"] else {}
-    code = {"usage": _Verbatim(usage), "library": _Verbatim(about["library"])}
-    return _card("hub_card.md", run, shards, about=about, figures=figures, **code)
+    return _card("hub_card.md", run, shards, about=about, figures=figures, usage=usage)
 
 
 def _card(template: str, run: RunFolder, shards: Shards | None, **content: object) -> str:
@@ -100,6 +95,6 @@ def _own_credit(path: Path) -> str:
 
 
 def _as_text(value: object) -> str:
-    if isinstance(value, _Verbatim):
-        return value
+    if hasattr(value, "__html__"):  # text of our own, which the template marks as `safe`
+        return str(value)
     return re.sub(r"([\\`*_\[\]<>|&])", r"\\\1", re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", str(value)))

@@ -8,18 +8,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from trainer.reporting.text import LEGIBILITY
+from trainer.reporting.text import CHANGES, FIGURES, LEGIBILITY
 from trainer.schema.results import Breakdown, Calibration
 from trainer.schema.training import Point
 
-_TITLES = {
-    "clean": "Clean photos",
-    "field": "Field frames",
-    "gap": "Gap",
-    "field_gain": "Field gain",
-    "clean_change": "Clean change",
-    "closure": "Gap closed",
-}
+_TITLES = FIGURES | {key: name for key, (name, _) in CHANGES.items()}
 _COLOURS = {"baseline": "#8a8f98", "tuned": "#2b6cb0"}
 _ENDS: Final = ("value", "low", "high")
 

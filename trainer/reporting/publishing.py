@@ -38,5 +38,5 @@ def publish(run: RunFolder, shards: Shards) -> Results:
         "decisions": automation(tables["tuned"], Rules.from_json(read_description(run.model)["decisions"]), taxa),
     }
     write_json(run.results, results)
-    write_report(run.report, recipe, results, outcome["history"], tables["tuned"], shards, run.read_speed())
+    write_report(run, recipe, results, outcome["history"], tables["tuned"], shards)
     return results

@@ -17,8 +17,9 @@ from trainer.config.recipe import Recipe
 from trainer.reporting import headline, plots, text
 from trainer.reporting.caveats import OF_UNREVIEWED_CARDS, overstatements
 from trainer.reporting.methods import methods_paragraph
+from trainer.runs.run_folder import RunFolder
 from trainer.schema.results import Results
-from trainer.schema.training import Point, Speed
+from trainer.schema.training import Point
 
 _EXAMPLES, _MISTAKES = 9, 18
 _CLASSES_IN_MATRIX = 25
@@ -30,29 +31,21 @@ _PAGES.filters["data_uri"] = lambda content, kind: f"data:image/{kind};base64,{b
 
 
 def write_report(
-    target: Path,
-    recipe: Recipe,
-    results: Results,
-    history: list[Point],
-    tuned: pd.DataFrame,
-    shards: Shards,
-    speed: Speed | None = None,
+    run: RunFolder, recipe: Recipe, results: Results, history: list[Point], tuned: pd.DataFrame, shards: Shards
 ) -> None:
     """Write a run's report.html."""
     frames = tuned[(tuned["domain"] == "field") & has_one_label(tuned["label"])].astype({"confidence": float})
-    tuned_figures = results["tuned"]
-    own = {key: tuned_figures[key] for key in ("clean", "gap")}
-    own["field"] = tuned_figures["field"] or tuned_figures["field_all"]
+    own = {**results["tuned"], "field": results["tuned"]["field"] or results["tuned"]["field_all"]}
+    models = [own, *results["against_tuned"].values()]
+    mistakes = frames[frames["prediction"] != frames["label"]].nlargest(_MISTAKES, "confidence")
     splits = _splits(shards)
     write_page(
-        target,
+        run.report,
         "report.html",
         title=recipe.name,
         recipe=recipe,
         results=results,
-        external_plot=plots.comparison_plot([own, *results["against_tuned"].values()])
-        if recipe.evaluate.others
-        else None,
+        external_plot=plots.comparison_plot(models) if recipe.evaluate.others else None,
         legibility_plot=plots.legibility_plot(results["where"]),
         calibration_plot=plots.calibration_plot(results["calibration"]),
         headline=headline,
@@ -62,11 +55,9 @@ def write_report(
         curves_plot=plots.curves_plot(history),
         confusion=_confusion(frames),
         examples=_with_pictures(_examples(frames), shards),
-        mistakes=_with_pictures(
-            frames[frames["prediction"] != frames["label"]].nlargest(_MISTAKES, "confidence"), shards
-        ),
+        mistakes=_with_pictures(mistakes, shards),
         splits=splits,
-        speed=speed,
+        speed=run.read_speed(),
     )
 
 

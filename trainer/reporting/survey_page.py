@@ -46,7 +46,7 @@ def write_survey_page(target: Path, survey: Survey, title: str, caveats: Sequenc
         seen=seen.assign(most=events.groupby("label")["count"].max().fillna(0)).loc[survey.species],
         start=start,
         last_day=max(start, end - pd.Timedelta(seconds=1)),
-        timeline=_timeline(spells, sites.index[:_MOST_SITES]),
+        timeline=_timeline(spells, sites.index[:_MOST_SITES], start, end),
         map=site_map(spells),
         activity=_activity(events.reset_index(drop=True), of_events.reset_index(drop=True)),
         audited=audited,
@@ -55,10 +55,9 @@ def write_survey_page(target: Path, survey: Survey, title: str, caveats: Sequenc
     )
 
 
-def _timeline(spells: pd.DataFrame, sites: pd.Index) -> dict[str, object]:
+def _timeline(spells: pd.DataFrame, sites: pd.Index, start: pd.Timestamp, end: pd.Timestamp) -> dict[str, object]:
     """Return each site's spells, and some dates, as percentages of the way through the survey."""
-    start = spells["start"].min()
-    length = max(spells["end"].max() - start, pd.Timedelta(days=1))
+    length = max(end - start, pd.Timedelta(days=1))
     shares = spells.assign(left=100 * (spells["start"] - start) / length)
     shares["width"] = 100 * (spells["end"] - spells["start"]) / length
     of_site = {site: own[["left", "width"]].to_numpy().tolist() for site, own in shares.groupby("site")}

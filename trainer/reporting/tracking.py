@@ -17,14 +17,7 @@ from data_prep.shards.reading import Shards
 from trainer.config.recipe import Recipe
 from trainer.evaluation.tables import read_predictions
 from trainer.models.description import read_description
-from trainer.reporting.wandb_records import (
-    class_rows,
-    config_of,
-    confusion_counts,
-    curve_point,
-    flattened,
-    results_summary,
-)
+from trainer.reporting.wandb_records import config_of, confusion_counts, curve_point, flattened, results_summary
 from trainer.runs.names import run_names
 from trainer.runs.run_folder import RunFolder
 from trainer.runs.weights import WEIGHTS
@@ -64,14 +57,13 @@ class Tracker:
         # A fold's group is filled in for it.
         is_set = recipe.wandb.model_dump(exclude_defaults=True, exclude={"group"})
         self._was_asked_for = bool(is_set or os.environ.get("WANDB_MODE"))
-        mode = recipe.wandb.mode
-        if mode == "disabled":
+        if recipe.wandb.mode == "disabled":
             return
         with self._tolerating_failure():
             group = recipe.wandb.group or (test_set_id and f"test set {test_set_id}")
             name, folder = run_names([run.location])[0] + (" probe" if job == "probe" else ""), run.root
             filing = {"name": name, "group": group, "job_type": job}
-            self._run = _start(recipe, run_id, folder, _usable_mode(mode), filing)
+            self._run = _start(recipe, run_id, folder, _usable_mode(recipe.wandb.mode), filing)
             if not self._run.disabled:
                 _remove_earlier_offline_copies(folder, run_id, Path(self._run.settings.sync_dir))
             self._run.define_metric("step", hidden=True)
@@ -119,7 +111,8 @@ class Tracker:
             counts = wandb.Table(columns, confusion_counts(read_predictions(run.table("tuned"))))
             titles = {"title": "Field frames at the test sites"}
             matrix = wandb.plot_table("wandb/confusion_matrix/v1", counts, {name: name for name in columns}, titles)
-            self._run.log({"recall": _table(class_rows(results)), "confusion": matrix})
+            recall = [{"class": label, **scores} for label, scores in results["per_class"].items()]
+            self._run.log({"recall": _table(recall), "confusion": matrix})
 
         self._send("the tables", log_tables)
         self._send("the data's artifact", partial(self._log_data, run))

@@ -49,11 +49,6 @@ def speed_summary(speed: Speed) -> dict[str, object]:
     return {f"speed/{name}": value for name, value in speed.items() if name != "format_version"}
 
 
-def class_rows(results: Results) -> list[dict[str, Any]]:
-    """Return each class's recall on clean photos and on field frames, before and after."""
-    return [{"class": label, **scores} for label, scores in results["per_class"].items()]
-
-
 def confusion_counts(table: pd.DataFrame) -> list[list[Any]]:
     """Return each pair of a label and a prediction among the field frames with one label, and its count."""
     frames = table[(table["domain"] == "field") & has_one_label(table["label"])]
