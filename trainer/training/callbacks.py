@@ -69,8 +69,7 @@ class Curves(lightning.Callback):
     def catch_up(self, module: TuningModule) -> None:
         """Report the steps of earlier processes. The last may have been stopped before its validation."""
         for point in self.history:
-            self._validate_if_due(module, point)
-            self._report(point)
+            self._validate_and_report(module, point)
 
     def on_train_batch_end(self, trainer: lightning.Trainer, module: Any, outputs: Any, *_: Any) -> None:
         self._losses.append(outputs["loss"])
@@ -87,10 +86,8 @@ class Curves(lightning.Callback):
                 raise UserError(f"Training diverged at step {len(self.history) + 1}. {remedy}.")
             rate = trainer.optimizers[0].param_groups[0]["lr"]
             self.history.append(point := {"step": module.global_step, "train/loss": loss, "train/lr": rate})
-            if not signals:
-                self._validate_if_due(module, point)
             if not signals or not self._is_due(module, point):  # or the next process reports it, with its validation
-                self._report(point)
+                self._validate_and_report(module, point)
             must_stop = bool(signals) or (self._group.size == 1 and self._group.was_signalled)
         if must_stop:
             raise StopTrainingError
@@ -104,10 +101,11 @@ class Curves(lightning.Callback):
         is_a_third = step * _VALIDATIONS // steps > (step - 1) * _VALIDATIONS // steps
         return is_a_third and self._validation is not None and _ACCURACY not in point
 
-    def _validate_if_due(self, module: TuningModule, point: Point) -> None:
+    def _validate_and_report(self, module: TuningModule, point: Point) -> None:
         if self._validation and self._is_due(module, point):
             point.update(self._validate(module.eval(), self._validation))
             module.train()
+        self._report(point)
 
     def _validate(self, module: TuningModule, validation: ValidationSet) -> Point:
         model, dataset, rows = module.model, validation.dataset, validation.rows
