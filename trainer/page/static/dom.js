@@ -1,6 +1,7 @@
 // Users' text only ever reaches the page as text nodes.
 
 export const byId = (id) => document.getElementById(id);
+export const chosen = (name) => document.querySelector(`input[name=${name}]:checked`)?.value;
 
 export function element(tag, properties = {}, ...children) {
   const node = Object.assign(document.createElement(tag), properties);

@@ -1,7 +1,7 @@
 // The first step: which cards, which cameras, which species and which models.
 
 import { keepInAddress } from "../address.js";
-import { byId, element, list, plural, show, write } from "../dom.js";
+import { byId, chosen, element, list, plural, show, write } from "../dom.js";
 import { refuse, say } from "../messages.js";
 import { ask, askFrom, call, withFile } from "../server.js";
 import { browseTo, chosenFolder } from "./folders.js";
@@ -14,8 +14,6 @@ const CAMERAS_NAMED = 60;
 let found = null;
 let isChoosing = false;
 let drawnFor = null;
-
-const chosen = (name) => document.querySelector(`input[name=${name}]:checked`)?.value;
 
 export function enter() {
   drawnFor = null;

@@ -1,6 +1,6 @@
 // The third step: when each camera ran.
 
-import { byId, element, show } from "../dom.js";
+import { byId, chosen, element, show } from "../dom.js";
 import { ask, askFrom, call, withFile } from "../server.js";
 import { goTo, project, take } from "./project.js";
 
@@ -9,8 +9,6 @@ const COLUMNS = ["site", "start", "end", "latitude", "longitude", "utc_offset"];
 let rows = [];
 let loadedFor = "";
 let saving = Promise.resolve();
-
-const source = () => document.querySelector("input[name=sheet]:checked").value;
 
 // What has been typed stays while other steps are visited.
 export async function enter() {
@@ -28,8 +26,8 @@ export async function enter() {
 }
 
 function draw() {
-  show("sheet-typed", source() === "typed");
-  show("sheet-uploaded", source() === "uploaded");
+  show("sheet-typed", chosen("sheet") === "typed");
+  show("sheet-uploaded", chosen("sheet") === "uploaded");
   byId("sheet").tBodies[0].replaceChildren(...rows.map((row, place) => element("tr", {},
     element("td", { className: "aside" }, place + 2), // its line in the file, by which a slip is named
     ...COLUMNS.map((column) => element("td", {}, cell(row, column))),
@@ -51,12 +49,12 @@ function keepDraft() {
 
 async function makeTables({ target }) {
   const choices = {
-    source: source(),
+    source: chosen("sheet"),
     rows,
     gap_minutes: Number(byId("gap").value),
     occasion_days: Math.round(byId("occasion").value),
   };
-  const [file] = source() === "uploaded" ? byId("sheet-upload").files : [];
+  const [file] = chosen("sheet") === "uploaded" ? byId("sheet-upload").files : [];
   const reply = await askFrom(target, "tables", withFile(choices, "sheet", file));
   if (!reply) return;
   take(reply);

@@ -6,16 +6,17 @@ import { answer, answerNobody, takesAPress, targets, undo, undoable } from "./an
 import { openDetails } from "./details.js";
 import { choicesFor, inWords } from "./names.js";
 import { load, nextPage } from "./pages.js";
-import { isPageDone, isWaiting, onChange, state } from "./state.js";
+import { isWaiting, onChange, state } from "./state.js";
 
 export const search = byId("search");
 let highlighted = 0;
 
 // An answer is never put back to the model's guess by Enter.
 const suggestionFor = (card) => (isWaiting(card) && (!card.label || state.queue === "check") ? card.suggestion : []);
+const turnsThePage = () => state.cards.length > 0 && !state.cards.some(isWaiting) && !state.selected.size;
 
 export function accept() {
-  if (isPageDone() && !state.selected.size) takesAPress() && nextPage();
+  if (turnsThePage()) takesAPress() && nextPage();
   else answer(suggestionFor);
 }
 
@@ -52,11 +53,10 @@ function drawSpecies() {
 
 function drawAccept() {
   const suggested = new Set(targets().map((card) => inWords(suggestionFor(card))).filter(Boolean));
-  const turnsThePage = isPageDone() && !state.selected.size;
   const verb = state.queue === "check" ? "Keep" : "Accept";
   const words = suggested.size > 1 ? `${verb} them` : suggested.size ? `${verb} ${[...suggested][0]}` : "No suggestion";
-  byId("accept").disabled = !(suggested.size || turnsThePage);
-  byId("accept").lastChild.textContent = turnsThePage ? "Next page" : words;
+  byId("accept").disabled = !(suggested.size || turnsThePage());
+  byId("accept").lastChild.textContent = turnsThePage() ? "Next page" : words;
 }
 
 function draw() {

@@ -22,7 +22,6 @@ export const isBrowsing = () => state.queue === "browse";
 export const isRandom = () => ["score", "audit"].includes(state.queue);
 export const namesOn = (card) => (card.label ? card.label.split("|") : []);
 export const isWaiting = (card) => !card.isDone;
-export const isPageDone = () => state.cards.length > 0 && !state.cards.some(isWaiting);
 
 // Runs a request while nothing else may.
 export async function busily(work) {

@@ -94,18 +94,16 @@ function resize() {
 }
 
 // The point under the pointer stays where it is. Without a pointer, that is the animal at first, and then the middle.
-function zoomTo(factor, pointer) {
+export function zoomBy(factor, pointer) {
   const [frame, view] = [picture.getBoundingClientRect(), stage.getBoundingClientRect()];
   const [x, y] = pointer ?? [view.left + view.width / 2, view.top + view.height / 2];
   const box = !pointer && frame.width <= view.width && (file().boxes.find((own) => own.isDoubted) ?? file().boxes[0]);
   const [left, top, width, height] = box ? box.rect : [(x - frame.left) / frame.width, (y - frame.top) / frame.height, 0, 0];
-  zoom.value = factor;
+  zoom.value *= factor;
   resize();
   const zoomed = picture.getBoundingClientRect();
   stage.scrollBy(zoomed.left + (left + width / 2) * zoomed.width - x, zoomed.top + (top + height / 2) * zoomed.height - y);
 }
-
-export const zoomBy = (factor, pointer) => zoomTo(zoom.value * factor, pointer);
 
 function brighten() {
   picture.style.setProperty("--brightness", brightness.value);
