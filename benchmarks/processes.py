@@ -13,6 +13,9 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 
+from trainer.runtime.garbage import collect_seldom
+
+collect_seldom()  # the server imports this module first
 _PRELOADED = [
     "trainer.cli.main",
     "trainer.commands.run",

@@ -1,3 +1,4 @@
+import copy
 import gc
 import os
 import shutil
@@ -7,10 +8,12 @@ from functools import partial
 from pathlib import Path
 
 import fsspec
+import joblib
 import pytest
 import yaml
 from filelock import FileLock
 from hypothesis import settings
+from sklearn.linear_model import LogisticRegression
 
 import fieldtune
 from benchmarks.s3_server import s3_server
@@ -18,10 +21,9 @@ from data_prep.sources.taxonomy_files import read_taxonomy
 from tests import builders
 from trainer.cli.main import main
 from trainer.reporting import plots
+from trainer.runtime.garbage import collect_seldom
 
-# Tiny models lose more to starting threads than they gain. Nothing has imported torch yet.
-os.environ.setdefault("OMP_NUM_THREADS", "1")
-
+collect_seldom()
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -62,6 +64,22 @@ def no_accounts(tmp_path_factory):
         patch.setenv("HF_HUB_OFFLINE", "1")
         for name in ("no_proxy", "NO_PROXY"):
             patch.setenv(name, "127.0.0.1,localhost")
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_regression_twice():
+    """Most runs have the same corpus and backbone, so they ask scikit-learn for the very same fits."""
+    fit, fitted = LogisticRegression.fit, {}
+
+    def remembering(regression, *arrays):
+        key = joblib.hash([regression.get_params(), arrays])
+        if key not in fitted:
+            fitted[key] = fit(regression, *arrays)
+        return copy.deepcopy(fitted[key])
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(LogisticRegression, "fit", remembering)
         yield
 
 
@@ -203,6 +221,10 @@ def command(capsys):
 
 
 def new_process(*arguments, **options):
+    if "-c" in arguments:  # as in `collect_seldom`, which these scripts may not import
+        place = arguments.index("-c") + 1
+        script = f"import atexit, gc; gc.disable(); atexit.register(gc.freeze)\n{arguments[place]}"
+        arguments = (*arguments[:place], script, *arguments[place + 1 :])
     done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stderr
     return done

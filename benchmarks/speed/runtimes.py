@@ -1,6 +1,7 @@
 """Times torch, onnxruntime and OpenVINO on MegaDetector's architectures and on the backbones.
 
-torch runs each as fieldtune does, so a backbone is in bf16 where this processor is faster with that. The rest is fp32.
+torch runs a backbone as fieldtune does, in bf16 where this processor is faster with that. The rest is fp32.
+OpenVINO runs a detector as fieldtune does, from a graph that takes any size.
 """
 
 from collections.abc import Callable, Iterator
@@ -17,6 +18,7 @@ from benchmarks.speed.yolov5_shapes import random_yolov5
 from trainer.config.recipe import MachineSection
 from trainer.export.onnx_files import quietly
 from trainer.models.classifier import Encoder
+from trainer.models.detectors.yolov5 import Yolov5
 from trainer.models.loading import load_pretrained
 from trainer.runtime.machine import Machine
 
@@ -28,7 +30,7 @@ _CROPS = 8
 
 def measure(setting: Setting) -> Iterator[Figure]:
     if not find_spec("openvino"):
-        raise NotMeasuredError("it needs `pip install --no-deps openvino`")
+        raise NotMeasuredError("it needs the `detect` extra, on an x86 processor")
     for name, size in _FRAMES.items():
         frame = torch.rand(1, *size, 3).permute(0, 3, 1, 2)
         yield from _compared(name, random_yolov5(name), frame, "fp32", setting.scratch)
@@ -51,13 +53,17 @@ def _compared(name: str, net: torch.nn.Module, inputs: torch.Tensor, precision: 
     options, array = onnxruntime.SessionOptions(), inputs.contiguous().numpy()
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     session = onnxruntime.InferenceSession(scratch / "net.onnx", options)
-    compiled = openvino.Core().compile_model(scratch / "net.onnx", "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
     machine = Machine.detect(MachineSection.checked({"accelerator": "cpu", "precision": precision}))
     works: dict[str, Callable[[], np.ndarray]] = {
         "torch": lambda: machine.output_of(net, inputs).float().numpy(),
         "onnxruntime": lambda: session.run(None, {"inputs": array})[0],
-        "OpenVINO": lambda: compiled(array)[0],
     }
+    if isinstance(net, Yolov5):
+        as_fieldtune_runs_it = net.on(machine.device)
+        works["OpenVINO"] = lambda: as_fieldtune_runs_it(inputs).numpy()
+    else:
+        compiled = openvino.Core().compile_model(scratch / "net.onnx", "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+        works["OpenVINO"] = lambda: compiled(array)[0]
     outputs = dict[str, np.ndarray]()
 
     def keep(runtime: str) -> None:

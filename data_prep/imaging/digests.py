@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,7 +50,7 @@ def digest_images(records: Sequence[Record], cache_file: Path, workers: int) -> 
             keys = [fingerprint(Digest._fields, record.domain, str(record.path)) for record in chunk]
             with open_cache(cache_file, waits=True) as cache:  # only briefly, since other runs share it
                 known = [Digest(*cache.get(key) or [""]) for key in keys]
-            digests = list(pool.map(_digest, chunk, known))
+            digests = list(pool.map(partial(_digest, pauses=_PAUSES_SECONDS), chunk, known))
             found.update(zip((record.name for record in chunk), digests, strict=True))
             # A problem such as a permission can be put right without changing the stamp.
             changed = zip(keys, known, digests, strict=True)
@@ -61,7 +62,7 @@ def digest_images(records: Sequence[Record], cache_file: Path, workers: int) -> 
     return found
 
 
-def _digest(record: Record, known: Digest, pauses: Sequence[float] = _PAUSES_SECONDS) -> Digest:
+def _digest(record: Record, known: Digest, pauses: Sequence[float]) -> Digest:
     if (current := stamp(record.path)) and current == known.stamp:
         return known
     try:

@@ -111,7 +111,8 @@ def independent_units(table: pd.DataFrame) -> pd.Series:
     blank = pd.Series("", index=table.index, dtype="str")
     is_field = table["domain"] == "field"
     unit = table["site"].where(is_field, table.get("observation", blank))
-    for fallback in (table.get("sequence", blank).where(is_field, ""), table["file"]):
+    bursts = (table.get(name, blank).where(is_field, "") for name in ("sequence", "burst"))
+    for fallback in (*bursts, table["file"]):
         unit = unit.where((unit != "") | (fallback == ""), table.get("source", blank) + "/" + fallback)
     return table["domain"] + "/" + unit
 

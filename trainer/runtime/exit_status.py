@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from data_prep.common.errors import UserError
 from data_prep.common.progress import log, summaries
+from trainer.runtime.garbage import collect_seldom
 from trainer.runtime.stopping import on_stop_signal, stop
 
 MISTAKE, STOPPED = 2, 143
@@ -28,6 +29,7 @@ def exit_status(command: Callable[[], object]) -> int:
     """Call a command, print any error for the user, and return the exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label that the console cannot show must not lose the results
         sys.stdout.reconfigure(errors="backslashreplace")
+    collect_seldom()
     handler = _Printer()
     log.addHandler(handler)
     log.setLevel(logging.INFO)

@@ -14,6 +14,7 @@ from torch import distributed
 
 from data_prep.common.errors import UserError
 from trainer.config.recipe import MachineSection
+from trainer.runtime.garbage import collect_seldom
 from trainer.runtime.launch import Launch, launch
 from trainer.runtime.process_group import POLL_SECONDS, TIMEOUT, ProcessGroup
 from trainer.runtime.stopping import Stopped
@@ -99,4 +100,5 @@ def _serve(port: int, launched: Launch) -> None:
 
 
 if __name__ == "__main__":
+    collect_seldom()
     _serve(int(sys.argv[1]), launch())

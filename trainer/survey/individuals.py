@@ -21,7 +21,7 @@ from trainer.survey.frames import UNDECIDED, burst_keys, names_typed
 PERSON, BOXES = "person", "boxes"
 """Where a count comes from."""
 COLUMNS = ["count", "count_source", "sex", "age"]
-_A_CLEAR_BOX = r"(?:^|\|)(?:[^ |]+ ){4}(?:1|0\.[5-9])[^|]*"
+_A_CLEAR_BOX = r"(?:^|\|)(?:[^ |]+ ){4}(?:1(?![\d.]*e-)|0\.[5-9])[^|]*"
 """One with a confidence of 0.5 or more. A fainter box beside an animal is seldom another animal."""
 
 

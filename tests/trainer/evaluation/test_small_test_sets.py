@@ -128,3 +128,9 @@ def test_the_headline_and_a_regions_figure_cover_the_species_that_are_too_rare_f
     assert how_often_right(results | {"baseline_kind": "zero-shot", "decisions": None}).figure == "81%"
     north = results["where"]["tuned"]["groups"]["collection"]["n"]
     assert (north["field"]["value"], north["top1"]["value"]) == pytest.approx((1 / 2, 12 / 18))
+
+
+def test_without_sites_a_burst_counts_as_one_under_either_heading(score):
+    table = frames(*[("", name, f"{name}{n}", f"{name} {name} hare") for n in range(4) for name in ("fox", "deer")])
+    by_sequence, by_burst = score(table), score(table.rename(columns={"sequence": "burst"}))
+    assert by_burst["counts"]["field_sites"] == 8 and by_burst["tuned"] == by_sequence["tuned"]

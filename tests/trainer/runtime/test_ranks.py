@@ -19,7 +19,8 @@ from trainer.runtime.launch import Launch, launch
 
 STEP = "trainer.training.module:TuningModule.training_step"
 COUNTING = """
-import collections, json, sys
+import collections, gc, json, sys
+gc.disable()  # it would slow the imports
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 from lightning.pytorch.strategies import DDPStrategy
 from trainer.cli.main import main
