@@ -28,7 +28,7 @@ def reusable_rows(folder: Folder) -> pd.DataFrame:
         index = read_index(folder, manifest)
     except (FileNotFoundError, ValueError):
         index = pd.DataFrame()
-    if "cut" not in index or not index["shard"].isin(entries).any():  # earlier releases' rows do not say what they are
+    if index.empty or (index["cut"] == "").all() or not index["shard"].isin(entries).any():
         return pd.DataFrame(columns=["shard", "cut", "version", "is_whole"]).astype({"is_whole": bool})
     whole = [name for name, entry in entries.items() if not manifest or manifest["shards"].get(name) == entry.size]
     return index.assign(is_whole=index["shard"].isin(whole))

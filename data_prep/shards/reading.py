@@ -15,11 +15,10 @@ from data_prep.imaging.images import Crop
 from data_prep.io.buckets import CONNECTIONS, Bucket
 from data_prep.io.folders import Folder, LocalFolder, Location, joined_location, open_folder
 from data_prep.io.storage import check_format_version
-from data_prep.schema.bursts import Shot, burst_leaders
 from data_prep.schema.labels import has_one_label
-from data_prep.schema.times import has_clock
 from data_prep.shards.integrity import bytes_digest, check_crop, is_intact
 from data_prep.shards.local_copies import CacheLimits, Item, ShardCache
+from data_prep.shards.migration import with_every_column
 
 FORMAT_VERSION = 1
 BORROWING_VERSION = 2
@@ -119,12 +118,11 @@ class Shards(Index):
     @cached_property
     def stored_index(self) -> pd.DataFrame:
         try:
-            index = read_index(self.files, self.manifest)
+            return read_index(self.files, self.manifest)
         except (FileNotFoundError, ValueError) as error:
             raise UserError(
                 f"{self.folder}/{INDEX} is missing or damaged. Restore it, or delete the folder and prepare again."
             ) from error
-        return index if "group" in index else index.assign(group=index["shard"])  # an earlier release's
 
     def crops(self, rows: pd.DataFrame) -> "Crops":
         return Crops(self._reader, self.tars, rows)
@@ -181,19 +179,7 @@ def read_index(folder: Folder, manifest: Manifest | None) -> pd.DataFrame:
     index = read_whole_index(folder, manifest)
     if manifest and manifest.get("is_erasing"):
         index = index[~index["key"].isin(manifest["erased"])].reset_index(drop=True)
-    return index if "burst" in index else index.assign(burst=_bursts(index), doubt="")
-
-
-def _bursts(index: pd.DataFrame) -> list[str]:
-    """Name the bursts of shards from before the catalogue, which do not state them."""
-    images = index.drop_duplicates(["source", "file"]).query("domain == 'field'")
-    shots = [
-        Shot((image.source, image.site), image.time if image.site and has_clock(image.time) else "", image.sequence)
-        for image in images.itertuples()
-    ]
-    names = (images["source"] + "/" + images["file"]).tolist()
-    burst_of = dict(zip(names, (names[leader] for leader in burst_leaders(shots)), strict=True))
-    return [burst_of.get(name, "") for name in index["source"] + "/" + index["file"]]
+    return with_every_column(index)
 
 
 def read_whole_index(folder: Folder, manifest: Manifest | None) -> pd.DataFrame:

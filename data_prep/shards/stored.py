@@ -58,7 +58,7 @@ def _record(samples: Sequence[Row]) -> Record:
         picture=first.get("picture", ""),
         burst=first["burst"],
         doubt=first["doubt"],
-        stored=StoredCrops(first.get("cut", ""), any(row["background"] for row in samples)),
+        stored=StoredCrops(first["cut"], any(row["background"] for row in samples)),
         **text,
     )
 

@@ -137,7 +137,10 @@ def _try(
     return facts, right
 
 
+@torch.no_grad()
 def _speed(encoder: Encoder, machine: Machine) -> float:
     side = encoder.preprocessing.size
     pixels = torch.zeros(machine.micro_batch, side, side, 3, dtype=torch.uint8, device=machine.device)
-    return len(pixels) / least_seconds(partial(machine.output_of, encoder.to(machine.device), pixels))
+    encoder.to(machine.device)
+    with machine.autocast():
+        return len(pixels) / least_seconds(lambda: encoder(pixels).cpu())

@@ -199,7 +199,7 @@ class RunFolder:
     def ships_final(self) -> bool:
         """Whether `model/` is the one that has learned from every site, as it is by default with folds."""
         about = self.model / DESCRIPTION
-        return about.exists() and read_json(about).get("learned_from") == "train+val+test"
+        return about.exists() and migration.description(read_json(about))["learned_from"] == "train+val+test"
 
     @property
     def has_begun_training(self) -> bool:

@@ -44,6 +44,8 @@ class OwnParts:
 
     def state(self) -> list[dict[str, Any]]:
         """Return a copy of each part's state. One that a resumed run could not read is refused now."""
+        if not self.with_state:
+            return []
         stored = io.BytesIO()
         try:
             torch.save([part.state_dict() for part in self.with_state], stored)
