@@ -16,7 +16,7 @@ from typing import Any
 from trainer.runtime.garbage import collect_seldom
 
 collect_seldom()  # the server imports this module first
-_PRELOADED = [
+PRELOADED = [
     "trainer.cli.main",
     "trainer.commands.run",
     "trainer.stages.training",
@@ -41,7 +41,7 @@ def start(
     arguments: Sequence[object], log: Path, variables: Mapping[str, str], trigger: Trigger | None = None
 ) -> BaseProcess:
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, *_PRELOADED])
+    context.set_forkserver_preload([__name__, *PRELOADED])
     process = context.Process(target=_run, args=[list(map(str, arguments)), log, {**os.environ, **variables}, trigger])
     process.start()
     return process

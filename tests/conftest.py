@@ -1,4 +1,3 @@
-import copy
 import gc
 import os
 import shutil
@@ -8,33 +7,37 @@ from functools import partial
 from pathlib import Path
 
 import fsspec
-import joblib
 import pytest
 import yaml
 from filelock import FileLock
 from hypothesis import settings
-from sklearn.linear_model import LogisticRegression
 
 import fieldtune
+from benchmarks import processes
 from benchmarks.s3_server import s3_server
 from data_prep.sources.taxonomy_files import read_taxonomy
-from tests import builders
+from tests import builders, shortcuts
 from trainer.cli.main import main
-from trainer.reporting import plots
 from trainer.runtime.garbage import collect_seldom
 
 collect_seldom()
+processes.PRELOADED.append(shortcuts.__name__)
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
+FEWER_FRAMES = "data.caps.per_site=12"
+"""For tests of bookkeeping. With any fewer the species would be rare, and helping them takes time."""
 
 
 def pytest_collection_modifyitems(items):
     for item in items:
         if {"tiny_clip", "tiny_vit"} & set(item.fixturenames):  # every test that trains or runs a model needs one
             item.add_marker(pytest.mark.slow)
+    # The quick files come last, so that no worker is left alone with a long one.
+    slow = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: item.path not in slow)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -67,22 +70,6 @@ def no_accounts(tmp_path_factory):
         yield
 
 
-@pytest.fixture(scope="session", autouse=True)
-def no_regression_twice():
-    """Most runs have the same corpus and backbone, so they ask scikit-learn for the very same fits."""
-    fit, fitted = LogisticRegression.fit, {}
-
-    def remembering(regression, *arrays):
-        key = joblib.hash([regression.get_params(), arrays])
-        if key not in fitted:
-            fitted[key] = fit(regression, *arrays)
-        return copy.deepcopy(fitted[key])
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(LogisticRegression, "fit", remembering)
-        yield
-
-
 @pytest.fixture(scope="session")
 def formats():
     if not (SHARED / "formats").is_dir():
@@ -90,12 +77,10 @@ def formats():
     return SHARED / "formats"
 
 
-@pytest.fixture(autouse=True)
-def no_plots(request, monkeypatch):
-    """Drawing them takes a third of a tiny run. The runs that session fixtures make do have their plots."""
-    if not request.node.get_closest_marker("plots"):
-        for name in ("legibility_plot", "calibration_plot", "curves_plot"):
-            monkeypatch.setattr(plots, name, lambda *_: b"<svg/>")
+@pytest.fixture
+def in_full():
+    with shortcuts.in_full():
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -163,14 +148,16 @@ def own_recipe(recipe, tmp_path):
 @pytest.fixture(scope="session")
 def finished_run(once, recipe):
     overrides = {"model.tune": "full", "train.max_steps": 300, "train.lr": 1e-3, "wandb.mode": "auto"}
-    return once("finished", lambda folder: fieldtune.run(recipe, overrides=overrides, out=folder / "run")) / "run"
+    with shortcuts.in_full():
+        return once("finished", lambda folder: fieldtune.run(recipe, overrides=overrides, out=folder / "run")) / "run"
 
 
 @pytest.fixture(scope="session")
 def quick(recipe, tiny_vit):
     """The arguments of a short run with dropout and accumulation, and with one series of steps."""
     keys = [f"model.backbone={tiny_vit}", "train.max_steps=30", "train.checkpoint_every_steps=2", "train.refit=false"]
-    return [str(recipe), *(f"--set={key}" for key in [*keys, "train.patch_dropout=0.5", "machine.micro_batch=8"])]
+    keys += ["train.patch_dropout=0.5", "machine.micro_batch=8", FEWER_FRAMES]
+    return [str(recipe), *(f"--set={key}" for key in keys)]
 
 
 @pytest.fixture(scope="session")

@@ -12,7 +12,7 @@ import pytest
 from benchmarks.s3_server import BUCKET
 from data_prep.detection.onnx_detector import OnnxDetector
 from tests.builders import put
-from tests.conftest import ROOT
+from tests.conftest import FEWER_FRAMES, ROOT
 from tests.trainer.models.test_yolo_detectors import CELLS, candidates, onnx_giving
 from tests.trainer.review.conftest import truth, write_cards
 from trainer.review.spreadsheets import import_labels
@@ -70,6 +70,7 @@ def follow(tmp_path, monkeypatch, command, tiny_clip, corpus):
                 if "labels.json" in arguments and "data.split" not in line:  # `init` would choose five folds
                     keys |= {"data.split.folds": 3} if "export" in text else {"data.split.test": 0.25}
                 arguments += [f"--set={key}={value}" for key, value in keys.items()]
+                arguments += [f"--set={FEWER_FRAMES}"] if "labels.json" in arguments else []
             status, output, errors = command(*arguments)
             assert (program, status) == ("fieldtune", 0), f"{line}\n{errors}"
         return output

@@ -4,6 +4,7 @@ import shutil
 import pytest
 from PIL import Image
 
+from tests.conftest import FEWER_FRAMES
 from tests.trainer.schema.test_stored_json import check
 from trainer.runs.run_folder import RunFolder
 from trainer.schema.studies import Ablation
@@ -11,9 +12,8 @@ from trainer.schema.training import Preview
 
 
 def test_an_ablation_adds_one_ingredient_at_a_time_and_reaches_the_report_and_wandb(recipe, tmp_path, command):
-    status, output, _ = command(
-        "ablate", recipe, "--set=wandb.mode=offline", "--set=train.refit=false", "--skip=boxed", "--out", tmp_path
-    )
+    keys = [f"--set={key}" for key in ("wandb.mode=offline", "train.refit=false", FEWER_FRAMES)]
+    status, output, _ = command("ablate", recipe, *keys, "--skip=boxed", "--out", tmp_path)
     assert status == 0 and "stretch" in output
     folder = tmp_path / "ablation"
     check(ablation := json.loads((folder / "ablation.json").read_text()), Ablation)

@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 
 import pandas as pd
 import pytest
@@ -19,9 +20,9 @@ def test_the_report_states_the_results(finished_run):
     assert f"learned from the {results['refit_samples']} labelled samples" in page
 
 
-def test_the_report_is_self_contained_and_shows_the_mistakes(quick_run):
-    page = (quick_run / "report.html").read_text()
-    results = json.loads((quick_run / "results.json").read_text())
+def test_the_report_is_self_contained_and_shows_the_mistakes(quick_run, tmp_path, in_full):
+    run = shutil.copytree(quick_run, tmp_path / "run", ignore=shutil.ignore_patterns("report.html"))
+    results, page = fieldtune.evaluate(run), (run / "report.html").read_text()
     assert set(re.findall(r'(?:src|href)="([^;"]*)', page)) == {"data:image/svg+xml", "data:image/jpeg"}
     mistakes = round(results["counts"]["field_images"] * (1 - results["tuned"]["top1"]["value"]))
     assert page.count('<figure class="mistake">') == min(mistakes, 18)

@@ -167,7 +167,7 @@ def test_places_that_cannot_be_used_are_explained(recipe, url, command):
 
 def test_folds_and_a_shared_store(recipe, tiny_vit, url, new_machine, tmp_path):
     keys = {"model.backbone": tiny_vit, "model.tune": "probe", "data.split.folds": 3, "data.store": f"{url}-store"}
-    keys["train.refit"] = False
+    keys |= {"train.refit": False, "data.caps.per_site": 12}
     local = fieldtune.run(recipe, overrides=keys, out=tmp_path / "local")
     stored = Bucket(f"{url}-store").listing()
     assert fieldtune.run(recipe, overrides=keys, out=url) == local

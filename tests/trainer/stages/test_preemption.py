@@ -20,7 +20,7 @@ def test_a_kill_in_every_phase_changes_nothing(quick, quick_run, tmp_path):
 def test_kills_while_frozen_layers_are_cached_change_nothing(quick, tmp_path):
     cached = [*quick, "--set=model.tune=last-blocks", "--set=model.blocks=1", "--set=train.max_steps=6"]
     soak(cached, tmp_path / "whole", [], tmp_path, {})
-    kills = [Trigger("data_prep.io.array_cache:ArrayCache.put", call) for call in (2, 38, 26)]
+    kills = [Trigger("data_prep.io.array_cache:ArrayCache.put", call) for call in (2, 22, 14)]
     assert soak(cached, tmp_path / "killed", kills, tmp_path, {}) == 3
     assert differences(tmp_path / "whole", tmp_path / "killed") == []
 

@@ -54,7 +54,7 @@ def test_a_species_without_frames_is_found_at_little_cost_to_the_others(learner)
     assert lift > fit_lift(fit, examples, photos, teachers, most_cost=0)
 
 
-def test_the_curves_tell_a_lack_of_cameras_from_a_lack_of_labels():
+def test_the_curves_tell_a_lack_of_cameras_from_a_lack_of_labels(in_full):
     def last_gains(**world):
         curves = learning_curves(fit, drawn(600, False, 1, **world))
         assert [point["cameras"] for point in curves["cameras"]] == [2, 4, 8]
@@ -119,7 +119,7 @@ def test_an_ablation_sets_the_cameras_share_apart(own_recipe, tmp_path, monkeypa
         assert row["rare_f1"] == results["rare"]["tuned"]["macro_f1"]
 
 
-def test_the_backbone_that_cross_validation_favours_is_tuned(recipe, tiny_clip, tiny_vit, tmp_path, command):
+def test_the_backbone_that_cross_validation_favours_is_tuned(recipe, tiny_clip, tiny_vit, tmp_path, command, in_full):
     chosen = []
     for name, (first, second) in {"one": (tiny_clip, tiny_vit), "other": (tiny_vit, tiny_clip)}.items():
         keys = {"model.backbone": first, "model.alternative": second}

@@ -82,11 +82,12 @@ def test_a_probes_thresholds_come_from_every_site_outside_the_test_and_from_no_p
 
 
 @pytest.mark.parametrize("tune", ["lora", "last-blocks"])
-def test_a_refit_that_is_stopped_resumes_to_the_same_model(quick, tmp_path, command, monkeypatch, tune):
+def test_a_refit_that_is_stopped_resumes_to_the_same_model(quick, tmp_path, command, monkeypatch, tune, in_full):
     monkeypatch.setattr("trainer.evaluation.selection._CLEAR_LEAD", 1e9)  # so that the tuned weights are refitted
     run = ["run", *quick, "--set=train.refit=true", f"--set=model.tune={tune}", "--set=model.blocks=2", "--out"]
     assert command(*run, tmp_path / "whole")[0] == 0
     assert [point["step"] for point in read(tmp_path / "whole/training.json")["history"]] == list(range(1, 41))
+    assert read(tmp_path / "whole/training.json")["learning_curves"]
     pending = [signal.SIGTERM]
     monkeypatch.setattr(
         Tracker, "log", lambda _, point: point["step"] == 35 and pending and os.kill(os.getpid(), pending.pop())
