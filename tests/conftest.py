@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from functools import partial
 from pathlib import Path
 
@@ -35,9 +36,9 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"tiny_clip", "tiny_vit"} & set(item.fixturenames):  # every test that trains or runs a model needs one
             item.add_marker(pytest.mark.slow)
-    # The quick files come last, so that no worker is left alone with a long one.
-    slow = {item.path for item in items if item.get_closest_marker("slow")}
-    items.sort(key=lambda item: item.path not in slow)
+    # The longest files come first, so that no worker is left alone with one.
+    slow_tests = Counter(item.path for item in items if item.get_closest_marker("slow"))
+    items.sort(key=lambda item: -slow_tests[item.path])
 
 
 @pytest.fixture(scope="module", autouse=True)
