@@ -4,7 +4,6 @@ Its folders are layers, from `schema` to `cli`. CONTRIBUTING.md gives their orde
 """
 
 import os
-import sys
 
 # These libraries call home unless told otherwise before they are imported.
 os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")
@@ -13,6 +12,5 @@ os.environ.setdefault("HF_HUB_DISABLE_UPDATE_CHECK", "1")
 os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]  # OpenVINO has no such variable
 # Apple's GPU lacks a few operations.
 os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")

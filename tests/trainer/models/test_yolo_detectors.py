@@ -7,7 +7,6 @@ import sys
 import threading
 import types
 import zipfile
-from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
@@ -18,7 +17,6 @@ import torch
 from PIL import Image
 from torch import nn
 
-from benchmarks.speed.yolov5_shapes import random_yolov5
 from data_prep.io import web
 from fieldtune import UserError
 from tests.builders import put
@@ -83,29 +81,6 @@ def test_a_checkpoint_runs_without_yolov5_and_none_of_its_code_does(save_checkpo
     assert [box["bbox"] for box in wide] == [pytest.approx([0.25, 40 / 144, 0.125, 64 / 144], abs=1e-4)]
     assert square[0]["conf"] > 0.9 and empty == []
     assert not (tmp_path / "harm").exists() and not {"models", "yolov5", "megadetector"} & sys.modules.keys()
-
-
-@pytest.mark.parametrize("has_openvino", [True, False])
-def test_a_cpu_gives_the_same_candidates_at_any_size_with_or_without_openvino(has_openvino, monkeypatch):
-    if has_openvino:
-        pytest.importorskip("openvino")
-    else:
-        monkeypatch.setitem(sys.modules, "openvino", None)
-    torch.manual_seed(0)
-    net = random_yolov5("YOLOv5s")
-    batches = [torch.rand(1, 3, 64, 96), torch.rand(2, 3, 128, 64), torch.rand(1, 3, 64, 96)]
-    expected, forward, convolutions = list(map(net, batches)), net.on(torch.device("cpu")), []
-    net.model[0].register_forward_hook(lambda *_: convolutions.append(1))
-    with ThreadPoolExecutor(2) as pool:
-        torch.testing.assert_close(list(pool.map(forward, batches)), expected, atol=1e-4, rtol=1e-5)
-    assert len(convolutions) == (0 if has_openvino else 3), "the number that torch has run"
-
-
-def test_openvino_sends_no_telemetry():
-    pytest.importorskip("openvino")
-    from openvino.tools import ovc
-
-    assert type(ovc.telemetry).__module__ == "openvino.tools.ovc.telemetry_stub"
 
 
 @pytest.fixture

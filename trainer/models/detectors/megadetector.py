@@ -24,6 +24,7 @@ from trainer.config.recipe import MachineSection
 from trainer.models.detectors.published import downloaded, published_as
 
 if TYPE_CHECKING:
+    from trainer.models.detectors.yolov5 import Yolov5
     from trainer.runtime.machine import Machine
 
 _V1000 = re.compile("1000|redwood|spruce|cedar|larch|sorrel")
@@ -82,14 +83,14 @@ class MegaDetector:
                 file, machine = _file_of(self._model), Machine.detect(self._wanted, only_infers=True)
                 if file is None:
                     raise NotYolov5Error
-                net = load_yolov5(file)
+                net = load_yolov5(file).to(machine.device)
             except NotYolov5Error:
                 return self._through_its_package()
             if (classes := net.model[-1].nc) not in (1, 3):
                 raise UserError(
                     f"{file} has {classes} classes, and MegaDetector's are animal, person and vehicle. {_REMEDY}"
                 )
-            return partial(_detect, net.on(machine.device), _input_side(file), int(net.stride.max()), machine)
+            return partial(_detect, net, _input_side(file), machine)
 
     def _through_its_package(self) -> _Detect:
         for name in ("YOLO", "YOLOv5"):
@@ -123,14 +124,12 @@ def _input_side(file: Path) -> int:
     return int(notes[0].get("image_size", _USUAL_SIDE)) if notes else _USUAL_SIDE
 
 
-def _detect(
-    net: Callable[[Any], Any], side: int, stride: int, machine: "Machine", frames: Sequence[Image.Image]
-) -> list[Entries]:
+def _detect(net: "Yolov5", side: int, machine: "Machine", frames: Sequence[Image.Image]) -> list[Entries]:
     import torch
 
     # A CPU gains nothing from a batch of frames this large, and each takes a gigabyte.
     size, results = machine.micro_batch if machine.device.type == "cuda" else 1, []
-    views = [Letterbox.of(frame, (side, side), stride) for frame in frames]
+    views = [Letterbox.of(frame, (side, side), int(net.stride.max())) for frame in frames]
     for _, group in groupby(views, lambda view: view.pixels.shape):
         alike = list(group)
         for batch in (alike[start : start + size] for start in range(0, len(alike), size)):

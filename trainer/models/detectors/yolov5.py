@@ -7,8 +7,6 @@ import pickle
 import types
 import zipfile
 from collections import OrderedDict
-from collections.abc import Callable
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -58,14 +56,11 @@ class _Concat(_Layer):
 
 
 class _Detect(_Layer):
-    def forward(self, levels: list[Tensor]) -> list[Tensor]:
-        return [head(level) for head, level in zip(self.m, levels, strict=True)]
-
-    def candidates(self, levels: list[Tensor]) -> Tensor:
+    def forward(self, levels: list[Tensor]) -> Tensor:
         """Return each anchor's centre and size in pixels, its objectness, and a probability for each class."""
         candidates = []
-        for level, anchors, stride in zip(levels, self.anchors, self.stride.tolist(), strict=True):
-            values = level.unflatten(1, (len(anchors), -1)).movedim(2, -1).sigmoid()
+        for level, head, anchors, stride in zip(levels, self.m, self.anchors, self.stride.tolist(), strict=True):
+            values = head(level).unflatten(1, (len(anchors), -1)).movedim(2, -1).sigmoid()
             rows, columns = (torch.arange(count, device=level.device) for count in level.shape[2:])
             cells = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), dim=-1)
             centres = (cells + 2 * values[..., :2] - 0.5) * stride
@@ -78,31 +73,11 @@ class Yolov5(_Layer):
     """Takes RGB images from 0 to 1, whose sides are multiples of `stride.max()`, and gives candidate boxes."""
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.model[-1].candidates(Convolutions(self)(images))
-
-    def on(self, device: torch.device) -> Callable[[Tensor], Tensor]:
-        """Return its fastest forward pass on a device. On a CPU that is in OpenVINO, if that is installed."""
-        if device.type != "cpu" or not find_spec("openvino"):
-            return self.to(device)
-        from trainer.models.detectors.openvino_layers import OpenVinoLayers
-
-        convolutions, detect = OpenVinoLayers(Convolutions(self)), self.model[-1]
-        return lambda images: detect.candidates(convolutions(images))
-
-
-class Convolutions(nn.Module):
-    """All of a YOLOv5 up to its grids of raw outputs, one for each stride."""
-
-    def __init__(self, net: Yolov5) -> None:
-        super().__init__()
-        self.layers, self._needed_later = net.model, net.save
-
-    def forward(self, images: Tensor) -> Any:
         latest, kept = images, dict[int, Tensor]()
-        for number, layer in enumerate(self.layers):
+        for number, layer in enumerate(self.model):
             kept[-1] = latest
             latest = layer(kept[layer.f] if isinstance(layer.f, int) else [kept[source] for source in layer.f])
-            if number in self._needed_later:
+            if number in self.save:
                 kept[number] = latest
         return latest
 
