@@ -1,7 +1,7 @@
 """Times torch, onnxruntime and OpenVINO on MegaDetector's architectures and on the backbones.
 
 torch runs each as fieldtune does, so a backbone is in bf16 where this processor is faster with that. The rest is fp32.
-Each runtime has a process to itself, as it would in use. Beside the others, torch took up to a third longer.
+Each runtime has a process to itself, as it would in use.
 """
 
 import timeit
