@@ -1,6 +1,7 @@
 """`review`: answer the bursts that need a person, in the browser or through a spreadsheet."""
 
 import getpass
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING
 from data_prep.catalogue.answer import SCORE
 from data_prep.common.background import on_demand
 from data_prep.common.errors import UserError
-from data_prep.common.progress import say
+from data_prep.common.progress import log, say
 from data_prep.common.quoting import quoted
 from data_prep.io.folders import Location
 from data_prep.io.tables import read_table
@@ -71,6 +72,7 @@ def review(where: Location, request: Request) -> str:
             f"{location} is in a bucket, and review needs the run and its frames on this machine. Copy it here."
         )
     run = RunFolder(location)
+    _wait_for_a_model(run)
     if not (run.stored() and run.has_finished_training):
         raise UserError(f"{location} holds no finished model. Give a run's folder, once `fieldtune run` has made one.")
     with open_memory(run) as memory:
@@ -111,6 +113,14 @@ def at_work(session: "Session") -> Iterator[None]:
     session.learn()
 
 
+def _wait_for_a_model(run: RunFolder) -> None:
+    """A run that takes in more cards has no model for a while, though people may be reviewing."""
+    if not run.has_finished_training and run.is_claimed:
+        log.info("%s is making its model. Review begins when that is ready; Ctrl-C stops waiting.", run.location)
+        while not run.has_finished_training and run.is_claimed:
+            time.sleep(1)
+
+
 def _user() -> str:
     with suppress(KeyError, OSError):  # a container may have no name for its user
         return getpass.getuser()
@@ -143,6 +153,8 @@ def _next_steps(session: "Session", run: str, request: Request) -> list[str]:
     needed = session.progress(SCORE).needed if session.queues.holds_sites_back else 0
     if needed:
         lines.append(f"The score needs {needed} more answers, from the Score queue (--queue score).")
+    if session.frames_waiting:
+        return [*lines, f"If the run has been stopped, go on with: fieldtune run {run}"]
     if request.answers:
         lines.append(f"For counts and histories: fieldtune summarise {quoted(request.answers)} --out tables")
     elif session.book.memory.run.has_few_labels:

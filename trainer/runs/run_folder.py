@@ -196,6 +196,16 @@ class RunFolder:
             lock.release()
 
     @property
+    def is_claimed(self) -> bool:
+        """Whether a command is working in the folder."""
+        lock = self.root / ".lock"
+        try:
+            with FileLock(lock, timeout=0) if lock.exists() else nullcontext():
+                return False
+        except Timeout:
+            return True
+
+    @property
     def ships_final(self) -> bool:
         """Whether `model/` is the one that has learned from every site, as it is by default with folds."""
         about = self.model / DESCRIPTION

@@ -7,7 +7,7 @@ from itertools import chain, zip_longest
 
 from data_prep.catalogue.answers import Answers
 from data_prep.catalogue.files import note_waiting, pictures_of_sources
-from data_prep.common.progress import expect
+from data_prep.common.progress import expect, log
 from data_prep.schema.records import Record, SkipReason
 from trainer.config.recipe import Recipe
 from trainer.data.samples import draw_of
@@ -40,6 +40,7 @@ class Intake:
             expect(pace.stages(recipe, sum(map(len, bursts[:taken])), taken))
         self.waiting = len(later)
         if later:
+            log.info("A sample comes first, and the time left is its own. %s more frames follow it.", f"{len(later):,}")
             note_waiting(answers.catalogue, len(later))
         return [record.skipped(SkipReason.WAITING) if record.name in later else record for record in records]
 

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -16,6 +17,7 @@ from tests.data_prep.detection.test_skipping import Painted
 from tests.trainer.review.conftest import answer, write_cards
 from trainer.models.classifier import Encoder
 from trainer.models.saved import load_model
+from trainer.runs.run_folder import RunFolder
 from trainer.runtime import gpu_check
 from trainer.stages import estimates
 from trainer.stages.pipeline import Pipeline
@@ -80,9 +82,20 @@ def test_review_can_begin_on_a_sample_of_every_camera_while_the_rest_waits(first
     ((asked, summary),) = meanwhile
     assert asked["site"].nunique() == 8 and len(asked) <= 24
     assert "The other 240 frames come once" in summary and "cards are finished" not in summary
+    assert "fieldtune predict" not in summary
     index = pd.read_parquet(run / "data/index.parquet").query("not background")
     assert len(index) == 288 and (index["image_label"] != "").sum() == 2 * len(asked)
     assert "The other" not in fieldtune.review(run, list=1, out=tmp_path / "more.csv")
+
+
+def test_review_waits_for_the_model_of_a_run_that_is_at_work(run, tmp_path, monkeypatch):
+    model, aside = run / "model", tmp_path / "aside"
+    model.rename(aside)
+    with pytest.raises(fieldtune.UserError, match="holds no finished model"):
+        fieldtune.review(run, list=1, out=tmp_path / "list.csv")
+    monkeypatch.setattr("trainer.commands.review.time", SimpleNamespace(sleep=lambda _: aside.rename(model)))
+    with RunFolder(run).claimed():
+        assert "Wrote 1 bursts" in fieldtune.review(run, list=1, out=tmp_path / "list.csv")
 
 
 def test_predict_and_review_check_the_gpu_and_their_advice_can_be_followed(run, first_model, monkeypatch, command):
