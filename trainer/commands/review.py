@@ -114,7 +114,7 @@ def at_work(session: "Session") -> Iterator[None]:
 
 
 def _wait_for_a_model(run: RunFolder) -> None:
-    """A run that takes in more cards has no model for a while, though people may be reviewing."""
+    """Wait while the run is at work without a model, as it is after it has taken in more cards."""
     if not run.has_finished_training and run.is_claimed:
         log.info("%s is making its model. Review begins when that is ready; Ctrl-C stops waiting.", run.location)
         while not run.has_finished_training and run.is_claimed:
