@@ -63,6 +63,15 @@ class Split:
     """For each split, the field classes that it has no image of."""
 
 
+@dataclass(frozen=True)
+class _Parts:
+    """What sites are dealt into: splits, or folds."""
+
+    shares: NDArray[np.float64]
+    cost_of_absence: NDArray[np.float64]
+    is_open: NDArray[np.bool_]
+
+
 def split_records(records: Sequence[Record], plan: SplitPlan) -> Split:
     """Assign each record to train, val or test. Sites stay whole, or in a random split, bursts do.
 
@@ -136,7 +145,7 @@ def _split_sites(frames: Sequence[Record], plan: SplitPlan) -> dict[str, str]:
                 "needs a site of its own. Ask for fewer folds, or add sites."
             )
         equal = np.ones(plan.folds)
-        fold_of_site = _best_deal(counts, np.full(len(sites), -1), equal / plan.folds, equal, equal > 0, rng)
+        fold_of_site = _best_deal(counts, np.full(len(sites), -1), _Parts(equal / plan.folds, equal, equal > 0), rng)
         fixed = {site: "test" for site, fold in zip(sites, fold_of_site, strict=True) if fold + 1 == plan.fold}
     # A split whose sites were named takes no others.
     named = {name for _, name in official}
@@ -144,7 +153,7 @@ def _split_sites(frames: Sequence[Record], plan: SplitPlan) -> dict[str, str]:
     is_open[2] &= not plan.folds
     is_open &= plan.shares > 0
     start = np.array([SPLITS.index(fixed[site]) if site in fixed else -1 for site in sites])
-    best = _best_deal(counts, start, plan.shares, _COST_OF_ABSENCE, is_open, rng)
+    best = _best_deal(counts, start, _Parts(plan.shares, _COST_OF_ABSENCE, is_open), rng)
     if empty := [name for number, name in enumerate(SPLITS) if plan.shares[number] and number not in best]:
         raise UserError(
             f"With {len(sites)} site(s) and this data.split, none is left for {' or '.join(empty)}: each split needs a "
@@ -183,41 +192,41 @@ def _count_by_site(frames: Sequence[Record], sites: Sequence[str], tied_to: Mapp
 
 
 def _best_deal(
-    counts: NDArray[np.float64],
-    start: NDArray[np.int64],
-    shares: NDArray[np.float64],
-    cost_of_absence: NDArray[np.float64],
-    is_open: NDArray[np.bool_],
-    rng: np.random.Generator,
+    counts: NDArray[np.float64], start: NDArray[np.int64], parts: _Parts, rng: np.random.Generator
 ) -> NDArray[np.int64]:
-    """Return the split, or the fold, that each site goes to. Those with a `start` of -1 are free."""
-    free, whole = np.flatnonzero(start < 0), counts.sum(axis=0)
+    """Return the part that each site goes to. Those with a `start` of -1 are free."""
+    restarts = max(1, min(20, _SEARCH_BUDGET // len(counts)))
+    tries = [_search(counts, start, parts, rng) for _ in range(restarts)]
+    return min(tries, key=lambda found: found[0])[1]
+
+
+def _search(
+    counts: NDArray[np.float64], start: NDArray[np.int64], parts: _Parts, rng: np.random.Generator
+) -> tuple[float, NDArray[np.int64]]:
+    """Deal the free sites at random, then move them one at a time while that improves coverage and shares."""
+    shares, is_open = parts.shares, parts.is_open
+    free = np.flatnonzero(start < 0)
+    place = start.copy()
+    place[free] = rng.choice(len(shares), size=len(free), p=shares * is_open / (shares * is_open).sum())
+    totals = np.stack([counts[place == number].sum(axis=0) for number in range(len(shares))])
+    whole = counts.sum(axis=0)
 
     def cost(tallies: NDArray[np.float64]) -> float:
         off = (tallies / whole - shares[:, None]) ** 2
         absent = tallies == 0
         unusable = 1e6 * absent[:, -1].sum()
-        return float(unusable + cost_of_absence @ absent.sum(axis=1) + (off.mean() + off[:, -1].mean()) / 2)
+        return float(unusable + parts.cost_of_absence @ absent.sum(axis=1) + (off.mean() + off[:, -1].mean()) / 2)
 
-    def search() -> tuple[float, NDArray[np.int64]]:
-        """Deal the free sites at random, then move them one at a time while that improves coverage and shares."""
-        place = start.copy()
-        place[free] = rng.choice(len(shares), size=len(free), p=shares * is_open / (shares * is_open).sum())
-        totals = np.stack([counts[place == number].sum(axis=0) for number in range(len(shares))])
-        lowest = cost(totals)
-        for _ in range(_PASSES):
-            for site in rng.permutation(free):
-                for target in np.flatnonzero(is_open):
-                    moved = totals.copy()
-                    moved[place[site]] -= counts[site]
-                    moved[target] += counts[site]
-                    if (new := cost(moved)) < lowest:
-                        lowest, totals, place[site] = new, moved, target
-        return lowest, place
-
-    restarts = max(1, min(20, _SEARCH_BUDGET // len(counts)))
-    tries = [search() for _ in range(restarts)]
-    return min(tries, key=lambda found: found[0])[1]
+    lowest = cost(totals)
+    for _ in range(_PASSES):
+        for site in rng.permutation(free):
+            for target in np.flatnonzero(is_open):
+                moved = totals.copy()
+                moved[place[site]] -= counts[site]
+                moved[target] += counts[site]
+                if (new := cost(moved)) < lowest:
+                    lowest, totals, place[site] = new, moved, target
+    return lowest, place
 
 
 def _split_groups(records: Sequence[Record], groups: Sequence[str], plan: SplitPlan) -> dict[str, str]:

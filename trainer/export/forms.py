@@ -6,7 +6,6 @@ import shutil
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -38,7 +37,7 @@ from trainer.models.description import EVIDENCE
 from trainer.models.saved import SavedModel
 from trainer.runs.run_folder import RunFolder
 from trainer.runtime.machine import Machine
-from trainer.schema.model import OnnxModel, OnnxResults
+from trainer.schema.model import OnnxModel
 from trainer.schema.results import Automation
 from trainer.schema.results import Scores as Scored
 
@@ -77,7 +76,6 @@ def _form(
     decisions: Automation | None,
 ) -> OnnxModel:
     files = sorted(folder.glob(f"{file}*"))
-    figures = {key: value for key, value in scored.items() if key in OnnxResults.__annotations__}
     return {
         "file": file,
         "files": {path.name: file_digest(path) for path in files},
@@ -85,7 +83,16 @@ def _form(
         "decisions": rules.to_json(),
         "validation_accuracy": validation_accuracy,
         "agreement": agreement,
-        "results": cast(OnnxResults, figures | {"decisions": decisions}),
+        "results": {
+            "baseline": scored["baseline"],
+            "tuned": scored["tuned"],
+            "field_gain": scored["field_gain"],
+            "closure": scored["closure"],
+            "gap_classes": scored["gap_classes"],
+            "counts": scored["counts"],
+            "test_set_id": scored["test_set_id"],
+            "decisions": decisions,
+        },
     }
 
 

@@ -9,7 +9,7 @@ from typing import cast
 import pandas as pd
 
 from data_prep.common.progress import log
-from data_prep.io.storage import atomic, copy_whole, file_digest, fingerprint, remove, write_json
+from data_prep.io.storage import atomic, file_digest, fingerprint, remove, write_json
 from data_prep.io.tables import read_table, write_table
 from data_prep.shards.reading import Shards
 from trainer.config.recipe import Recipe
@@ -133,7 +133,8 @@ def _copy_model(original: Path, copy: Path) -> None:
                 make_whole(partial)
     for file in original.iterdir():
         if file.suffix != ".safetensors":
-            copy_whole(file, copy / file.name)
+            with atomic(copy / file.name) as partial:
+                shutil.copy2(file, partial)
 
 
 def _report(run: RunFolder, folds: list[RunFolder]) -> bool:

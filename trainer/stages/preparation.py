@@ -7,7 +7,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -55,9 +54,9 @@ class DataPlan:
     split: Split
     caveats: list[str]
 
-    def records_in(self, *splits: str) -> list[Record]:
+    def records_in(self, split: str) -> list[Record]:
         placed = zip(self.corpus.records, self.split.of_record, strict=True)
-        return [record for record, split in placed if split in splits]
+        return [record for record, name in placed if name == split]
 
 
 @dataclass(frozen=True)
@@ -115,8 +114,10 @@ def find_data(
             return _trusted(stored)
         raise
     data = _located(plan, recipe, run)
-    is_unchanged = stored and run.record().has_the_samples_of(data.fingerprint, data.samples_fingerprint)
-    return _trusted(stored) if stored and is_unchanged and plan.corpus.lacks_a_source else data
+    if not (stored and plan.corpus.lacks_a_source):
+        return data
+    is_unchanged = run.record().has_the_samples_of(data.fingerprint, data.samples_fingerprint)
+    return _trusted(stored) if is_unchanged else data
 
 
 def check_trainable(recipe: Recipe, data: RunData) -> None:
@@ -170,10 +171,16 @@ def data_beside(recipe: Recipe, run: RunFolder, spare: Path) -> RunData:
     return data
 
 
-def plan_data(recipe: Recipe, run: RunFolder, scratch: RunFolder | None = None, **reading: Any) -> DataPlan:
+def plan_data(
+    recipe: Recipe,
+    run: RunFolder,
+    scratch: RunFolder | None = None,
+    has_shards: bool = False,
+    intake: Intake | None = None,
+) -> DataPlan:
     """Read, check and split the sources. With `scratch`, what this writes goes there, and no image is downloaded."""
     with collecting_caveats() as caveats:
-        corpus = read_corpus(recipe, run, scratch, **reading)
+        corpus = read_corpus(recipe, run, scratch, has_shards, intake)
     return _split(corpus, recipe, run, caveats)
 
 

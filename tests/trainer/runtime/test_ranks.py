@@ -112,7 +112,7 @@ def test_the_ranks_share_every_forward_pass_and_meet_once_a_step(quick, tmp_path
     arguments = [sys.executable, script, "run", *quick, "--set=machine.micro_batch=2", "--out", tmp_path / "run"]
     ranks = [subprocess.Popen(arguments, env=shared | {"RANK": rank}, stdout=subprocess.PIPE) for rank in "01"]
     first, second = (json.loads(rank.communicate(timeout=400)[0].splitlines()[-1]) for rank in ranks)
-    assert first["images"] > 150 and first["images"] == pytest.approx(second["images"], rel=0.05)
+    assert first["images"] > 180 and first["images"] == pytest.approx(second["images"], rel=0.05)
     assert first["passes"] == 30 * 4 and first["gradient sums"] == first["other sums"] == 30
 
 

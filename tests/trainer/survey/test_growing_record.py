@@ -101,7 +101,12 @@ def test_the_page_says_what_was_seen_where_and_when_and_fits_a_phone(tmp_path, c
 
 
 def test_a_faint_box_beside_an_animal_is_not_counted(tmp_path):
-    confidences = {"1.JPG": [0.9, 0.31, 1.2e-5], "2.JPG": [0.3, 0.2], "3.JPG": [1, 0.5, 0.49], "4.AVI": [0.9, 0.4]}
+    confidences = {
+        "1.JPG": [0.9, 0.31, 0.22, 1.2e-5],
+        "2.JPG": [0.3, 0.2],
+        "3.JPG": [1, 0.5, 0.49],
+        "4.AVI": [0.9, 0.4],
+    }
     rows = [
         (
             file,
